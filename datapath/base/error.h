@@ -1,0 +1,34 @@
+// The one exception type, for set-up and administration. The packet path never throws.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace ipoib {
+
+// The values are the exit statuses of ip(8), and so of our programs.
+enum class Blame { kUsage = 1, kOperation = 2 };
+
+class Error : public std::runtime_error {
+ public:
+  explicit Error(const std::string& message, Blame blame = Blame::kOperation)
+      : std::runtime_error(message), blame_(blame) {}
+
+  int exit_status() const { return static_cast<int>(blame_); }
+
+ private:
+  Blame blame_;
+};
+
+// Throws "cannot ACTION: STRERROR; REMEDY".
+[[noreturn]] void throw_system_error(int error_number, std::string_view action,
+                                     std::string_view remedy = {});
+
+std::string describe_errno(int error_number);
+
+// Escapes all but printable ASCII, so that text from outside cannot steer a terminal or forge a
+// line of the log.
+std::string printable(std::string_view text);
+
+}  // namespace ipoib

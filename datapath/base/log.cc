@@ -1,0 +1,22 @@
+#include "datapath/base/log.h"
+
+namespace ipoib::log {
+namespace {
+
+Sink installed_sink;
+Level installed_threshold = Level::kInfo;
+
+}  // namespace
+
+void set_sink(Sink sink, Level threshold) {
+  installed_sink = std::move(sink);
+  installed_threshold = threshold;
+}
+
+void write(Level level, fmt::string_view format, fmt::format_args arguments) {
+  if (installed_sink && level >= installed_threshold) {
+    installed_sink(level, fmt::vformat(format, arguments));
+  }
+}
+
+}  // namespace ipoib::log

@@ -1,0 +1,236 @@
+#include "datapath/datapath.h"
+
+#include <fmt/core.h>
+
+#include "datapath/base/error.h"
+
+namespace ipoib {
+namespace {
+
+constexpr uint32_t kDatagramTag = 1;
+constexpr uint32_t kConnectedTag = 2;
+constexpr Duration kRefillRetry = 10ms;
+
+// Each sender may fill its ring with failed completions, and the send CQ must hold them all.
+size_t sender_limit(const Adapter& adapter, const DatapathConfig& config) {
+  const AdapterLimits limits = adapter.limits();
+  const uint32_t deepest =
+      std::max({config.send_depth, config.datagram_receive_depth, config.connected_receive_depth});
+  if (deepest > limits.queue_depth || 2 * deepest > limits.completion_queue_depth) {
+    throw Error(fmt::format("{} has no queues of {} entries; lower --send-queue or --recv-queue",
+                            adapter.name(), deepest));
+  }
+  if (config.connected_receive_depth == 0) return 0;
+  return std::min<size_t>(Datapath::kMaxConnections,
+                          limits.completion_queue_depth / config.send_depth - 1);
+}
+
+std::optional<ReceiveQueue> make_connected_receives(Adapter& adapter, uint32_t depth,
+                                                    Counters& counters) {
+  if (depth == 0) return std::nullopt;
+  return std::make_optional<ReceiveQueue>(adapter, depth, kIpoibHeaderSize + kConnectedMtu,
+                                          kConnectedTag, counters);
+}
+
+}  // namespace
+
+Datapath::Datapath(Adapter& adapter, const DatapathConfig& config, Counters& counters)
+    : adapter_(adapter),
+      config_(config),
+      counters_(counters),
+      sender_limit_(sender_limit(adapter, config)),
+      pool_region_(adapter.register_memory(pool_.memory())),
+      reaper_(adapter, static_cast<uint32_t>((sender_limit_ + 1) * config.send_depth),
+              pool_region_->lkey(), counters),
+      receive_cq_(adapter.create_completion_queue(config.datagram_receive_depth +
+                                                  config.connected_receive_depth)),
+      datagram_receives_(adapter, config.datagram_receive_depth, kGrhSize + kLargestIbMtu,
+                         kDatagramTag, counters),
+      connected_receives_(
+          make_connected_receives(adapter, config.connected_receive_depth, counters)),
+      datagram_channel_(adapter,
+                        queue_pair_config(IBV_QPT_UD, config.send_depth, datagram_receives_),
+                        reaper_, counters) {}
+
+QueuePairConfig Datapath::queue_pair_config(ibv_qp_type type, uint32_t send_depth,
+                                            ReceiveQueue& receives) {
+  return {.type = type,
+          .send_cq = &reaper_.completion_queue(),
+          .receive_cq = receive_cq_.get(),
+          .send_depth = send_depth,
+          .srq = &receives.ring()};
+}
+
+UdChannel* Datapath::find_datagram_channel(Qpn qpn) {
+  return datagram_channel_.qpn() == qpn ? &datagram_channel_ : nullptr;
+}
+
+RcChannel* Datapath::find_connection(Qpn qpn) {
+  const auto found = connections_.find(qpn);
+  return found != connections_.end() ? found->second.get() : nullptr;
+}
+
+RcChannel* Datapath::open_connection(Role role, Qpn endpoint, const PeerId& peer) {
+  const bool sends = role == Role::kSender;
+  const bool has_room =
+      sends ? sender_count_ < sender_limit_ : connections_.size() - sender_count_ < kMaxConnections;
+  if (!connected_receives_ || !has_room) return nullptr;
+
+  auto channel = std::make_unique<RcChannel>(
+      adapter_, queue_pair_config(IBV_QPT_RC, sends ? config_.send_depth : 0, *connected_receives_),
+      endpoint, peer, reaper_, counters_);
+  if (sends) ++sender_count_;
+  const Qpn qpn = channel->qpn();
+  return connections_.emplace(qpn, std::move(channel)).first->second.get();
+}
+
+void Datapath::close_connection(RcChannel& channel, TimePoint now) {
+  channel.close(now);
+  alarm_.ring_by(now);
+}
+
+void Datapath::abandon_stalled_connections(TimePoint now) {
+  for (auto& [qpn, channel] : connections_) {
+    if (!channel->is_closing() && channel->queue() != nullptr &&
+        channel->queue()->has_made_no_progress_for(kPatience, now)) {
+      fail_queue_pair(qpn, "it stalled while buffers were short");
+    }
+  }
+}
+
+void Datapath::fail_queue_pair(Qpn qpn, const char* cause) {
+  if (UdChannel* channel = find_datagram_channel(qpn)) channel->queue().fault(cause);
+  if (RcChannel* channel = find_connection(qpn)) channel->fail(cause);
+  alarm_.ring_by(kAtOnce);
+}
+
+void Datapath::retire(std::unique_ptr<AddressHandle> handle) {
+  if (handle) retired_handles_.push_back({std::move(handle), datagram_channel_.queue().pushed()});
+}
+
+void Datapath::send(SendQueue& queue, Packet packet, TimePoint now) {
+  reaper_.send(queue, std::move(packet), now);
+  alarm_.ring_by(now + kWatchdogLimit);
+}
+
+Datapath::Batch Datapath::receive() {
+  std::array<ibv_wc, kReceiveBudget> completions;
+  const auto count = static_cast<size_t>(std::max(receive_cq_->poll(completions), 0));
+  receive_cq_is_empty_ = count < completions.size();
+
+  size_t arrived = 0;
+  for (const ibv_wc& completion : std::span(completions).first(count)) {
+    auto buffer = datagram_receives_.take(completion.wr_id);
+    const bool is_datagram = buffer.has_value();
+    if (!buffer && connected_receives_) buffer = connected_receives_->take(completion.wr_id);
+
+    if (!buffer) {
+      counters_.add(Count::kStaleCompletions);
+    } else if (completion.status != IBV_WC_SUCCESS) {
+      counters_.add(Drop::kRxCompletionError);
+      fail_queue_pair(Qpn{completion.qp_num}, ibv_wc_status_str(completion.status));
+    } else if (describe(arrivals_[arrived], completion, *buffer, is_datagram)) {
+      ++arrived;
+    }
+  }
+  return {std::span(arrivals_).first(arrived), count};
+}
+
+bool Datapath::describe(Arrival& arrival, const ibv_wc& completion, MutableBytes buffer,
+                        bool is_datagram) {
+  const size_t packet_at = is_datagram ? kGrhSize : 0;
+  if (completion.byte_len < packet_at + kIpoibHeaderSize || completion.byte_len > buffer.size()) {
+    counters_.add(Drop::kRxMalformed);
+    return false;
+  }
+  arrival.packet = buffer.first(completion.byte_len).subspan(packet_at);
+  arrival.grh.reset();
+  if (is_datagram) {
+    arrival.endpoint = Qpn{completion.qp_num};
+    arrival.connection = nullptr;
+    arrival.source_lid = Lid{completion.slid};
+    arrival.source_qpn = Qpn{completion.src_qp};
+    arrival.service_level = completion.sl;
+    if ((completion.wc_flags & IBV_WC_GRH) != 0) arrival.grh = Grh::parse(buffer);
+    return true;
+  }
+  RcChannel* connection = find_connection(Qpn{completion.qp_num});
+  if (connection == nullptr) {
+    counters_.add(Drop::kRxUnknownQueuePair);
+    return false;
+  }
+  connection->note_received();
+  arrival.endpoint = connection->endpoint();
+  arrival.connection = connection;
+  return true;
+}
+
+void Datapath::recycle(TimePoint now) {
+  const bool datagrams_posted = datagram_receives_.refill();
+  const bool connected_posted = !connected_receives_ || connected_receives_->refill();
+  if (!datagrams_posted || !connected_posted) alarm_.ring_by(now + kRefillRetry);
+}
+
+void Datapath::arm() {
+  reaper_.completion_queue().arm();
+  receive_cq_->arm();
+}
+
+void Datapath::handle(const AdapterEvent& event) {
+  switch (event.type) {
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+      if (RcChannel* channel = find_connection(event.qpn)) {
+        channel->note_last_wqe();
+        receive_cq_is_empty_ = false;
+        fail_queue_pair(event.qpn, "the queue pair entered the error state");
+      }
+      break;
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR: fail_queue_pair(event.qpn, ibv_event_type_str(event.type)); break;
+    default: break;
+  }
+}
+
+void Datapath::maintain(TimePoint now) {
+  while (!retired_handles_.empty() &&
+         datagram_channel_.queue().has_finished_before(retired_handles_.front().last_user)) {
+    retired_handles_.pop_front();
+  }
+  const bool has_fault = reaper_.take_fault();
+  if (!alarm_.take(now) && !has_fault) return;
+
+  alarm_.ring_by(datagram_channel_.maintain(now));
+  std::erase_if(connections_, [&](const auto& entry) {
+    RcChannel& channel = *entry.second;
+    if (channel.is_drained(now) && receive_cq_is_empty_) {
+      if (channel.queue() != nullptr) --sender_count_;
+      return true;
+    }
+    alarm_.ring_by(channel.is_drained(now) ? now : channel.maintain(now));
+    has_failed_connection_ |= channel.failure() != nullptr && !channel.is_closing();
+    return false;
+  });
+}
+
+void Datapath::close(TimePoint now) {
+  datagram_channel_.close(now);
+  alarm_.ring_by(now);
+}
+
+bool Datapath::is_sending() const {
+  return !datagram_channel_.queue().is_idle() ||
+         std::ranges::any_of(connections_, [](const auto& entry) {
+           return entry.second->queue() != nullptr && !entry.second->queue()->is_idle();
+         });
+}
+
+size_t Datapath::backlog() const {
+  size_t packets = datagram_channel_.queue().backlog();
+  for (const auto& [qpn, channel] : connections_) {
+    if (channel->queue() != nullptr) packets += channel->queue()->backlog();
+  }
+  return packets;
+}
+
+}  // namespace ipoib

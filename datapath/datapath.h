@@ -1,0 +1,119 @@
+// All that one queue of a link owns on the adapter: its buffers, its two CQs and its channels.
+// One thread uses it. It moves packets, and leaves where they go to the layers above.
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+
+#include "datapath/channel.h"
+#include "datapath/receive_queue.h"
+
+namespace ipoib {
+
+struct DatapathConfig {
+  uint32_t send_depth = 256;
+  uint32_t datagram_receive_depth = 256;
+  // Zero for a link that makes and accepts no connections.
+  uint32_t connected_receive_depth = 64;
+};
+
+// A received packet, valid until Datapath::recycle().
+struct Arrival {
+  // From the IPoIB header on. ReceiveQueue::kHeadroom bytes before it may be written.
+  MutableBytes packet;
+  Qpn endpoint{};
+  // Null for a datagram, which has the fields below instead.
+  const RcChannel* connection = nullptr;
+  Lid source_lid{};
+  Qpn source_qpn{};
+  uint8_t service_level = 0;
+  std::optional<Grh> grh;
+};
+
+class Datapath {
+ public:
+  static constexpr size_t kReceiveBudget = 128;
+  // In each direction. The adapter's largest CQ may allow fewer outbound.
+  static constexpr size_t kMaxConnections = 1024;
+
+  enum class Role { kSender, kReceiver };
+
+  Datapath(Adapter& adapter, const DatapathConfig& config, Counters& counters);
+
+  PacketPool& pool() { return pool_; }
+  const PacketPool& pool() const { return pool_; }
+  UdChannel& datagram_channel() { return datagram_channel_; }
+  UdChannel* find_datagram_channel(Qpn qpn);
+
+  bool supports_connections() const { return connected_receives_.has_value(); }
+  // Null at the limit. Throws if the adapter refuses.
+  RcChannel* open_connection(Role role, Qpn endpoint, const PeerId& peer);
+  // The caller must forget the channel, which is destroyed once it has drained.
+  void close_connection(RcChannel& channel, TimePoint now);
+  // Fails every connection that is stalled, to get its buffers back.
+  void abandon_stalled_connections(TimePoint now);
+  // Whether a connection has failed since the last call.
+  bool take_connection_failure() { return std::exchange(has_failed_connection_, false); }
+
+  // Destroys the handle once every datagram queued so far has left.
+  void retire(std::unique_ptr<AddressHandle> handle);
+
+  // send() only queues, so that flush() can post a whole batch as one chain.
+  void send(SendQueue& queue, Packet packet, TimePoint now);
+  void flush() { reaper_.flush(); }
+  size_t reap(TimePoint now) { return reaper_.reap(now); }
+
+  struct Batch {
+    std::span<Arrival> arrivals;
+    // Failed ones included.
+    size_t completions = 0;
+  };
+  Batch receive();
+  void recycle(TimePoint now);
+
+  void arm();
+  void handle(const AdapterEvent& event);
+  // Recovery, teardown and the watchdog. This is where calls that may block are made.
+  void maintain(TimePoint now);
+  TimePoint next_deadline() const { return alarm_.deadline(); }
+
+  // Flushes the UD ring too. The link is finished once is_drained().
+  void close(TimePoint now);
+  bool is_sending() const;
+  bool is_drained() const { return !is_sending() && connections_.empty(); }
+  size_t backlog() const;
+
+ private:
+  struct RetiredHandle {
+    std::unique_ptr<AddressHandle> handle;
+    uint64_t last_user;
+  };
+
+  bool describe(Arrival& arrival, const ibv_wc& completion, MutableBytes buffer, bool is_datagram);
+  void fail_queue_pair(Qpn qpn, const char* cause);
+  RcChannel* find_connection(Qpn qpn);
+  QueuePairConfig queue_pair_config(ibv_qp_type type, uint32_t send_depth, ReceiveQueue& receives);
+
+  Adapter& adapter_;
+  DatapathConfig config_;
+  Counters& counters_;
+  size_t sender_limit_;
+  PacketPool pool_;
+  std::unique_ptr<MemoryRegion> pool_region_;
+  Reaper reaper_;
+  std::unique_ptr<CompletionQueue> receive_cq_;
+  ReceiveQueue datagram_receives_;
+  std::optional<ReceiveQueue> connected_receives_;
+  std::deque<RetiredHandle> retired_handles_;
+  UdChannel datagram_channel_;
+  std::unordered_map<Qpn, std::unique_ptr<RcChannel>> connections_;
+  size_t sender_count_ = 0;
+
+  std::array<Arrival, kReceiveBudget> arrivals_;
+  // A closed connection may be destroyed only once the receive CQ has been seen empty.
+  bool receive_cq_is_empty_ = true;
+  bool has_failed_connection_ = false;
+  Alarm alarm_;
+};
+
+}  // namespace ipoib

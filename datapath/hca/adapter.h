@@ -1,0 +1,175 @@
+// The seam between the driver and one port of an RDMA adapter. It is verbs: work requests,
+// completions and queue pair attributes are rdma-core's own structures, and calls that return int
+// give 0 or an errno. Nothing above the seam can tell which adapter lies below.
+//
+// One thread uses an adapter and all that it creates. Creation throws Error. An object must be
+// destroyed before the objects that it was created from.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "datapath/base/time.h"
+#include "datapath/wire/ipoib.h"
+#include "datapath/wire/mad.h"
+
+namespace ipoib {
+
+// The base of interfaces whose implementations are referred to by address.
+class Pinned {
+ public:
+  Pinned() = default;
+  Pinned(const Pinned&) = delete;
+  Pinned& operator=(const Pinned&) = delete;
+  virtual ~Pinned() = default;
+};
+
+struct AdapterLimits {
+  uint32_t queue_depth = 0;
+  uint32_t completion_queue_depth = 0;
+};
+
+struct PortInfo {
+  bool active = false;
+  uint8_t number = 0;
+  Guid adapter{};
+  Gid gid{};
+  Lid lid{};
+  Lid sm_lid{};
+  uint8_t sm_service_level = 0;
+  // A code for decode_mtu().
+  uint8_t mtu = 0;
+  // The key at index 0.
+  Pkey first_pkey{};
+};
+
+struct PkeyEntry {
+  Pkey pkey{};
+  uint16_t index = 0;
+
+  bool operator==(const PkeyEntry&) const = default;
+};
+
+// The way to another port, or to a group.
+struct AddressVector {
+  Lid lid{};
+  uint8_t service_level = 0;
+  uint8_t rate = 0;
+  // Whether packets carry a GRH. Without one, the fields below are unused.
+  bool global = false;
+  Gid gid{};
+  uint32_t flow_label = 0;
+  uint8_t hop_limit = 0;
+  uint8_t traffic_class = 0;
+
+  bool operator==(const AddressVector&) const = default;
+};
+
+class MemoryRegion : public Pinned {
+ public:
+  virtual uint32_t lkey() const = 0;
+};
+
+// Must outlive the completion of the last send that names it.
+class AddressHandle : public Pinned {
+ public:
+  virtual ibv_ah* get() = 0;
+};
+
+class CompletionQueue : public Pinned {
+ public:
+  // How many entries it filled, or a negative number once the queue has overrun.
+  virtual int poll(std::span<ibv_wc> completions) = 0;
+  // Asks for one event, at the next completion. Entries already queued may raise none.
+  virtual void arm() = 0;
+};
+
+class ReceiveRing : public Pinned {
+ public:
+  virtual int post_receive(ibv_recv_wr* first, ibv_recv_wr** refused) = 0;
+};
+
+class QueuePair : public ReceiveRing {
+ public:
+  virtual Qpn number() const = 0;
+  virtual ibv_qp_state state() = 0;
+  virtual int modify(const ibv_qp_attr& attributes, unsigned mask) = 0;
+  virtual int post_send(ibv_send_wr* first, ibv_send_wr** refused) = 0;
+  virtual int attach(const Gid& mgid, Lid mlid) = 0;
+  virtual int detach(const Gid& mgid, Lid mlid) = 0;
+};
+
+// Every queue pair takes this many scatter/gather entries a send, and one a receive.
+inline constexpr int kSendSges = 2;
+
+struct QueuePairConfig {
+  ibv_qp_type type = IBV_QPT_UD;
+  CompletionQueue* send_cq = nullptr;
+  CompletionQueue* receive_cq = nullptr;
+  uint32_t send_depth = 0;
+  // Unused when `srq` is set.
+  uint32_t receive_depth = 0;
+  ReceiveRing* srq = nullptr;
+};
+
+struct AdapterEvent {
+  ibv_event_type type{};
+  // For an event about a queue pair.
+  Qpn qpn{};
+};
+
+// A datagram to or from QP1 of `peer`.
+struct MadPacket {
+  Mad mad{};
+  size_t size = kMadSize;
+  Lid peer{};
+  uint8_t service_level = 0;
+  uint16_t pkey_index = 0;
+
+  Bytes bytes() const { return Bytes(mad).first(size); }
+};
+
+class Adapter : public Pinned {
+ public:
+  // As the user writes it after --hca.
+  virtual std::string name() const = 0;
+  virtual AdapterLimits limits() const = 0;
+  virtual PortInfo query_port() = 0;
+  // The port's entry for the partition, whichever kind of member it is.
+  virtual std::optional<PkeyEntry> find_pkey(Pkey partition) = 0;
+
+  virtual std::unique_ptr<MemoryRegion> register_memory(MutableBytes memory) = 0;
+  virtual std::unique_ptr<CompletionQueue> create_completion_queue(uint32_t depth) = 0;
+  virtual std::unique_ptr<ReceiveRing> create_srq(uint32_t depth) = 0;
+  virtual std::unique_ptr<QueuePair> create_queue_pair(const QueuePairConfig& config) = 0;
+  virtual std::unique_ptr<AddressHandle> create_address_handle(const AddressVector& vector) = 0;
+
+  // Management datagrams may be lost without notice; their users retry.
+  virtual void send_mad(const MadPacket& packet) = 0;
+  virtual std::optional<MadPacket> receive_mad() = 0;
+  // Asks for the CM datagrams that reach this port's QP1. One program at a time can have them.
+  virtual bool claim_connection_management() = 0;
+
+  // The SA keeps one membership a port, with no count, so the port's users count among
+  // themselves. release_group() is true for the last of them, who alone may leave.
+  virtual void hold_group(const Gid& mgid) = 0;
+  virtual bool release_group(const Gid& mgid) = 0;
+
+  virtual std::optional<AdapterEvent> next_event() = 0;
+
+  // Does a bounded share of the work that hardware would do by itself. Call it once a turn.
+  virtual void advance(TimePoint now) = 0;
+  // How many completion events came since the last call.
+  virtual unsigned take_completion_events() = 0;
+  // After this, the caller may sleep until descriptor() is readable or the returned time comes.
+  virtual TimePoint prepare_to_sleep() = 0;
+  virtual int descriptor() const = 0;
+  // Call it when descriptor() is readable.
+  virtual void clear_descriptor() = 0;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,15 @@
+add_library(ipoib_soft STATIC
+  connected_queue_pair.cc
+  datagram_queue_pair.cc
+  device.cc
+  queue_pair.cc
+  queues.cc
+  soft_adapter.cc
+  subnet.cc
+  subnet_administrator.cc
+  switch.cc
+  shm/fabric_directory.cc
+  shm/lane.cc
+  shm/lane_pair.cc
+  shm/shared_medium.cc)
+target_link_libraries(ipoib_soft PUBLIC ipoib_datapath)

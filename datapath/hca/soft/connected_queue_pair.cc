@@ -1,0 +1,192 @@
+// The soft adapter's reliable connection transport (IBA 9.7): go-back-N with acknowledgements,
+// timeouts and RNR. A message travels as one frame, and uses a PSN for each packet that it would
+// be on a wire.
+#include "datapath/hca/soft/queue_pair.h"
+#include "datapath/hca/transitions.h"
+
+namespace ipoib::soft {
+namespace {
+
+constexpr uint8_t kRetryForEver = 7;
+
+uint32_t psn_distance(uint32_t from, uint32_t to) { return (to - from) & kPsnMask; }
+
+// IBA 9.7.5.2.8: 0.01, 0.02, 0.03, 0.04, 0.06, 0.08, 0.12 ms and so on. Code 0 is the longest.
+Duration decode_rnr_timer(unsigned code) {
+  code = (code & 31U) == 0 ? 32 : code & 31U;
+  return (code % 2 == 1 && code > 1 ? 15us : 10us) * (1U << (code / 2));
+}
+
+class ConnectedQueuePair final : public SoftQueuePair {
+ public:
+  ConnectedQueuePair(Device& device, const QueuePairConfig& config)
+      : SoftQueuePair(device, config) {}
+
+  TimePoint deadline() const override { return std::min(timeout_at_, resume_at_); }
+
+ private:
+  void apply(const ibv_qp_attr& attributes, unsigned mask) override {
+    if ((mask & IBV_QP_MIN_RNR_TIMER) != 0) settings_.rnr_timer = attributes.min_rnr_timer;
+    if ((mask & IBV_QP_AV) != 0) {
+      settings_.path = from_verbs(attributes.ah_attr);
+      settings_.mtu = static_cast<uint8_t>(attributes.path_mtu);
+      settings_.remote_qpn = Qpn{attributes.dest_qp_num};
+      expected_psn_ = attributes.rq_psn & kPsnMask;
+      has_refused_ = false;
+    }
+    if ((mask & IBV_QP_SQ_PSN) != 0) {
+      oldest_psn_ = next_psn_ = attributes.sq_psn & kPsnMask;
+      settings_.ack_timeout = attributes.timeout;
+      settings_.retries = attributes.retry_cnt;
+      settings_.rnr_retries = attributes.rnr_retry;
+      retries_used_ = rnr_retries_used_ = 0;
+    }
+  }
+
+  void forget_progress() override {
+    sent_ = 0;
+    timeout_at_ = resume_at_ = kNever;
+  }
+
+  uint32_t packets_in(size_t size) const {
+    const size_t mtu = decode_mtu(settings_.mtu);
+    return static_cast<uint32_t>(size <= mtu ? 1 : (size + mtu - 1) / mtu);
+  }
+
+  uint32_t packets_in(const Send& send) const {
+    size_t size = 0;
+    for (size_t index = 0; index < send.entry_count; ++index) size += send.entries[index].length;
+    return packets_in(size);
+  }
+
+  bool forward(Opcode opcode, uint32_t psn, std::span<const Bytes> payload) {
+    FrameHeader header = header_to(opcode, settings_.path, settings_.remote_qpn);
+    header.qkey_or_psn = psn;
+    header.rnr_timer = settings_.rnr_timer;
+    return device_.fabric_switch.forward(header, payload, device_.now);
+  }
+
+  bool transmit() override {
+    if (owed_ && forward(*owed_, expected_psn_, {})) owed_.reset();
+    if (device_.now >= resume_at_) resume_at_ = kNever;
+    if (device_.now >= timeout_at_) retry();
+    if (!sends_.empty() && resume_at_ == kNever) {
+      if (timeout_at_ == kNever && settings_.ack_timeout != 0) {
+        timeout_at_ = device_.now + decode_timeout(settings_.ack_timeout);
+      }
+      while (sent_ < sends_.size() && send_next()) {
+      }
+    }
+    return owed_.has_value();
+  }
+
+  // False if it has to wait.
+  bool send_next() {
+    const auto payload = gather(sends_[sent_]);
+    if (!payload || payload->size > kLargestMessage) {
+      // Completions come in order, so the fault shows once all before it are acknowledged.
+      if (sent_ == 0) fail_oldest_send(payload ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR);
+      return false;
+    }
+    if (!forward(Opcode::kSend, next_psn_, payload->parts)) return false;
+    next_psn_ = (next_psn_ + packets_in(payload->size)) & kPsnMask;
+    ++sent_;
+    return true;
+  }
+
+  void rewind() {
+    sent_ = 0;
+    next_psn_ = oldest_psn_;
+    timeout_at_ = kNever;
+  }
+
+  void retry() {
+    if (retries_used_++ >= settings_.retries) return fail_oldest_send(IBV_WC_RETRY_EXC_ERR);
+    rewind();
+  }
+
+  void receive(const FrameHeader& header, Bytes payload) override {
+    if (header.source_lid != settings_.path.lid || header.source_qpn != settings_.remote_qpn)
+      return;
+    if (header.opcode == Opcode::kSend) {
+      take_message(header.qkey_or_psn & kPsnMask, payload);
+    } else if (header.opcode >= Opcode::kAck && header.opcode <= Opcode::kNakInvalid) {
+      take_acknowledgement(header);
+    }
+  }
+
+  void take_message(uint32_t psn, Bytes payload) {
+    become_busy();
+    if (psn != expected_psn_) {
+      const bool is_duplicate = psn_distance(expected_psn_, psn) > kPsnMask / 2;
+      if (is_duplicate && !owed_) owed_ = Opcode::kAck;
+      // One NAK is enough for all that was sent after a gap.
+      if (!is_duplicate && !std::exchange(has_refused_, true)) owed_ = Opcode::kNakSequence;
+      return;
+    }
+    const Placement placement = place({}, payload, {});
+    has_refused_ = placement != Placement::kPlaced;
+    switch (placement) {
+      case Placement::kPlaced:
+        expected_psn_ = (expected_psn_ + packets_in(payload.size())) & kPsnMask;
+        owed_ = Opcode::kAck;
+        break;
+      case Placement::kNoReceive: owed_ = Opcode::kNakNotReady; break;
+      case Placement::kFailed: owed_ = Opcode::kNakInvalid; break;
+    }
+  }
+
+  // Completes the sends before `psn`. They may include some that a rewind has yet to send again.
+  void complete_before(uint32_t psn) {
+    uint32_t acknowledged = psn_distance(oldest_psn_, psn);
+    if (acknowledged > kPsnMask / 2) return;
+    while (!sends_.empty() && packets_in(sends_.front()) <= acknowledged) {
+      const uint32_t packets = packets_in(sends_.front());
+      acknowledged -= packets;
+      oldest_psn_ = (oldest_psn_ + packets) & kPsnMask;
+      complete_oldest_send();
+      if (sent_ == 0 || --sent_ == 0) next_psn_ = oldest_psn_;
+      retries_used_ = rnr_retries_used_ = 0;
+      timeout_at_ = kNever;
+    }
+  }
+
+  void take_acknowledgement(const FrameHeader& header) {
+    const uint32_t psn = header.qkey_or_psn & kPsnMask;
+    complete_before(psn);
+    if (header.opcode == Opcode::kAck || psn != oldest_psn_ || sent_ == 0) return;
+
+    if (header.opcode == Opcode::kNakSequence) return retry();
+    if (header.opcode == Opcode::kNakInvalid) return fail_oldest_send(IBV_WC_REM_INV_REQ_ERR);
+    if (settings_.rnr_retries != kRetryForEver && rnr_retries_used_++ >= settings_.rnr_retries) {
+      return fail_oldest_send(IBV_WC_RNR_RETRY_EXC_ERR);
+    }
+    rewind();
+    resume_at_ = device_.now + decode_rnr_timer(header.rnr_timer);
+  }
+
+  ConnectedSettings settings_;
+
+  // As requester. The first `sent_` sends are on their way.
+  size_t sent_ = 0;
+  uint32_t oldest_psn_ = 0;
+  uint32_t next_psn_ = 0;
+  unsigned retries_used_ = 0;
+  unsigned rnr_retries_used_ = 0;
+  TimePoint timeout_at_ = kNever;
+  TimePoint resume_at_ = kNever;
+
+  // As responder. Acknowledgements are cumulative, so only the newest is owed.
+  uint32_t expected_psn_ = 0;
+  std::optional<Opcode> owed_;
+  bool has_refused_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<SoftQueuePair> make_connected_queue_pair(Device& device,
+                                                         const QueuePairConfig& config) {
+  return std::make_unique<ConnectedQueuePair>(device, config);
+}
+
+}  // namespace ipoib::soft

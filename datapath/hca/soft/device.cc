@@ -1,0 +1,42 @@
+#include "datapath/hca/soft/device.h"
+
+namespace ipoib::soft {
+
+Device::Device(Medium& carrier, Temperament chosen)
+    : medium(carrier),
+      temperament(chosen),
+      fabric_switch(carrier),
+      // The factor is odd, so a process that starts again gets other numbers, as on hardware.
+      qpns_issued(static_cast<uint32_t>(carrier.seat().incarnation * 0x9e37)) {
+  busy.reserve(kMaxQueuePairs);
+}
+
+std::optional<MutableBytes> Device::resolve(const ibv_sge& entry) const {
+  for (const Region& region : regions) {
+    if (region.lkey != entry.lkey) continue;
+    // An address below the region wraps to a huge offset.
+    const uint64_t offset = entry.addr - reinterpret_cast<uintptr_t>(region.memory.data());
+    if (offset > region.memory.size() || entry.length > region.memory.size() - offset) break;
+    return region.memory.subspan(offset, entry.length);
+  }
+  return std::nullopt;
+}
+
+SoftQueuePair* Device::find(Qpn qpn) const {
+  const auto found = queue_pairs.find(qpn);
+  return found != queue_pairs.end() ? found->second : nullptr;
+}
+
+Qpn Device::free_qpn() {
+  static_assert(kMaxQueuePairs < kQpnsPerSeat);
+  for (;;) {
+    const Qpn qpn = qpn_at(medium.seat().index, qpns_issued++);
+    if (!queue_pairs.contains(qpn)) return qpn;
+  }
+}
+
+void Device::raise(ibv_event_type type, Qpn qpn) {
+  if (!events.full()) events.push({type, qpn});
+}
+
+}  // namespace ipoib::soft

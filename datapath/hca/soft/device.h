@@ -1,0 +1,63 @@
+// The state that a soft adapter shares with its queues: registered memory, address handles, the
+// queue pairs by number, and pending events.
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "datapath/base/ring.h"
+#include "datapath/hca/soft/switch.h"
+
+namespace ipoib::soft {
+
+class SoftQueuePair;
+
+inline constexpr uint32_t kMaxQueuePairs = 4096;
+inline constexpr uint32_t kMaxQueueDepth = 32768;
+inline constexpr uint32_t kMaxCompletionQueueDepth = (1U << 22U) - 1;
+inline constexpr size_t kLargestMessage = kLargestFrame - sizeof(FrameHeader);
+
+// Where verbs leaves an adapter free to choose.
+struct Temperament {
+  // Whether arming a CQ that already holds entries raises an event.
+  bool event_for_queued_entries = false;
+};
+
+struct Device {
+  Device(Medium& carrier, Temperament chosen);
+
+  uint32_t next_handle() { return ++handles_issued; }
+  // Nothing unless the entry lies within the region that its key names.
+  std::optional<MutableBytes> resolve(const ibv_sge& entry) const;
+  SoftQueuePair* find(Qpn qpn) const;
+  Qpn free_qpn();
+  // Past the queue's limit, events are lost.
+  void raise(ibv_event_type type, Qpn qpn = {});
+
+  struct Region {
+    uint32_t lkey;
+    MutableBytes memory;
+  };
+
+  Medium& medium;
+  Temperament temperament;
+  Switch fabric_switch;
+  TimePoint now{};
+  // Counts calls of advance().
+  uint64_t turn = 0;
+
+  std::vector<Pkey> pkeys{kDefaultPkey};
+  std::vector<Region> regions;
+  std::unordered_map<uint32_t, AddressVector> address_handles;
+  std::unordered_map<Qpn, SoftQueuePair*> queue_pairs;
+  std::unordered_multimap<Gid, SoftQueuePair*, MemberHash> attachments;
+  // Those with a send in progress or an acknowledgement to give.
+  std::vector<SoftQueuePair*> busy;
+
+  Ring<AdapterEvent> events{size_t{2} * kMaxQueuePairs};
+  unsigned completion_events = 0;
+  uint32_t handles_issued = 0;
+  uint32_t qpns_issued;
+};
+
+}  // namespace ipoib::soft

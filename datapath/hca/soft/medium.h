@@ -1,0 +1,52 @@
+// What carries a soft adapter's frames: shared memory between processes, or plain memory in a
+// simulation. It is lossless and ordered between each pair of seats, and pushes back when full.
+#pragma once
+
+#include "datapath/hca/adapter.h"
+#include "datapath/hca/soft/subnet.h"
+
+namespace ipoib::soft {
+
+inline constexpr size_t kLargestFrame = size_t{256} * 1024;
+
+enum class Passage { kOpen, kFull, kNobodyThere };
+
+struct Reservation {
+  Passage passage = Passage::kNobodyThere;
+  MutableBytes room{};
+};
+
+class Medium : public Pinned {
+ public:
+  virtual std::string name() const = 0;
+  virtual Subnet& subnet() = 0;
+  virtual Seat seat() const = 0;
+
+  // Whether a live process sits at the port.
+  virtual bool is_in_use(PortIndex port) = 0;
+  // Both last until the seat is given up or its process dies.
+  virtual bool claim_cm() = 0;
+  virtual void hold(uint64_t key) = 0;
+  // True if no other seat of this port holds the key.
+  virtual bool release(uint64_t key) = 0;
+
+  // Once kFull, it stays so until the receiver takes a frame. A reservation that is not
+  // committed before the next one to that seat is forgotten.
+  virtual Reservation reserve(SeatIndex to, size_t size) = 0;
+  virtual void commit(SeatIndex to) = 0;
+
+  // The next frame, or an empty span. The sender can still write to it: copy, then check.
+  virtual Bytes peek() = 0;
+  virtual void consume() = 0;
+
+  // Tells the other seats of what was committed and consumed.
+  virtual void flush() = 0;
+
+  // False if a frame has come or a full passage has opened. Otherwise descriptor() becomes
+  // readable when either happens.
+  virtual bool prepare_to_sleep() = 0;
+  virtual int descriptor() const = 0;
+  virtual void clear_descriptor() = 0;
+};
+
+}  // namespace ipoib::soft

@@ -1,0 +1,65 @@
+// The soft adapter's completion queue and receive ring.
+#pragma once
+
+#include "datapath/hca/soft/device.h"
+
+namespace ipoib::soft {
+
+class SoftCompletionQueue final : public CompletionQueue {
+ public:
+  // As on hardware, a send keeps its place in the ring until its completion, or a later one, is
+  // polled.
+  struct Release {
+    SoftQueuePair* queue_pair = nullptr;
+    uint64_t sends = 0;
+  };
+
+  SoftCompletionQueue(Device& device, uint32_t depth) : device_(device), entries_(depth) {}
+
+  int poll(std::span<ibv_wc> completions) override;
+  void arm() override;
+
+  void add(const ibv_wc& completion, Release release);
+  // Only the fields that verbs promises for a failure are set. The rest are noise.
+  void add_failure(uint64_t wr_id, ibv_wc_status status, Qpn qpn, Release release);
+  // The queue pair's entries stay, and may be polled after it is gone.
+  void disown(const SoftQueuePair& queue_pair);
+
+ private:
+  struct Entry {
+    ibv_wc completion;
+    Release release;
+  };
+
+  void notify();
+
+  Device& device_;
+  Ring<Entry> entries_;
+  Random noise_{0};
+  bool armed_ = false;
+  bool overrun_ = false;
+};
+
+class SoftReceiveRing final : public ReceiveRing {
+ public:
+  struct Request {
+    uint64_t wr_id;
+    ibv_sge buffer;
+  };
+
+  SoftReceiveRing(Device& device, uint32_t depth) : device_(device), requests_(depth) {}
+
+  int post_receive(ibv_recv_wr* first, ibv_recv_wr** refused) override;
+
+  std::optional<Request> take();
+  // True if this turn used the last request. A real wire would have spread those frames over
+  // time, so the owner gets until the next turn to post more.
+  bool ran_dry_this_turn() const { return requests_.empty() && last_taken_ == device_.turn; }
+
+ private:
+  Device& device_;
+  Ring<Request> requests_;
+  uint64_t last_taken_ = 0;
+};
+
+}  // namespace ipoib::soft

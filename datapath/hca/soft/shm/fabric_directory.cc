@@ -1,0 +1,273 @@
+#include "datapath/hca/soft/shm/fabric_directory.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <cstring>
+#include <random>
+#include <thread>
+
+#include "datapath/base/error.h"
+#include "datapath/base/time.h"
+
+namespace ipoib::soft {
+
+struct FabricDirectory::Contents {
+  // These two keep their places in every layout.
+  uint64_t layout;
+  // Grows as processes arrive, and so gives each its incarnation. kClosed once the last has left.
+  std::atomic<uint64_t> arrivals;
+
+  Subnet subnet;
+};
+
+namespace {
+
+// "IPoIB" and a version, which changes with Subnet, FrameHeader or the lanes.
+constexpr uint64_t kLayout = 0x49506f4942'000001;
+constexpr uint64_t kClosed = 0;
+constexpr const char* kContentsFile = "subnet";
+constexpr std::string_view kNoSpaceRemedy = "make room in /dev/shm";
+constexpr int kAttempts = 200;
+
+// Which byte of the contents file each lock is on. The file's data has no part in it.
+constexpr off_t seat_lock(SeatIndex seat) { return raw(seat); }
+constexpr off_t port_lock(PortIndex port) { return 0x10000 + raw(port); }
+constexpr off_t cm_lock(PortIndex port) { return 0x20000 + raw(port); }
+constexpr off_t key_lock(PortIndex port, uint64_t key) {
+  return static_cast<off_t>(hash_combine(key, raw(port)) >> 3U | uint64_t{1} << 61U);
+}
+
+struct flock describe_lock(short type, off_t start, off_t length) {
+  struct flock lock{};
+  lock.l_type = type;
+  lock.l_whence = SEEK_SET;
+  lock.l_start = start;
+  lock.l_len = length;
+  return lock;
+}
+
+bool try_lock(const FileDescriptor& file, short type, off_t byte) {
+  const struct flock lock = describe_lock(type, byte, 1);
+  return ::fcntl(file.get(), F_OFD_SETLK, &lock) == 0;
+}
+
+bool locked_by_others(const FileDescriptor& file, off_t start, off_t length = 1) {
+  struct flock lock = describe_lock(F_WRLCK, start, length);
+  return ::fcntl(file.get(), F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+}
+
+// Unlinks through the descriptor, so that a process which resumes after a long stop cannot touch
+// a newer fabric of the same name. rmdir() cannot either, since that one is never empty.
+void remove_directory(int directory, const std::string& path) {
+  if (DIR* listing = ::fdopendir(::openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC))) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): the stream is this call's own.
+    while (const dirent* entry = ::readdir(listing)) ::unlinkat(directory, entry->d_name, 0);
+    ::closedir(listing);
+  }
+  ::rmdir(path.c_str());
+}
+
+FileDescriptor open_directory(const std::string& path) {
+  return FileDescriptor(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+}
+
+}  // namespace
+
+bool is_fabric_name(std::string_view name) {
+  return !name.empty() && name.size() <= 64 && std::ranges::all_of(name, [](char letter) {
+    return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '.' ||
+           letter == '-' || letter == '_';
+  });
+}
+
+std::string fabric_path(std::string_view name) {
+  return fmt::format("/dev/shm/ipoib-{}-{}", ::geteuid(), name);
+}
+
+std::string FabricDirectory::lanes_file(SeatIndex seat) {
+  return fmt::format("{}.lanes", raw(seat));
+}
+
+std::string FabricDirectory::bell_file(SeatIndex seat) { return fmt::format("{}.bell", raw(seat)); }
+
+FabricDirectory::FabricDirectory(const std::string& name, Guid guid) : path_(fabric_path(name)) {
+  if (!is_fabric_name(name)) {
+    throw Error(fmt::format("'{}' cannot name a soft fabric", printable(name)), Blame::kUsage);
+  }
+  for (int attempt = 1; !enter(); ++attempt) {
+    if (attempt == kAttempts) {
+      throw Error(fmt::format("cannot enter the soft fabric at {}; remove that directory", path_));
+    }
+  }
+  try {
+    take_port(guid);
+  } catch (...) {
+    leave();
+    throw;
+  }
+}
+
+FabricDirectory::~FabricDirectory() { leave(); }
+
+FabricDirectory::Contents& FabricDirectory::contents() const {
+  return *reinterpret_cast<Contents*>(mapping_.data());
+}
+
+Subnet& FabricDirectory::subnet() const { return contents().subnet; }
+
+// False if the directory was missing or on its way out. The next attempt will do better.
+bool FabricDirectory::enter() {
+  directory_ = open_directory(path_);
+  if (!directory_) {
+    if (errno != ENOENT) {
+      throw_system_error(errno, "open " + path_, "remove it, or choose another fabric name");
+    }
+    create();
+    return false;
+  }
+  struct stat status{};
+  if (::fstat(directory_.get(), &status) != 0 || status.st_uid != ::geteuid() ||
+      (status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
+    throw Error(fmt::format(
+        "{} is not private to this user; remove it, or choose another fabric name", path_));
+  }
+  if (open_contents() && take_seat()) return true;
+  remove();
+  return false;
+}
+
+// The fabric is built aside and renamed into place, so nobody sees half of one.
+void FabricDirectory::create() const {
+  std::string draft_path = path_ + "+XXXXXX";
+  if (::mkdtemp(draft_path.data()) == nullptr) {
+    throw_system_error(errno, "create " + path_, "the soft fabric needs a writable /dev/shm");
+  }
+  const FileDescriptor draft = open_directory(draft_path);
+  const FileDescriptor file(
+      ::openat(draft.get(), kContentsFile, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  const std::array<uint64_t, 2> start = {kLayout, uint64_t{std::random_device()()} + 1};
+  // Touching a page that tmpfs cannot supply is fatal, so pages are always reserved first.
+  const size_t dense = offsetof(Contents, subnet) + offsetof(Subnet, memberships);
+  const bool built = file && ::ftruncate(file.get(), sizeof(Contents)) == 0 &&
+                     ::fallocate(file.get(), 0, 0, dense) == 0 &&
+                     ::pwrite(file.get(), start.data(), sizeof start, 0) == sizeof start;
+  const int error = errno;
+  if (built && ::rename(draft_path.c_str(), path_.c_str()) == 0) return;
+  remove_directory(draft.get(), draft_path);
+  if (!built) throw_system_error(error, "create " + path_, kNoSpaceRemedy);
+}
+
+bool FabricDirectory::open_contents() {
+  file_ = FileDescriptor(::openat(directory_.get(), kContentsFile, O_RDWR | O_CLOEXEC));
+  if (!file_ && errno == ENOENT) return false;
+  struct stat status{};
+  if (!file_ || ::fstat(file_.get(), &status) != 0) throw_system_error(errno, "open " + path_);
+
+  uint64_t layout = 0;
+  if (::pread(file_.get(), &layout, sizeof layout, 0) != sizeof layout || layout != kLayout ||
+      status.st_size != sizeof(Contents)) {
+    if (!locked_by_others(file_, 0, kMaxSeats)) return false;
+    throw Error(fmt::format(
+        "the soft fabric at {} is in use by another version of this program; stop its daemons, or "
+        "choose another fabric name",
+        path_));
+  }
+  mapping_ = Mapping::of_file(file_.get(), 0, sizeof(Contents), Mapping::Access::kReadWrite);
+  if (!mapping_) throw_system_error(errno, "map " + path_);
+  return true;
+}
+
+// The lock comes before the count. A leaver reads the count before it tests the locks, so it
+// either sees our lock or fails to close the fabric.
+bool FabricDirectory::take_seat() {
+  uint16_t index = 0;
+  while (!try_lock(file_, F_WRLCK, seat_lock(SeatIndex{index}))) {
+    if (++index == kMaxSeats) {
+      throw Error(fmt::format("the soft fabric at {} is full, with {} interfaces; stop one", path_,
+                              kMaxSeats));
+    }
+  }
+  uint64_t arrivals = contents().arrivals;
+  while (arrivals != kClosed &&
+         !contents().arrivals.compare_exchange_weak(arrivals, arrivals + 1)) {
+  }
+  seat_ = {.index = SeatIndex{index}, .incarnation = arrivals};
+  if (arrivals == kClosed) return false;
+  // A process that was killed here left its name on the seat.
+  subnet().vacate(seat_.index);
+  return true;
+}
+
+void FabricDirectory::take_port(Guid guid) {
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    const auto port = subnet().claim_port(guid);
+    if (!port) {
+      recycle_port(guid);
+      continue;
+    }
+    const auto& row = subnet().memberships[raw(*port)];
+    const off_t row_at = reinterpret_cast<const uint8_t*>(&row) - mapping_.data();
+    if (::fallocate(file_.get(), 0, row_at, sizeof row) != 0) {
+      throw_system_error(errno, "add a port to " + path_, kNoSpaceRemedy);
+    }
+    if (try_lock(file_, F_WRLCK, port_lock(*port))) subnet().reset_port(*port);
+    if (try_lock(file_, F_RDLCK, port_lock(*port)) && subnet()[*port].guid == raw(guid)) {
+      seat_.port = *port;
+      return;
+    }
+    try_lock(file_, F_UNLCK, port_lock(*port));
+    std::this_thread::sleep_for(5ms);
+  }
+  throw Error(fmt::format("port {} of the soft fabric at {} is busy; choose another with --guid",
+                          to_string(guid), path_));
+}
+
+// A GUID keeps its LID for as long as there are fresh ones to give.
+void FabricDirectory::recycle_port(Guid guid) {
+  for (uint16_t index = 0; index < kMaxPorts; ++index) {
+    const PortIndex port{index};
+    if (!try_lock(file_, F_WRLCK, port_lock(port))) continue;
+    subnet()[port].cable_pulled = 0;
+    subnet()[port].guid = raw(guid);
+    try_lock(file_, F_UNLCK, port_lock(port));
+    return;
+  }
+}
+
+void FabricDirectory::leave() {
+  subnet().vacate(seat_.index);
+  ::unlinkat(directory_.get(), lanes_file(seat_.index).c_str(), 0);
+  ::unlinkat(directory_.get(), bell_file(seat_.index).c_str(), 0);
+  try_lock(file_, F_UNLCK, seat_lock(seat_.index));
+
+  uint64_t arrivals = contents().arrivals;
+  if (!locked_by_others(file_, 0, kMaxSeats) &&
+      contents().arrivals.compare_exchange_strong(arrivals, kClosed)) {
+    remove();
+  }
+}
+
+void FabricDirectory::remove() const { remove_directory(directory_.get(), path_); }
+
+bool FabricDirectory::is_alive(SeatIndex seat) const {
+  return seat == seat_.index || locked_by_others(file_, seat_lock(seat));
+}
+
+bool FabricDirectory::is_in_use(PortIndex port) const {
+  return port == seat_.port || locked_by_others(file_, port_lock(port));
+}
+
+bool FabricDirectory::claim_cm() { return try_lock(file_, F_WRLCK, cm_lock(seat_.port)); }
+
+void FabricDirectory::hold(uint64_t key) { try_lock(file_, F_RDLCK, key_lock(seat_.port, key)); }
+
+bool FabricDirectory::release(uint64_t key) {
+  try_lock(file_, F_UNLCK, key_lock(seat_.port, key));
+  return !locked_by_others(file_, key_lock(seat_.port, key));
+}
+
+}  // namespace ipoib::soft

@@ -1,0 +1,63 @@
+// One process's place in a soft fabric's directory: its seat, its port, and the shared Subnet.
+//
+// No process ever waits for another. Open file description locks are only tried or tested, to
+// show who is alive; the kernel drops them when their holder dies.
+#pragma once
+
+#include <string>
+
+#include "datapath/base/file_descriptor.h"
+#include "datapath/base/mapping.h"
+#include "datapath/hca/soft/subnet.h"
+
+namespace ipoib::soft {
+
+// 1 to 64 letters, digits, dots, dashes and underscores.
+bool is_fabric_name(std::string_view name);
+// Where this user's fabric of that name keeps its files.
+std::string fabric_path(std::string_view name);
+
+class FabricDirectory {
+ public:
+  // Creates the fabric if need be. The seat is ours, but empty until Subnet::occupy().
+  FabricDirectory(const std::string& name, Guid guid);
+  FabricDirectory(const FabricDirectory&) = delete;
+  FabricDirectory& operator=(const FabricDirectory&) = delete;
+  // The last process to leave removes the directory.
+  ~FabricDirectory();
+
+  int descriptor() const { return directory_.get(); }
+  const std::string& path() const { return path_; }
+  Subnet& subnet() const;
+  const Seat& seat() const { return seat_; }
+
+  static std::string lanes_file(SeatIndex seat);
+  static std::string bell_file(SeatIndex seat);
+
+  bool is_alive(SeatIndex seat) const;
+  bool is_in_use(PortIndex port) const;
+  bool claim_cm();
+  void hold(uint64_t key);
+  bool release(uint64_t key);
+
+ private:
+  struct Contents;
+
+  Contents& contents() const;
+  bool enter();
+  void create() const;
+  bool open_contents();
+  bool take_seat();
+  void take_port(Guid guid);
+  void recycle_port(Guid guid);
+  void leave();
+  void remove() const;
+
+  std::string path_;
+  FileDescriptor directory_;
+  FileDescriptor file_;
+  Mapping mapping_;
+  Seat seat_;
+};
+
+}  // namespace ipoib::soft

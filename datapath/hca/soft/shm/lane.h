@@ -1,0 +1,76 @@
+// A lane carries frames one way between two seats. It is a ring of bytes in the sender's file,
+// and its positions count bytes since the lane began.
+//
+// A process writes only to its own file, and maps the other's read-only. So each end of a pair
+// publishes the head of its own lane and the tail of the other's, and checks all that it reads.
+#pragma once
+
+#include <atomic>
+
+#include "datapath/hca/soft/medium.h"
+
+namespace ipoib::soft {
+
+// What one end tells the other. The groups of fields have a cache line each.
+struct LaneControl {
+  // The incarnation that the rest is meant for.
+  alignas(64) std::atomic<uint64_t> reader;
+
+  alignas(64) std::atomic<uint64_t> head;
+  // The position of the ring's first byte. It moves only while the lane is empty.
+  std::atomic<uint64_t> origin;
+
+  alignas(64) std::atomic<uint64_t> tail;
+
+  // A new ticket asks for one ring of the bell: at the next frame, or, with `wants_room`, when
+  // the tail moves too.
+  alignas(64) std::atomic<uint64_t> ticket;
+  std::atomic<uint64_t> wants_room;
+};
+
+inline constexpr size_t kLaneFileSpan = size_t{1024} * 1024;
+inline constexpr size_t kLaneCapacity = kLaneFileSpan - sizeof(LaneControl);
+
+class LaneWriter {
+ public:
+  explicit LaneWriter(MutableBytes ring) : ring_(ring) {}
+
+  struct Space {
+    MutableBytes room;
+    // The ring up to here must be backed by memory before commit().
+    size_t extent;
+  };
+
+  // Nothing if the frame does not fit before `tail`, or if `tail` is impossible.
+  std::optional<Space> reserve(size_t size, uint64_t tail);
+  void commit();
+
+  uint64_t head() const { return head_; }
+  uint64_t origin() const { return origin_; }
+
+ private:
+  MutableBytes ring_;
+  uint64_t head_ = 0;
+  uint64_t origin_ = 0;
+  // The reservation: how much of the ring's end it skips, and the frame's size.
+  size_t skipped_ = 0;
+  size_t size_ = 0;
+};
+
+class LaneReader {
+ public:
+  explicit LaneReader(Bytes ring) : ring_(ring) {}
+
+  // The frame at the tail, or an empty span. If the lane makes no sense, all in it is discarded.
+  Bytes peek(uint64_t head, uint64_t origin);
+  void consume();
+
+  uint64_t tail() const { return tail_; }
+
+ private:
+  Bytes ring_;
+  uint64_t tail_ = 0;
+  size_t peeked_ = 0;
+};
+
+}  // namespace ipoib::soft

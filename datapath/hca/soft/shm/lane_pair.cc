@@ -1,0 +1,137 @@
+#include "datapath/hca/soft/shm/lane_pair.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <bit>
+
+namespace ipoib::soft {
+namespace {
+
+size_t span_offset(SeatIndex peer) { return (raw(peer) + size_t{1}) * kLaneFileSpan; }
+
+bool reserve_pages(int file, SeatIndex peer, size_t size) {
+  return ::fallocate(file, 0, static_cast<off_t>(span_offset(peer)), static_cast<off_t>(size)) == 0;
+}
+
+// Even reading a missing page of tmpfs needs room, so the control page is reserved first.
+Mapping map_span(int file, SeatIndex peer, Mapping::Access access) {
+  if (!reserve_pages(file, peer, sizeof(LaneControl))) return {};
+  return Mapping::of_file(file, span_offset(peer), kLaneFileSpan, access);
+}
+
+bool belongs_to(const FileDescriptor& file, uint64_t incarnation) {
+  struct stat status{};
+  uint64_t owner = 0;
+  return ::fstat(file.get(), &status) == 0 && status.st_size == kLanesFileSize &&
+         ::pread(file.get(), &owner, sizeof owner, 0) == sizeof owner && owner == incarnation;
+}
+
+}  // namespace
+
+std::unique_ptr<LanePair> LanePair::open(const FabricDirectory& directory, int own_file,
+                                         SeatIndex peer, uint64_t incarnation) {
+  // The bell is opened for reading too, so that ringing a dead peer raises no SIGPIPE.
+  const auto open_file = [&](const std::string& name) {
+    return FileDescriptor(::openat(directory.descriptor(), name.c_str(),
+                                   O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
+  };
+  FileDescriptor bell = open_file(FabricDirectory::bell_file(peer));
+  const FileDescriptor file = open_file(FabricDirectory::lanes_file(peer));
+  if (!bell || !belongs_to(file, incarnation)) return nullptr;
+
+  Mapping ours = map_span(own_file, peer, Mapping::Access::kReadWrite);
+  Mapping theirs = map_span(file.get(), directory.seat().index, Mapping::Access::kRead);
+  if (!ours || !theirs) return nullptr;
+  return std::make_unique<LanePair>(directory.seat(), own_file, peer, incarnation, std::move(ours),
+                                    std::move(theirs), std::move(bell));
+}
+
+LanePair::LanePair(const Seat& own, int own_file, SeatIndex peer, uint64_t incarnation,
+                   Mapping ours, Mapping theirs, FileDescriptor bell)
+    : own_(own),
+      own_file_(own_file),
+      peer_(peer),
+      incarnation_(incarnation),
+      our_span_(std::move(ours)),
+      their_span_(std::move(theirs)),
+      bell_(std::move(bell)),
+      writer_(our_span_.bytes().subspan(sizeof(LaneControl))),
+      reader_(their_span_.bytes().subspan(sizeof(LaneControl))) {
+  // The span may have served an earlier process at that seat. Its ticket goes on counting, since
+  // the peer may have rung for ticket zero before we got here.
+  LaneControl& control = this->ours();
+  control.reader = 0;
+  control.head = control.origin = control.tail = control.wants_room = 0;
+  ++control.ticket;
+  control.reader = incarnation_;
+}
+
+LaneControl& LanePair::ours() const { return *reinterpret_cast<LaneControl*>(our_span_.data()); }
+
+const LaneControl& LanePair::theirs() const {
+  return *reinterpret_cast<const LaneControl*>(their_span_.data());
+}
+
+uint64_t LanePair::read(const std::atomic<uint64_t>& field) const {
+  return theirs().reader == own_.incarnation ? field.load() : 0;
+}
+
+Reservation LanePair::reserve(size_t size) {
+  const uint64_t tail = read(theirs().tail);
+  if (tail_when_full_ == tail) return {Passage::kFull};
+  tail_when_full_.reset();
+
+  const auto space = writer_.reserve(size, tail);
+  if (!space) {
+    tail_when_full_ = tail;
+    return {Passage::kFull};
+  }
+  if (!back_with_memory(space->extent)) return {Passage::kNobodyThere};
+  return {Passage::kOpen, space->room};
+}
+
+bool LanePair::back_with_memory(size_t extent) {
+  const size_t needed = sizeof(LaneControl) + extent;
+  if (needed <= backed_) return true;
+  if (!reserve_pages(own_file_, peer_, std::bit_ceil(needed))) return false;
+  backed_ = std::bit_ceil(needed);
+  return true;
+}
+
+Bytes LanePair::peek() {
+  if (known_head_ == reader_.tail()) {
+    known_head_ = read(theirs().head);
+    known_origin_ = read(theirs().origin);
+  }
+  return reader_.peek(known_head_, known_origin_);
+}
+
+void LanePair::publish() {
+  LaneControl& control = ours();
+  const bool has_written = control.head.load(std::memory_order_relaxed) != writer_.head();
+  const bool has_read = control.tail.load(std::memory_order_relaxed) != reader_.tail();
+  if (has_written) {
+    control.origin.store(writer_.origin(), std::memory_order_relaxed);
+    control.head = writer_.head();
+  }
+  if (has_read) control.tail = reader_.tail();
+  if (!has_written && (!has_read || read(theirs().wants_room) == 0)) return;
+
+  const uint64_t ticket = read(theirs().ticket);
+  if (ticket_served_ == ticket) return;
+  // The bell says who rang, so that a sleeper need not look at every lane.
+  if (::write(bell_.get(), &own_.index, sizeof own_.index) > 0) ticket_served_ = ticket;
+}
+
+bool LanePair::prepare_to_sleep() {
+  ours().wants_room = is_full() ? 1 : 0;
+  ++ours().ticket;
+  if (is_full() && tail_when_full_ != read(theirs().tail)) {
+    tail_when_full_.reset();
+    return false;
+  }
+  return read(theirs().head) == reader_.tail();
+}
+
+}  // namespace ipoib::soft

@@ -1,0 +1,60 @@
+// Our end of the two lanes to one other seat, and that seat's bell.
+//
+// A reader that is about to sleep takes a new ticket and looks once more. A writer publishes and
+// then reads the ticket. Both orders are sequentially consistent, so one of them sees the other.
+#pragma once
+
+#include "datapath/hca/soft/shm/fabric_directory.h"
+#include "datapath/hca/soft/shm/lane.h"
+
+namespace ipoib::soft {
+
+// A seat's file is a page that names its incarnation, then a span for each other seat.
+inline constexpr size_t kLanesFileSize = (kMaxSeats + size_t{1}) * kLaneFileSpan;
+
+class LanePair {
+ public:
+  // Nothing if the peer's files are not those of `incarnation`, or cannot be mapped.
+  static std::unique_ptr<LanePair> open(const FabricDirectory& directory, int own_file,
+                                        SeatIndex peer, uint64_t incarnation);
+
+  LanePair(const Seat& own, int own_file, SeatIndex peer, uint64_t incarnation, Mapping ours,
+           Mapping theirs, FileDescriptor bell);
+
+  uint64_t incarnation() const { return incarnation_; }
+
+  Reservation reserve(size_t size);
+  void commit() { writer_.commit(); }
+  Bytes peek();
+  void consume() { reader_.consume(); }
+  void publish();
+
+  bool is_full() const { return tail_when_full_.has_value(); }
+  // Takes a ticket. False if there is no need to wait for the bell.
+  bool prepare_to_sleep();
+
+ private:
+  LaneControl& ours() const;
+  const LaneControl& theirs() const;
+  // Zero until the peer has opened its end for this incarnation of ours.
+  uint64_t read(const std::atomic<uint64_t>& field) const;
+  bool back_with_memory(size_t extent);
+
+  Seat own_;
+  int own_file_;
+  SeatIndex peer_;
+  uint64_t incarnation_;
+  Mapping our_span_;
+  Mapping their_span_;
+  FileDescriptor bell_;
+  LaneWriter writer_;
+  LaneReader reader_;
+  size_t backed_ = 0;
+  // The peer's head and origin as last read, which saves a cache miss for each frame.
+  uint64_t known_head_ = 0;
+  uint64_t known_origin_ = 0;
+  std::optional<uint64_t> tail_when_full_;
+  std::optional<uint64_t> ticket_served_;
+};
+
+}  // namespace ipoib::soft

@@ -1,0 +1,201 @@
+#include "datapath/hca/soft/shm/shared_medium.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <bitset>
+#include <cerrno>
+#include <vector>
+
+#include "datapath/base/error.h"
+#include "datapath/hca/soft/shm/lane_pair.h"
+
+namespace ipoib::soft {
+namespace {
+
+// A run of frames from one sender coalesces well. Then the next sender has its turn.
+constexpr unsigned kFramesPerVisit = 64;
+
+// A set of seats that is cheap to walk and to empty.
+class SeatSet {
+ public:
+  SeatSet() { seats_.reserve(kMaxSeats); }
+
+  void insert(SeatIndex seat) {
+    if (present_[raw(seat)]) return;
+    present_[raw(seat)] = true;
+    seats_.push_back(seat);
+  }
+
+  template <typename Predicate>
+  void erase_if(Predicate should_go) {
+    std::erase_if(seats_, [&](SeatIndex seat) {
+      present_[raw(seat)] = !should_go(seat);
+      return !present_[raw(seat)];
+    });
+  }
+
+  const std::vector<SeatIndex>& seats() const { return seats_; }
+
+ private:
+  std::vector<SeatIndex> seats_;
+  std::bitset<kMaxSeats> present_;
+};
+
+class SharedMedium final : public Medium {
+ public:
+  SharedMedium(const std::string& fabric, Guid guid)
+      : name_("soft:" + fabric), directory_(fabric, guid), pairs_(kMaxSeats) {
+    create_files();
+    subnet().occupy(seat());
+  }
+
+  std::string name() const override { return name_; }
+  Subnet& subnet() override { return directory_.subnet(); }
+  Seat seat() const override { return directory_.seat(); }
+
+  bool is_in_use(PortIndex port) override { return directory_.is_in_use(port); }
+  bool claim_cm() override { return directory_.claim_cm(); }
+  void hold(uint64_t key) override { directory_.hold(key); }
+  bool release(uint64_t key) override { return directory_.release(key); }
+
+  Reservation reserve(SeatIndex to, size_t size) override {
+    LanePair* pair = pair_with(to);
+    if (pair == nullptr || dead_[raw(to)]) return {Passage::kNobodyThere};
+    const bool was_full = pair->is_full();
+    const Reservation reservation = pair->reserve(size);
+    if (reservation.passage != Passage::kFull) return reservation;
+
+    // A killed process leaves its seat marked, and a full lane is the first sign of it.
+    if (!was_full && !directory_.is_alive(to)) {
+      dead_[raw(to)] = true;
+      return {Passage::kNobodyThere};
+    }
+    watched_.insert(to);
+    return reservation;
+  }
+
+  void commit(SeatIndex to) override {
+    pairs_[raw(to)]->commit();
+    unpublished_.insert(to);
+  }
+
+  Bytes peek() override {
+    const std::vector<SeatIndex>& seats = watched_.seats();
+    for (size_t visits = 0; visits <= seats.size() && !seats.empty(); ++visits) {
+      visiting_ %= seats.size();
+      const auto& pair = pairs_[raw(seats[visiting_])];
+      if (pair && taken_this_visit_ < kFramesPerVisit) {
+        const Bytes frame = pair->peek();
+        unpublished_.insert(seats[visiting_]);
+        if (!frame.empty()) return frame;
+      }
+      ++visiting_;
+      taken_this_visit_ = 0;
+    }
+    return {};
+  }
+
+  void consume() override {
+    pairs_[raw(watched_.seats()[visiting_])]->consume();
+    ++taken_this_visit_;
+  }
+
+  void flush() override {
+    unpublished_.erase_if([this](SeatIndex seat) {
+      if (pairs_[raw(seat)]) pairs_[raw(seat)]->publish();
+      return true;
+    });
+  }
+
+  bool prepare_to_sleep() override {
+    watched_.erase_if([this](SeatIndex seat) {
+      return !pairs_[raw(seat)] || pairs_[raw(seat)]->prepare_to_sleep();
+    });
+    if (!watched_.seats().empty()) return false;
+    close_departed_pairs();
+    return true;
+  }
+
+  int descriptor() const override { return bell_.get(); }
+
+  void clear_descriptor() override {
+    std::array<SeatIndex, 256> callers{};
+    const ssize_t size = ::read(bell_.get(), callers.data(), sizeof callers);
+    const size_t count = size > 0 ? static_cast<size_t>(size) / sizeof(SeatIndex) : 0;
+    for (const SeatIndex seat : std::span(callers).first(count)) {
+      if (raw(seat) >= kMaxSeats) continue;
+      pair_with(seat);
+      watched_.insert(seat);
+    }
+  }
+
+ private:
+  // Fresh files, so that what peers have mapped of the seat's last process stays as it was.
+  void create_files() {
+    const int directory = directory_.descriptor();
+    const std::string lanes = FabricDirectory::lanes_file(seat().index);
+    const std::string bell = FabricDirectory::bell_file(seat().index);
+    ::unlinkat(directory, lanes.c_str(), 0);
+    ::unlinkat(directory, bell.c_str(), 0);
+
+    const uint64_t incarnation = seat().incarnation;
+    lanes_ = FileDescriptor(
+        ::openat(directory, lanes.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+    if (lanes_ && ::ftruncate(lanes_.get(), kLanesFileSize) == 0 &&
+        ::pwrite(lanes_.get(), &incarnation, sizeof incarnation, 0) == sizeof incarnation &&
+        ::mkfifoat(directory, bell.c_str(), 0600) == 0) {
+      bell_ = FileDescriptor(::openat(directory, bell.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC));
+    }
+    if (!bell_) throw_system_error(errno, "add a port to " + directory_.path());
+  }
+
+  // The lanes to whoever sits there now.
+  LanePair* pair_with(SeatIndex peer) {
+    const uint64_t incarnation = subnet()[peer].incarnation;
+    if (incarnation == 0) return nullptr;
+    auto& pair = pairs_[raw(peer)];
+    if (!pair || pair->incarnation() != incarnation) {
+      pair = LanePair::open(directory_, lanes_.get(), peer, incarnation);
+      dead_[raw(peer)] = false;
+    }
+    return pair.get();
+  }
+
+  // A mapping keeps a departed peer's whole file in memory. Its last frames are read first.
+  void close_departed_pairs() {
+    const uint64_t changes = subnet().seat_changes;
+    if (seat_changes_seen_ == changes) return;
+    seat_changes_seen_ = changes;
+    for (uint16_t index = 0; index < kMaxSeats; ++index) {
+      auto& pair = pairs_[index];
+      if (!pair || pair->incarnation() == subnet().seats[index].incarnation) continue;
+      if (pair->peek().empty()) {
+        pair.reset();
+      } else {
+        seat_changes_seen_.reset();
+      }
+    }
+  }
+
+  std::string name_;
+  FabricDirectory directory_;
+  FileDescriptor lanes_;
+  FileDescriptor bell_;
+  std::vector<std::unique_ptr<LanePair>> pairs_;
+  std::bitset<kMaxSeats> dead_;
+  // The seats that we look at each turn. Any other rings the bell first.
+  SeatSet watched_;
+  SeatSet unpublished_;
+  size_t visiting_ = 0;
+  unsigned taken_this_visit_ = 0;
+  std::optional<uint64_t> seat_changes_seen_;
+};
+
+}  // namespace
+
+std::unique_ptr<Medium> open_shared_medium(const std::string& fabric, Guid guid) {
+  return std::make_unique<SharedMedium>(fabric, guid);
+}
+
+}  // namespace ipoib::soft

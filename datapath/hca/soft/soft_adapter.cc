@@ -1,0 +1,261 @@
+#include "datapath/hca/soft/soft_adapter.h"
+
+#include <infiniband/umad_types.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "datapath/base/error.h"
+#include "datapath/hca/soft/queue_pair.h"
+#include "datapath/hca/soft/subnet_administrator.h"
+
+namespace ipoib::soft {
+namespace {
+
+// What one turn takes off the wire: little enough to be still in cache when the driver reads it.
+constexpr size_t kFramesPerTurn = 128;
+constexpr size_t kBytesPerTurn = size_t{256} * 1024;
+constexpr size_t kMadQueueDepth = 512;
+constexpr size_t kPkeyTableSize = 128;
+
+class SoftRegion final : public MemoryRegion {
+ public:
+  SoftRegion(Device& device, MutableBytes memory) : device_(device), lkey_(device.next_handle()) {
+    device_.regions.push_back({lkey_, memory});
+  }
+  ~SoftRegion() override {
+    std::erase_if(device_.regions, [this](const auto& region) { return region.lkey == lkey_; });
+  }
+
+  uint32_t lkey() const override { return lkey_; }
+
+ private:
+  Device& device_;
+  uint32_t lkey_;
+};
+
+class SoftAddressHandle final : public AddressHandle {
+ public:
+  SoftAddressHandle(Device& device, const AddressVector& vector) : device_(device) {
+    handle_.handle = device.next_handle();
+    device_.address_handles[handle_.handle] = vector;
+  }
+  ~SoftAddressHandle() override { device_.address_handles.erase(handle_.handle); }
+
+  ibv_ah* get() override { return &handle_; }
+
+ private:
+  Device& device_;
+  ibv_ah handle_{};
+};
+
+void require(bool condition, std::string_view action, int error = EINVAL) {
+  if (!condition) throw_system_error(error, action);
+}
+
+class SoftAdapter final : public Adapter {
+ public:
+  SoftAdapter(std::unique_ptr<Medium> medium, Temperament temperament)
+      : medium_(std::move(medium)),
+        subnet_(medium_->subnet()),
+        port_(medium_->seat().port),
+        gid_(Gid::of_port(Guid{subnet_[port_].guid.load()})),
+        device_(*medium_, temperament),
+        active_(is_plugged_in()),
+        sm_starts_(subnet_.sm_starts) {}
+
+  std::string name() const override { return medium_->name(); }
+  AdapterLimits limits() const override { return {kMaxQueueDepth, kMaxCompletionQueueDepth}; }
+
+  PortInfo query_port() override {
+    return {.active = is_plugged_in(),
+            .number = 1,
+            .adapter = gid_.guid(),
+            .gid = gid_,
+            .lid = lid_of(port_),
+            .sm_lid = kSmLid,
+            .mtu = kPortMtu,
+            .first_pkey = kDefaultPkey};
+  }
+
+  // The fabric admits every partition, so the table fills as keys are asked for.
+  std::optional<PkeyEntry> find_pkey(Pkey partition) override {
+    std::vector<Pkey>& table = device_.pkeys;
+    const Pkey pkey = full_member(partition);
+    const auto index = static_cast<uint16_t>(std::ranges::find(table, pkey) - table.begin());
+    if (partition_of(pkey) == 0 || index == kPkeyTableSize) return std::nullopt;
+    if (index == table.size()) table.push_back(pkey);
+    return PkeyEntry{pkey, index};
+  }
+
+  std::unique_ptr<MemoryRegion> register_memory(MutableBytes memory) override {
+    return std::make_unique<SoftRegion>(device_, memory);
+  }
+
+  std::unique_ptr<CompletionQueue> create_completion_queue(uint32_t depth) override {
+    require(depth >= 1 && depth <= kMaxCompletionQueueDepth, "create a completion queue");
+    return std::make_unique<SoftCompletionQueue>(device_, depth);
+  }
+
+  std::unique_ptr<ReceiveRing> create_srq(uint32_t depth) override {
+    require(depth >= 1 && depth <= kMaxQueueDepth, "create a shared receive queue");
+    return std::make_unique<SoftReceiveRing>(device_, depth);
+  }
+
+  std::unique_ptr<QueuePair> create_queue_pair(const QueuePairConfig& config) override {
+    require((config.type == IBV_QPT_UD || config.type == IBV_QPT_RC) &&
+                std::max(config.send_depth, config.receive_depth) <= kMaxQueueDepth,
+            "create a queue pair");
+    require(device_.queue_pairs.size() < kMaxQueuePairs, "create a queue pair", ENOMEM);
+    return config.type == IBV_QPT_UD ? make_datagram_queue_pair(device_, config)
+                                     : make_connected_queue_pair(device_, config);
+  }
+
+  std::unique_ptr<AddressHandle> create_address_handle(const AddressVector& vector) override {
+    require(is_unicast(vector.lid) || (is_multicast(vector.lid) && vector.global),
+            "create an address handle");
+    return std::make_unique<SoftAddressHandle>(device_, vector);
+  }
+
+  void send_mad(const MadPacket& packet) override {
+    if (!is_plugged_in() || packet.pkey_index >= device_.pkeys.size()) return;
+    if (packet.peer == kSmLid) {
+      const auto reply = answer_sa_request(*medium_, packet.bytes());
+      if (reply && !mads_.full()) mads_.push({.mad = *reply, .peer = kSmLid});
+      return;
+    }
+    const Bytes payload = packet.mad;
+    device_.fabric_switch.forward({.opcode = Opcode::kManagement,
+                                   .service_level = packet.service_level,
+                                   .pkey = device_.pkeys[packet.pkey_index],
+                                   .destination_lid = packet.peer},
+                                  {&payload, 1}, device_.now);
+    medium_->flush();
+  }
+
+  std::optional<MadPacket> receive_mad() override { return take_from(mads_); }
+  std::optional<AdapterEvent> next_event() override { return take_from(device_.events); }
+
+  bool claim_connection_management() override {
+    hears_cm_ = hears_cm_ || medium_->claim_cm();
+    if (hears_cm_) subnet_[port_].cm_seat = raw(medium_->seat().index) + 1U;
+    return hears_cm_;
+  }
+
+  void hold_group(const Gid& mgid) override { medium_->hold(mgid.hash()); }
+  bool release_group(const Gid& mgid) override { return medium_->release(mgid.hash()); }
+
+  void advance(TimePoint now) override {
+    device_.now = now;
+    ++device_.turn;
+    notice_port_changes();
+    receive_frames();
+    std::erase_if(device_.busy, [](SoftQueuePair* queue_pair) { return !queue_pair->run(); });
+    medium_->flush();
+  }
+
+  unsigned take_completion_events() override { return std::exchange(device_.completion_events, 0); }
+
+  TimePoint prepare_to_sleep() override {
+    if (device_.completion_events != 0 || !device_.events.empty() || !mads_.empty() ||
+        active_ != is_plugged_in() || sm_starts_ != subnet_.sm_starts ||
+        !medium_->prepare_to_sleep()) {
+      return kAtOnce;
+    }
+    TimePoint deadline = kNever;
+    for (const SoftQueuePair* busy : device_.busy) deadline = std::min(deadline, busy->deadline());
+    return deadline;
+  }
+
+  int descriptor() const override { return medium_->descriptor(); }
+  void clear_descriptor() override { medium_->clear_descriptor(); }
+
+ private:
+  template <typename T>
+  static std::optional<T> take_from(Ring<T>& ring) {
+    if (ring.empty()) return std::nullopt;
+    const T item = ring.front();
+    ring.pop();
+    return item;
+  }
+
+  bool is_plugged_in() const { return subnet_[port_].cable_pulled == 0; }
+
+  void notice_port_changes() {
+    if (active_ != is_plugged_in()) {
+      active_ = !active_;
+      device_.raise(active_ ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+    }
+    const uint32_t sm_starts = subnet_.sm_starts;
+    if (std::exchange(sm_starts_, sm_starts) != sm_starts)
+      device_.raise(IBV_EVENT_CLIENT_REREGISTER);
+  }
+
+  void receive_frames() {
+    size_t bytes = 0;
+    for (size_t frames = 0; frames < kFramesPerTurn && bytes < kBytesPerTurn; ++frames) {
+      const Bytes frame = medium_->peek();
+      if (frame.empty()) return;
+      if (active_ && frame.size() >= sizeof(FrameHeader)) {
+        FrameHeader header;
+        std::memcpy(&header, frame.data(), sizeof header);
+        if (!receive_frame(header, frame.subspan(sizeof header))) return;
+      }
+      medium_->consume();
+      bytes += frame.size();
+    }
+  }
+
+  // False to leave the frame on the wire until the next turn.
+  bool receive_frame(const FrameHeader& header, Bytes payload) {
+    if (is_multicast(header.destination_lid)) return receive_multicast(header, payload);
+    if (header.destination_lid != lid_of(port_) ||
+        (header.has_grh != 0 && header.destination_gid != gid_)) {
+      return true;
+    }
+    if (header.opcode == Opcode::kManagement) {
+      receive_management(header, payload);
+    } else if (SoftQueuePair* queue_pair = device_.find(header.destination_qpn)) {
+      if (queue_pair->ran_dry_this_turn()) return false;
+      queue_pair->deliver(header, payload);
+    }
+    return true;
+  }
+
+  bool receive_multicast(const FrameHeader& header, Bytes payload) {
+    const auto [first, last] = device_.attachments.equal_range(header.destination_gid);
+    if (std::any_of(first, last, [](auto& entry) { return entry.second->ran_dry_this_turn(); })) {
+      return false;
+    }
+    std::for_each(first, last, [&](auto& entry) { entry.second->deliver(header, payload); });
+    return true;
+  }
+
+  void receive_management(const FrameHeader& header, Bytes payload) {
+    if (!hears_cm_ || payload.size() != kMadSize || mads_.full()) return;
+    const MadPacket packet{.mad = load_array<kMadSize>(payload, 0),
+                           .peer = header.source_lid,
+                           .service_level = header.service_level};
+    const auto mad_header = MadHeader::parse(packet.mad);
+    if (mad_header && mad_header->management_class == UMAD_CLASS_CM) mads_.push(packet);
+  }
+
+  std::unique_ptr<Medium> medium_;
+  Subnet& subnet_;
+  PortIndex port_;
+  Gid gid_;
+  Device device_;
+  Ring<MadPacket> mads_{kMadQueueDepth};
+  bool hears_cm_ = false;
+  // As last reported by an event.
+  bool active_;
+  uint32_t sm_starts_;
+};
+
+}  // namespace
+
+std::unique_ptr<Adapter> make_adapter(std::unique_ptr<Medium> medium, Temperament temperament) {
+  return std::make_unique<SoftAdapter>(std::move(medium), temperament);
+}
+
+}  // namespace ipoib::soft

@@ -1,0 +1,157 @@
+#include "datapath/hca/soft/subnet.h"
+
+namespace ipoib::soft {
+namespace {
+
+using Membership = Subnet::Membership;
+
+constexpr uint64_t kStateBits = 0xf;
+constexpr uint64_t kInUse = 0x10;
+
+uint64_t key_of(const Gid& mgid) { return (mgid.hash() & ~kStateBits) | kInUse; }
+uint8_t state_in(uint64_t tag) { return static_cast<uint8_t>(tag & kStateBits); }
+
+std::span<Membership> used_memberships(Subnet& subnet, PortIndex port) {
+  return std::span(subnet.memberships[raw(port)])
+      .first(std::min(subnet[port].memberships_used.load(), kMaxGroupsPerPort));
+}
+
+Membership* find_membership(Subnet& subnet, PortIndex port, uint64_t key) {
+  for (Membership& membership : used_memberships(subnet, port)) {
+    if ((membership.tag & ~kStateBits) == key) return &membership;
+  }
+  return nullptr;
+}
+
+Membership* claim_membership(Subnet& subnet, PortIndex port, uint64_t key) {
+  std::atomic<uint32_t>& used = subnet[port].memberships_used;
+  for (uint32_t index = 0; index < kMaxGroupsPerPort; ++index) {
+    Membership& membership = subnet.memberships[raw(port)][index];
+    uint64_t tag = 0;
+    if (!membership.tag.compare_exchange_strong(tag, key) && (tag & ~kStateBits) != key) continue;
+    uint32_t seen = used;
+    while (seen <= index && !used.compare_exchange_weak(seen, index + 1)) {
+    }
+    return &membership;
+  }
+  return nullptr;
+}
+
+void store_parameters(Membership& membership, const MemberRecord& record) {
+  membership.parameters[0] = uint64_t{record.qkey} << 32U | record.flow_label;
+  membership.parameters[1] =
+      uint64_t{raw(record.pkey)} << 16U | uint64_t{record.mtu.code} << 8U | record.rate.code;
+  membership.parameters[2] = uint64_t{record.traffic_class} << 16U |
+                             uint64_t{record.service_level} << 8U | record.hop_limit;
+}
+
+MemberRecord load_parameters(const Membership& membership) {
+  const uint64_t keys = membership.parameters[0];
+  const uint64_t link = membership.parameters[1];
+  const uint64_t service = membership.parameters[2];
+  return {.qkey = static_cast<uint32_t>(keys >> 32U),
+          .mtu = Selected::exactly(static_cast<uint8_t>(link >> 8U)),
+          .traffic_class = static_cast<uint8_t>(service >> 16U),
+          .pkey = Pkey{static_cast<uint16_t>(link >> 16U)},
+          .rate = Selected::exactly(static_cast<uint8_t>(link)),
+          .service_level = static_cast<uint8_t>(service >> 8U & 0xfU),
+          .flow_label = static_cast<uint32_t>(keys & 0xfffffU),
+          .hop_limit = static_cast<uint8_t>(service)};
+}
+
+void forget_memberships(Subnet& subnet, PortIndex port) {
+  for (Membership& membership : used_memberships(subnet, port)) membership.tag = 0;
+  ++subnet.membership_changes;
+}
+
+}  // namespace
+
+std::optional<PortIndex> Subnet::find_port(Guid guid) {
+  for (uint16_t index = 0; index < kMaxPorts && raw(guid) != 0; ++index) {
+    if (ports[index].guid == raw(guid)) return PortIndex{index};
+  }
+  return std::nullopt;
+}
+
+std::optional<PortIndex> Subnet::claim_port(Guid guid) {
+  // All claimers walk in one order, so two with the same GUID meet at the same port.
+  for (uint16_t index = 0; index < kMaxPorts; ++index) {
+    uint64_t holder = 0;
+    if (ports[index].guid.compare_exchange_strong(holder, raw(guid)) || holder == raw(guid)) {
+      return PortIndex{index};
+    }
+  }
+  return std::nullopt;
+}
+
+void Subnet::reset_port(PortIndex port) {
+  (*this)[port].cm_seat = 0;
+  forget_memberships(*this, port);
+}
+
+void Subnet::occupy(const Seat& seat) {
+  SeatRecord& record = (*this)[seat.index];
+  record.incarnation = 0;
+  record.port = raw(seat.port);
+  record.incarnation = seat.incarnation;
+  ++seat_changes;
+}
+
+void Subnet::vacate(SeatIndex seat) {
+  (*this)[seat].incarnation = 0;
+  ++seat_changes;
+}
+
+std::optional<PortIndex> Subnet::port_of(SeatIndex seat) {
+  if ((*this)[seat].incarnation == 0) return std::nullopt;
+  const uint32_t port = (*this)[seat].port;
+  if (port >= kMaxPorts) return std::nullopt;
+  return PortIndex{static_cast<uint16_t>(port)};
+}
+
+uint8_t Subnet::join_state(PortIndex port, const Gid& mgid) {
+  const Membership* membership = find_membership(*this, port, key_of(mgid));
+  return membership != nullptr ? state_in(membership->tag) : 0;
+}
+
+std::optional<uint8_t> Subnet::join(PortIndex port, const MemberRecord& record) {
+  const uint64_t key = key_of(record.mgid);
+  Membership* membership = find_membership(*this, port, key);
+  if (membership == nullptr) membership = claim_membership(*this, port, key);
+  if (membership == nullptr) return std::nullopt;
+
+  // The state comes last: until it is set, nobody reads the parameters.
+  store_parameters(*membership, record);
+  const uint64_t added = key | state_in(record.join_state);
+  const uint64_t before = membership->tag.fetch_or(added);
+  if ((before | added) != before) ++membership_changes;
+  return state_in(before | added);
+}
+
+uint8_t Subnet::leave(PortIndex port, const Gid& mgid, uint8_t state) {
+  Membership* membership = find_membership(*this, port, key_of(mgid));
+  if (membership == nullptr) return 0;
+  uint64_t tag = membership->tag &= ~uint64_t{state_in(state)};
+  const uint8_t remaining = state_in(tag);
+  if (remaining == 0) membership->tag.compare_exchange_strong(tag, 0);
+  ++membership_changes;
+  return remaining;
+}
+
+std::optional<MemberRecord> Subnet::find_group(const Gid& mgid) {
+  const uint64_t key = key_of(mgid);
+  for (uint16_t index = 0; index < kMaxPorts; ++index) {
+    const Membership* membership = find_membership(*this, PortIndex{index}, key);
+    if (membership != nullptr && state_in(membership->tag) != 0)
+      return load_parameters(*membership);
+  }
+  return std::nullopt;
+}
+
+void Subnet::restart_sm() {
+  for (uint16_t index = 0; index < kMaxPorts; ++index) forget_memberships(*this, PortIndex{index});
+  sm_off = 0;
+  ++sm_starts;
+}
+
+}  // namespace ipoib::soft

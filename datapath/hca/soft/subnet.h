@@ -1,0 +1,124 @@
+// What every member of a soft fabric knows: its ports, the processes seated at them, and their
+// multicast memberships. It lives in shared memory, where all zeros is a new, healthy fabric.
+//
+// Every field is one atomic word, and each update leaves a usable state after any of its stores,
+// so a process may stop or die anywhere. Readers bound each index that they take from it.
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include "datapath/wire/sa_messages.h"
+
+namespace ipoib::soft {
+
+// A port is a GUID and a LID. A seat is one process's attachment to a port, and several
+// processes may share a port as they would a real one.
+enum class PortIndex : uint16_t {};
+enum class SeatIndex : uint16_t {};
+
+inline constexpr uint16_t kMaxPorts = 1020;
+inline constexpr uint16_t kMaxSeats = 1020;
+inline constexpr uint32_t kMaxGroupsPerPort = 1024;
+
+inline constexpr Lid kSmLid{1};
+inline constexpr uint8_t kPortMtu = 5;          // 4096 bytes
+inline constexpr uint8_t kDefaultGroupMtu = 4;  // 2048 bytes, as OpenSM has it
+inline constexpr uint8_t kPortRate = 16;        // 100 Gbit/s
+
+constexpr Lid lid_of(PortIndex port) { return Lid{static_cast<uint16_t>(raw(port) + 2)}; }
+constexpr std::optional<PortIndex> port_at(Lid lid) {
+  if (raw(lid) < 2 || raw(lid) - 2 >= kMaxPorts) return std::nullopt;
+  return PortIndex{static_cast<uint16_t>(raw(lid) - 2)};
+}
+
+// A QPN's high bits name its seat, so processes on one port need not agree on numbers.
+inline constexpr unsigned kQpnLocalBits = 14;
+inline constexpr uint32_t kQpnsPerSeat = 1U << kQpnLocalBits;
+constexpr Qpn qpn_at(SeatIndex seat, uint32_t local) {
+  return Qpn{(raw(seat) + 1U) << kQpnLocalBits | local % kQpnsPerSeat};
+}
+constexpr std::optional<SeatIndex> seat_of(Qpn qpn) {
+  const uint32_t high = raw(qpn) >> kQpnLocalBits;
+  if (high == 0 || high > kMaxSeats) return std::nullopt;
+  return SeatIndex{static_cast<uint16_t>(high - 1)};
+}
+
+// MLIDs are hashed, so that no process has to hand them out. Groups may share one (IBA 15.2.5.17).
+inline Lid mlid_of(const Gid& mgid) {
+  return Lid{static_cast<uint16_t>(0xc000 + mgid.hash() % 0x3fff)};
+}
+
+struct Seat {
+  SeatIndex index{};
+  PortIndex port{};
+  // Differs for every process that has sat there, and is never zero.
+  uint64_t incarnation = 0;
+};
+
+struct Subnet {
+  static_assert(std::atomic<uint64_t>::is_always_lock_free);
+
+  struct Port {
+    std::atomic<uint64_t> guid;
+    std::atomic<uint32_t> cable_pulled;
+    // The seat that receives CM datagrams, plus one.
+    std::atomic<uint32_t> cm_seat;
+    // No membership at or past this index is in use.
+    std::atomic<uint32_t> memberships_used;
+  };
+
+  struct SeatRecord {
+    // Zero while the seat is empty.
+    std::atomic<uint64_t> incarnation;
+    std::atomic<uint32_t> port;
+  };
+
+  struct Membership {
+    // The MGID's hash, with the join state in the low bits. Zero while the entry is free.
+    std::atomic<uint64_t> tag;
+    std::array<std::atomic<uint64_t>, 3> parameters;
+  };
+
+  // Each is incremented after a change that readers may have cached.
+  std::atomic<uint64_t> seat_changes;
+  std::atomic<uint64_t> membership_changes;
+
+  std::atomic<uint32_t> sm_off;
+  std::atomic<uint32_t> sm_starts;
+  // The MTU code of broadcast groups; zero for the default.
+  std::atomic<uint32_t> group_mtu;
+
+  std::array<Port, kMaxPorts> ports;
+  std::array<SeatRecord, kMaxSeats> seats;
+  // Last, because only the rows of claimed ports are backed by memory.
+  std::array<std::array<Membership, kMaxGroupsPerPort>, kMaxPorts> memberships;
+
+  Port& operator[](PortIndex port) { return ports[raw(port)]; }
+  SeatRecord& operator[](SeatIndex seat) { return seats[raw(seat)]; }
+
+  std::optional<PortIndex> find_port(Guid guid);
+  // The GUID's port, or a port that no GUID has had. Nothing once all have been taken.
+  std::optional<PortIndex> claim_port(Guid guid);
+  // Gives a port that nobody is using its state at power-on.
+  void reset_port(PortIndex port);
+
+  void occupy(const Seat& seat);
+  void vacate(SeatIndex seat);
+  // Nothing for an empty seat.
+  std::optional<PortIndex> port_of(SeatIndex seat);
+
+  uint8_t join_state(PortIndex port, const Gid& mgid);
+  // Adds the record's state bits, and returns all that the port now has; nothing if its table is
+  // full. As in OpenSM, joining twice is the same as joining once.
+  std::optional<uint8_t> join(PortIndex port, const MemberRecord& record);
+  // Clears the bits, and returns those that remain.
+  uint8_t leave(PortIndex port, const Gid& mgid, uint8_t state);
+  // The parameters of a group that has a member.
+  std::optional<MemberRecord> find_group(const Gid& mgid);
+
+  // A subnet manager that starts knows of no membership, and asks every client to join again.
+  void restart_sm();
+};
+
+}  // namespace ipoib::soft

@@ -1,0 +1,122 @@
+#include "datapath/hca/soft/switch.h"
+
+#include <cstring>
+
+namespace ipoib::soft {
+namespace {
+
+constexpr size_t kCachedGroups = 64;
+
+size_t frame_size(std::span<const Bytes> payload) {
+  size_t size = sizeof(FrameHeader);
+  for (const Bytes part : payload) size += part.size();
+  return size;
+}
+
+}  // namespace
+
+Switch::Switch(Medium& medium)
+    : medium_(medium),
+      subnet_(medium.subnet()),
+      seat_(medium.seat()),
+      gid_(Gid::of_port(Guid{subnet_[seat_.port].guid.load()})),
+      full_since_(kMaxSeats, kNever),
+      group_routes_(kCachedGroups) {}
+
+bool Switch::forward(FrameHeader header, std::span<const Bytes> payload, TimePoint now) {
+  if (subnet_[seat_.port].cable_pulled != 0) return true;
+  header.source_lid = lid_of(seat_.port);
+  header.source_gid = gid_;
+  if (is_multicast(header.destination_lid)) return forward_to_group(header, payload, now);
+
+  const auto seat = unicast_seat(header);
+  if (!seat) return true;
+  const size_t size = frame_size(payload);
+  const Reservation reservation = header.opcode == Opcode::kDatagram
+                                      ? reserve_for_datagram(*seat, size, now)
+                                      : medium_.reserve(*seat, size);
+  if (reservation.passage == Passage::kOpen) deliver(*seat, reservation.room, header, payload);
+  return reservation.passage != Passage::kFull;
+}
+
+std::optional<SeatIndex> Switch::unicast_seat(const FrameHeader& header) {
+  const auto port = port_at(header.destination_lid);
+  if (!port) return std::nullopt;
+  auto seat = seat_of(header.destination_qpn);
+  if (header.opcode == Opcode::kManagement) {
+    const uint32_t listener = subnet_[*port].cm_seat;
+    if (listener == 0 || listener > kMaxSeats) return std::nullopt;
+    seat = SeatIndex{static_cast<uint16_t>(listener - 1)};
+  }
+  return seat && subnet_.port_of(*seat) == port ? seat : std::nullopt;
+}
+
+const std::bitset<kMaxSeats>& Switch::members_of(const Gid& mgid) {
+  GroupRoute& route = group_routes_[mgid.hash() % kCachedGroups];
+  const uint64_t version = subnet_.seat_changes + subnet_.membership_changes;
+  if (route.mgid == mgid && route.version == version) return route.seats;
+
+  route = {mgid, version, {}};
+  for (uint16_t seat = 0; seat < kMaxSeats; ++seat) {
+    constexpr unsigned kReceives = join_state::kFull | join_state::kNonMember;
+    const auto port = subnet_.port_of(SeatIndex{seat});
+    route.seats[seat] = port && (subnet_.join_state(*port, mgid) & kReceives) != 0;
+  }
+  return route.seats;
+}
+
+bool Switch::forward_to_group(const FrameHeader& header, std::span<const Bytes> payload,
+                              TimePoint now) {
+  // A switch has no route for a sender that has not joined.
+  if (header.opcode != Opcode::kDatagram || header.has_grh == 0 ||
+      header.destination_qpn != kMulticastQpn ||
+      header.destination_lid != mlid_of(header.destination_gid) ||
+      subnet_.join_state(seat_.port, header.destination_gid) == 0) {
+    return true;
+  }
+  const auto& members = members_of(header.destination_gid);
+  const size_t size = frame_size(payload);
+
+  // All or none, so that a later attempt gives nobody a second copy.
+  bool must_wait = false;
+  for (uint16_t seat = 0; seat < kMaxSeats; ++seat) {
+    must_wait |=
+        members[seat] && reserve_for_datagram(SeatIndex{seat}, size, now).passage == Passage::kFull;
+  }
+  if (must_wait) return false;
+
+  for (uint16_t seat = 0; seat < kMaxSeats; ++seat) {
+    if (!members[seat]) continue;
+    const Reservation reservation = medium_.reserve(SeatIndex{seat}, size);
+    if (reservation.passage == Passage::kOpen) {
+      deliver(SeatIndex{seat}, reservation.room, header, payload);
+    }
+  }
+  return true;
+}
+
+Reservation Switch::reserve_for_datagram(SeatIndex seat, size_t size, TimePoint now) {
+  const Reservation reservation = medium_.reserve(seat, size);
+  TimePoint& full_since = full_since_[raw(seat)];
+  if (reservation.passage != Passage::kFull) {
+    full_since = kNever;
+    return reservation;
+  }
+  full_since = std::min(full_since, now);
+  if (now >= full_since + kHeadOfQueueLife) return {Passage::kNobodyThere};
+  discard_deadline_ = full_since + kHeadOfQueueLife;
+  return reservation;
+}
+
+void Switch::deliver(SeatIndex seat, MutableBytes room, const FrameHeader& header,
+                     std::span<const Bytes> payload) {
+  std::memcpy(room.data(), &header, sizeof header);
+  size_t at = sizeof header;
+  for (const Bytes part : payload) {
+    store_bytes(room, at, part);
+    at += part.size();
+  }
+  medium_.commit(seat);
+}
+
+}  // namespace ipoib::soft

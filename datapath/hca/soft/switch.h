@@ -1,0 +1,50 @@
+// The switch, as one seat sees it: it forwards frames by LID and to a group's members.
+#pragma once
+
+#include <bitset>
+#include <vector>
+
+#include "datapath/hca/soft/frame.h"
+#include "datapath/hca/soft/medium.h"
+
+namespace ipoib::soft {
+
+class Switch {
+ public:
+  // Like a real switch's head-of-queue lifetime. A datagram waits this long for a receiver that
+  // takes nothing; then it and those after it are discarded, so that other receivers get theirs.
+  static constexpr Duration kHeadOfQueueLife = 100ms;
+
+  explicit Switch(Medium& medium);
+
+  // Fills in the source fields and sends the frame, or loses it if nobody is at its address.
+  // False if the frame must wait for room.
+  bool forward(FrameHeader header, std::span<const Bytes> payload, TimePoint now);
+
+  // When the datagram that was last told to wait will be discarded instead.
+  TimePoint discard_deadline() const { return discard_deadline_; }
+
+ private:
+  struct GroupRoute {
+    Gid mgid;
+    uint64_t version = 0;
+    std::bitset<kMaxSeats> seats;
+  };
+
+  std::optional<SeatIndex> unicast_seat(const FrameHeader& header);
+  const std::bitset<kMaxSeats>& members_of(const Gid& mgid);
+  bool forward_to_group(const FrameHeader& header, std::span<const Bytes> payload, TimePoint now);
+  Reservation reserve_for_datagram(SeatIndex seat, size_t size, TimePoint now);
+  void deliver(SeatIndex seat, MutableBytes room, const FrameHeader& header,
+               std::span<const Bytes> payload);
+
+  Medium& medium_;
+  Subnet& subnet_;
+  Seat seat_;
+  Gid gid_;
+  std::vector<TimePoint> full_since_;
+  std::vector<GroupRoute> group_routes_;
+  TimePoint discard_deadline_ = kNever;
+};
+
+}  // namespace ipoib::soft

@@ -1,0 +1,148 @@
+// Outgoing packets, in registered memory from the moment the host hands them over. One thread
+// owns a pool and all its packets. Taking, queueing and returning them allocates nothing.
+#pragma once
+
+#include <vector>
+
+#include "datapath/base/mapping.h"
+#include "datapath/hca/adapter.h"
+#include "datapath/wire/cutting.h"
+#include "datapath/wire/ethernet.h"
+
+namespace ipoib {
+
+// Work that one side of the host interface leaves to the other.
+struct Offload {
+  // If set, the checksum field holds only the pseudo-header's sum.
+  bool needs_checksum = false;
+  // Counted from the start of the IP header.
+  uint16_t checksum_start = 0;
+  uint16_t checksum_offset = 0;
+  // If not zero, this is a run of TCP segments with so much payload each.
+  uint16_t segment_size = 0;
+};
+
+struct DatagramTarget {
+  ibv_ah* address_handle = nullptr;
+  Qpn qpn{};
+  uint32_t qkey = 0;
+};
+
+// What the stages of the send path note about a packet.
+struct PacketNotes {
+  Offload offload{};
+  Qpn endpoint{};
+  Mac next_hop{};
+  // Empty for ARP.
+  std::optional<IpHeader> ip{};
+  // ARP and neighbour discovery, which stay on UD (RFC 4755 7).
+  bool resolves_addresses = false;
+  CutPlan cut{};
+  DatagramTarget target{};
+};
+
+class PacketPool;
+
+struct PacketBuffer {
+  PacketPool* pool = nullptr;
+  PacketBuffer* next = nullptr;
+  MutableBytes memory;
+  MutableBytes contents;
+  PacketNotes notes;
+};
+
+class Packet {
+ public:
+  Packet() = default;
+
+  explicit operator bool() const { return buffer_ != nullptr; }
+  MutableBytes bytes() const { return buffer_->contents; }
+  PacketNotes& notes() const { return buffer_->notes; }
+  bool is_large() const;
+
+  // From the first byte to the end of the buffer.
+  MutableBytes room() const { return {bytes().data(), std::to_address(buffer_->memory.end())}; }
+  void resize(size_t size) const { buffer_->contents = room().first(size); }
+  void trim_front(size_t size) const { buffer_->contents = bytes().subspan(size); }
+
+ private:
+  friend class PacketPool;
+  friend class PacketList;
+
+  struct Return {
+    void operator()(PacketBuffer* buffer) const;
+  };
+
+  explicit Packet(PacketBuffer* buffer) : buffer_(buffer) {}
+
+  std::unique_ptr<PacketBuffer, Return> buffer_;
+};
+
+// A first-in, first-out list, linked through the buffers themselves.
+class PacketList {
+ public:
+  PacketList() = default;
+  PacketList(const PacketList&) = delete;
+  PacketList& operator=(const PacketList&) = delete;
+  ~PacketList() { clear(); }
+
+  bool empty() const { return size_ == 0; }
+  size_t size() const { return size_; }
+  size_t large_count() const { return large_count_; }
+
+  // The first packet, still in the list. Its buffer's `next` leads through the others.
+  Packet& front() { return first_; }
+  const PacketBuffer* first_buffer() const { return first_.buffer_.get(); }
+
+  void push(Packet packet);
+  Packet pop();
+  // Returns how many it dropped.
+  size_t clear();
+
+ private:
+  Packet first_;
+  PacketBuffer* last_ = nullptr;
+  size_t size_ = 0;
+  size_t large_count_ = 0;
+};
+
+class PacketPool {
+ public:
+  // The longest frames: an Ethernet header and 64 KiB, or the usual UD MTU.
+  static constexpr size_t kLargeFrame = 65600;
+  static constexpr size_t kSmallFrame = EthernetHeader::kSize + 2048;
+  // After any frame there is at least this much room, for the headers of its pieces.
+  static constexpr size_t kLeastTailroom = kIpoibHeaderSize + CutPlan::kLargestHeader;
+
+  static constexpr size_t kLargeCount = 256;
+  static constexpr size_t kSmallCount = 4096;
+
+  PacketPool();
+  PacketPool(const PacketPool&) = delete;
+  PacketPool& operator=(const PacketPool&) = delete;
+  ~PacketPool();
+
+  // A packet of `size` bytes, or an empty one if no buffer is free.
+  Packet take(size_t size);
+  // The same frame in a small buffer, if it fits and one is free.
+  Packet compact(Packet packet);
+
+  bool has_large() const { return free_large_ != nullptr; }
+  size_t in_use() const { return in_use_; }
+  MutableBytes memory() const { return memory_.bytes(); }
+
+ private:
+  friend class Packet;
+
+  Packet take_from(PacketBuffer*& free_list, size_t size);
+  void give_back(PacketBuffer* buffer);
+
+  Mapping memory_;
+  std::vector<PacketBuffer> buffers_;
+  // Last in, first out, so that a busy link works in a few warm buffers.
+  PacketBuffer* free_large_ = nullptr;
+  PacketBuffer* free_small_ = nullptr;
+  size_t in_use_ = 0;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,72 @@
+#include "datapath/receive_queue.h"
+
+#include <numeric>
+
+namespace ipoib {
+namespace {
+
+constexpr size_t kLongestChain = 64;
+
+size_t stride_for(size_t buffer_size) {
+  return ReceiveQueue::kHeadroom + round_up(buffer_size, 64);
+}
+
+}  // namespace
+
+ReceiveQueue::ReceiveQueue(Adapter& adapter, uint32_t depth, size_t buffer_size, uint32_t tag,
+                           Counters& counters)
+    : buffer_size_(buffer_size),
+      tag_(tag),
+      counters_(counters),
+      memory_(Mapping::anonymous(depth * stride_for(buffer_size))),
+      region_(adapter.register_memory(memory_.bytes())),
+      srq_(adapter.create_srq(depth)),
+      is_posted_(depth),
+      unposted_(depth) {
+  std::iota(unposted_.begin(), unposted_.end(), 0);
+  refill();
+}
+
+MutableBytes ReceiveQueue::buffer(uint32_t index) const {
+  return memory_.bytes().subspan(index * stride_for(buffer_size_) + kHeadroom, buffer_size_);
+}
+
+std::optional<MutableBytes> ReceiveQueue::take(uint64_t wr_id) {
+  const auto index = static_cast<uint32_t>(wr_id);
+  if (wr_id >> 32U != tag_ || index >= is_posted_.size() || !is_posted_[index]) return std::nullopt;
+  is_posted_[index] = false;
+  unposted_.push_back(index);
+  return buffer(index);
+}
+
+bool ReceiveQueue::refill() {
+  while (!unposted_.empty()) {
+    std::array<ibv_recv_wr, kLongestChain> requests;
+    std::array<ibv_sge, kLongestChain> entries;
+    const size_t length = std::min(unposted_.size(), kLongestChain);
+    const uint32_t lkey = region_->lkey();
+    for (size_t position = 0; position < length; ++position) {
+      const uint32_t index = unposted_[unposted_.size() - 1 - position];
+      entries[position] = {reinterpret_cast<uintptr_t>(buffer(index).data()),
+                           static_cast<uint32_t>(buffer_size_), lkey};
+      requests[position] = {uint64_t{tag_} << 32U | index,
+                            position + 1 < length ? &requests[position + 1] : nullptr,
+                            &entries[position], 1};
+    }
+
+    ibv_recv_wr* refused = requests.data();
+    const int error = srq_->post_receive(requests.data(), &refused);
+    const size_t accepted = error == 0 ? length : static_cast<size_t>(refused - requests.data());
+    for (size_t count = 0; count < accepted; ++count) {
+      is_posted_[unposted_.back()] = true;
+      unposted_.pop_back();
+    }
+    if (error != 0) {
+      counters_.add(Count::kRxPostFailures);
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace ipoib

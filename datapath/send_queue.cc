@@ -1,0 +1,216 @@
+#include "datapath/send_queue.h"
+
+#include <bit>
+
+#include "datapath/base/check.h"
+
+namespace ipoib {
+namespace {
+
+constexpr size_t kLongestChain = 64;
+
+size_t piece_count(const PacketBuffer& packet) {
+  return packet.notes.cut.piece_count(packet.contents.size() - kIpoibHeaderSize);
+}
+
+// The headers of a packet's pieces take turns in the room after its last byte.
+class HeaderRoom {
+ public:
+  explicit HeaderRoom(const PacketBuffer& packet)
+      : room_(std::to_address(packet.contents.end()), std::to_address(packet.memory.end())),
+        size_(kIpoibHeaderSize + packet.notes.cut.header_size) {}
+
+  size_t capacity() const { return room_.size() / size_; }
+  MutableBytes for_piece(size_t index) const {
+    return room_.subspan(index % capacity() * size_, size_);
+  }
+
+ private:
+  MutableBytes room_;
+  size_t size_;
+};
+
+}  // namespace
+
+struct SendQueue::Chain {
+  ibv_send_wr& append(uint64_t wr_id, const DatagramTarget& target) {
+    ibv_send_wr& request = requests[length];
+    request.wr_id = wr_id;
+    request.next = nullptr;
+    request.sg_list = entries[length].data();
+    request.num_sge = 0;
+    request.opcode = IBV_WR_SEND;
+    request.send_flags = 0;
+    request.wr.ud = {target.address_handle, raw(target.qpn), target.qkey};
+    if (length > 0) requests[length - 1].next = &request;
+    sizes[length++] = 0;
+    return request;
+  }
+
+  void add_entry(ibv_send_wr& request, Bytes bytes, uint32_t lkey) {
+    const auto size = static_cast<uint32_t>(bytes.size());
+    request.sg_list[request.num_sge++] = {reinterpret_cast<uintptr_t>(bytes.data()), size, lkey};
+    sizes[length - 1] += size;
+  }
+
+  // Left uninitialised: most chains are short.
+  std::array<ibv_send_wr, kLongestChain> requests;
+  std::array<std::array<ibv_sge, kSendSges>, kLongestChain> entries;
+  std::array<uint32_t, kLongestChain> sizes;
+  size_t length = 0;
+};
+
+SendQueue::SendQueue(QueuePair& qp, const Config& config, Counters& counters)
+    : qp_(qp), config_(config), counters_(counters), slots_(std::bit_ceil(config.depth)) {}
+
+Admission SendQueue::admission(TimePoint now) const {
+  // UD is shared by all peers and waits for none of them, so it never sheds.
+  const bool is_stalled =
+      config_.transport == IBV_QPT_RC && has_made_no_progress_for(kPatience, now);
+  return admit_to_share(backlog_.size(), backlog_.large_count() + large_in_ring_, is_stalled);
+}
+
+void SendQueue::push(Packet packet, TimePoint now) {
+  if (is_idle()) progress_at_ = now;
+  backlog_.push(std::move(packet));
+  ++pushed_;
+}
+
+void SendQueue::pump() {
+  while (state_ == State::kRunning && !backlog_.empty()) {
+    Chain chain;
+    build(chain);
+    if (chain.length == 0) {
+      IPOIB_CHECK(outstanding() > 0);
+      state_ = State::kStopped;
+      counters_.add(Count::kTxQueueStops);
+      break;
+    }
+    // One completion stands for the whole chain.
+    chain.requests[chain.length - 1].send_flags = IBV_SEND_SIGNALED;
+
+    ibv_send_wr* refused = chain.requests.data();
+    const int error = qp_.post_send(chain.requests.data(), &refused);
+    counters_.add(Count::kTxDoorbells);
+    const size_t accepted =
+        error == 0 ? chain.length : static_cast<size_t>(refused - chain.requests.data());
+    record_posted(chain, accepted);
+    if (accepted > 0) last_is_signalled_ = accepted == chain.length;
+    if (error != 0) drop_front(Drop::kTxPostFailed);
+  }
+  if (!last_is_signalled_) fault("a failed post left sends that will never complete");
+}
+
+// Leaves the queue as it is, since the adapter may accept only part of the chain.
+void SendQueue::build(Chain& chain) const {
+  // At most half the ring, so that one half is in flight while the other is reaped.
+  const size_t limit = std::min<size_t>(
+      {kLongestChain, config_.depth - outstanding(), (config_.depth + size_t{1}) / 2});
+  const auto next_request = [&](const PacketBuffer& packet) -> ibv_send_wr& {
+    const uint32_t sequence = posted_ + static_cast<uint32_t>(chain.length);
+    return chain.append(uint64_t{config_.id} << 32U | sequence, packet.notes.target);
+  };
+
+  size_t piece = pieces_posted_;
+  for (const PacketBuffer* packet = backlog_.first_buffer();
+       packet != nullptr && chain.length < limit; packet = packet->next, piece = 0) {
+    if (packet->notes.cut.kind == CutPlan::Kind::kWhole) {
+      chain.add_entry(next_request(*packet), packet->contents, config_.lkey);
+      continue;
+    }
+    const HeaderRoom headers(*packet);
+    for (const size_t pieces = piece_count(*packet); piece < pieces; ++piece) {
+      const size_t own_in_flight = std::min(piece, outstanding() + chain.length);
+      if (chain.length == limit || own_in_flight >= headers.capacity()) return;
+      const MutableBytes header = headers.for_piece(piece);
+      store_bytes(header, 0, packet->contents.first(kIpoibHeaderSize));
+      const Bytes slice =
+          cut_piece(header.subspan(kIpoibHeaderSize), packet->contents.subspan(kIpoibHeaderSize),
+                    packet->notes.cut, piece);
+      ibv_send_wr& request = next_request(*packet);
+      chain.add_entry(request, header, config_.lkey);
+      chain.add_entry(request, slice, config_.lkey);
+    }
+  }
+}
+
+void SendQueue::record_posted(const Chain& chain, size_t count) {
+  for (size_t index = 0; index < count; ++index) {
+    Slot& posted = slot(posted_++);
+    posted.number = pushed_ - backlog_.size();
+    posted.size = chain.sizes[index];
+    if (++pieces_posted_ < piece_count(*backlog_.first_buffer())) continue;
+    pieces_posted_ = 0;
+    posted.packet = backlog_.pop();
+    if (posted.packet.is_large()) ++large_in_ring_;
+  }
+  counters_.add(Count::kTxPosted, count);
+}
+
+void SendQueue::drop_front(Drop reason) {
+  counters_.add(reason, piece_count(*backlog_.first_buffer()) - pieces_posted_);
+  Packet packet = backlog_.pop();
+  // The adapter may still be reading its earlier pieces.
+  if (std::exchange(pieces_posted_, 0) > 0 && outstanding() > 0) {
+    if (packet.is_large()) ++large_in_ring_;
+    slot(posted_ - 1).packet = std::move(packet);
+  }
+}
+
+bool SendQueue::complete(uint64_t wr_id, ibv_wc_status status, TimePoint now) {
+  const auto sequence = static_cast<uint32_t>(wr_id);
+  if (sequence - retired_ >= outstanding()) {
+    counters_.add(Count::kStaleCompletions);
+    return false;
+  }
+  progress_at_ = now;
+  // Sends complete in order and failures always report, so the unsignalled ones succeeded.
+  while (retired_ != sequence) retire_oldest(std::nullopt);
+  if (status == IBV_WC_SUCCESS) {
+    retire_oldest(std::nullopt);
+  } else {
+    retire_oldest(status == IBV_WC_WR_FLUSH_ERR ? Drop::kTxFlushed : Drop::kTxCompletionError);
+    fault(ibv_wc_status_str(status));
+  }
+
+  if (state_ != State::kStopped || outstanding() > config_.depth / 2) return false;
+  state_ = State::kRunning;
+  counters_.add(Count::kTxQueueWakes);
+  return true;
+}
+
+void SendQueue::retire_oldest(std::optional<Drop> loss) {
+  Slot& oldest = slot(retired_++);
+  if (oldest.packet && oldest.packet.is_large()) --large_in_ring_;
+  oldest.packet = {};
+  counters_.add(Count::kTxCompleted);
+  if (loss) return counters_.add(*loss);
+  counters_.add(Count::kTxPackets);
+  counters_.add(Count::kTxBytes, oldest.size);
+  if (config_.transport == IBV_QPT_RC) {
+    counters_.add(Count::kTxRcPackets);
+    counters_.add(Count::kTxRcBytes, oldest.size);
+  }
+}
+
+void SendQueue::fault(const char* cause) {
+  if (std::exchange(state_, State::kFaulted) != State::kFaulted) fault_cause_ = cause;
+}
+
+void SendQueue::reset() {
+  while (outstanding() > 0) retire_oldest(Drop::kTxFlushed);
+  last_is_signalled_ = true;
+  state_ = State::kRunning;
+}
+
+void SendQueue::drop_backlog(Drop reason) {
+  while (!backlog_.empty()) drop_front(reason);
+}
+
+bool SendQueue::has_finished_before(uint64_t number) const {
+  const uint64_t oldest =
+      outstanding() > 0 ? slots_[retired_ & (slots_.size() - 1)].number : pushed_ - backlog_.size();
+  return oldest >= number;
+}
+
+}  // namespace ipoib

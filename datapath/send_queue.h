@@ -1,0 +1,103 @@
+// The software queue before one queue pair's send ring. Its thread is the datapath's.
+//
+// It cannot wedge, because two things hold whenever one of its methods returns:
+//  1. If a send is outstanding, the last one posted is signalled, so a completion is on its way.
+//  2. If the queue is stopped, a send is outstanding.
+// The reaper restarts the queue from that completion. No later packet and no timer is needed.
+#pragma once
+
+#include <vector>
+
+#include "datapath/counters.h"
+#include "datapath/packet.h"
+#include "datapath/share.h"
+
+namespace ipoib {
+
+class SendQueue {
+ public:
+  enum class State {
+    kRunning,
+    // The ring is full. Only a completion leads back to kRunning.
+    kStopped,
+    // The queue pair failed. Nothing is posted until its owner calls reset().
+    kFaulted,
+  };
+
+  struct Config {
+    ibv_qp_type transport = IBV_QPT_UD;
+    uint32_t depth = 0;
+    uint32_t lkey = 0;
+    // The high half of every wr_id. The low half counts the sends.
+    uint32_t id = 0;
+  };
+
+  SendQueue(QueuePair& qp, const Config& config, Counters& counters);
+
+  static uint32_t id_in(uint64_t wr_id) { return static_cast<uint32_t>(wr_id >> 32U); }
+  uint32_t id() const { return config_.id; }
+  State state() const { return state_; }
+
+  Admission admission(TimePoint now) const;
+  // The packet starts with its IPoIB header, and its notes hold its cut and its target.
+  void push(Packet packet, TimePoint now);
+  // Posts as much of the backlog as the ring takes, in chains.
+  void pump();
+
+  // Only `wr_id` and `status` of a completion can be trusted. True if the queue was stopped and
+  // now has room, so that the caller must pump() it.
+  [[nodiscard]] bool complete(uint64_t wr_id, ibv_wc_status status, TimePoint now);
+
+  void fault(const char* cause);
+  const char* fault_cause() const { return fault_cause_; }
+  // Call it once the adapter can no longer touch the ring. Sends that never completed are
+  // counted as flushed, and their completions are harmless should they still come.
+  void reset();
+  void drop_backlog(Drop reason);
+
+  uint32_t outstanding() const { return posted_ - retired_; }
+  size_t backlog() const { return backlog_.size(); }
+  bool is_idle() const { return outstanding() == 0 && backlog_.empty(); }
+  bool has_made_no_progress_for(Duration time, TimePoint now) const {
+    return !is_idle() && now - progress_at_ >= time;
+  }
+
+  // Packets are numbered from zero as they are pushed.
+  uint64_t pushed() const { return pushed_; }
+  bool has_finished_before(uint64_t number) const;
+
+ private:
+  struct Slot {
+    // Held by the slot of its last piece.
+    Packet packet;
+    uint64_t number = 0;
+    uint32_t size = 0;
+  };
+  struct Chain;
+
+  Slot& slot(uint32_t sequence) { return slots_[sequence & (slots_.size() - 1)]; }
+  void build(Chain& chain) const;
+  void record_posted(const Chain& chain, size_t count);
+  void drop_front(Drop reason);
+  void retire_oldest(std::optional<Drop> loss);
+
+  QueuePair& qp_;
+  Config config_;
+  Counters& counters_;
+  State state_ = State::kRunning;
+  const char* fault_cause_ = "";
+
+  PacketList backlog_;
+  // Of the first packet of the backlog.
+  size_t pieces_posted_ = 0;
+  uint64_t pushed_ = 0;
+
+  std::vector<Slot> slots_;
+  uint32_t posted_ = 0;
+  uint32_t retired_ = 0;
+  size_t large_in_ring_ = 0;
+  bool last_is_signalled_ = true;
+  TimePoint progress_at_{};
+};
+
+}  // namespace ipoib

@@ -1,0 +1,61 @@
+// Big-endian fields in spans of bytes. A parser checks the length once, then reads freely.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace ipoib {
+
+using Bytes = std::span<const uint8_t>;
+using MutableBytes = std::span<uint8_t>;
+
+constexpr uint16_t load16(Bytes bytes, size_t at) {
+  return static_cast<uint16_t>(bytes[at] << 8U | bytes[at + 1]);
+}
+constexpr uint32_t load24(Bytes bytes, size_t at) {
+  return uint32_t{bytes[at]} << 16U | load16(bytes, at + 1);
+}
+constexpr uint32_t load32(Bytes bytes, size_t at) {
+  return uint32_t{load16(bytes, at)} << 16U | load16(bytes, at + 2);
+}
+constexpr uint64_t load64(Bytes bytes, size_t at) {
+  return uint64_t{load32(bytes, at)} << 32U | load32(bytes, at + 4);
+}
+
+template <size_t Size>
+constexpr std::array<uint8_t, Size> load_array(Bytes bytes, size_t at) {
+  std::array<uint8_t, Size> copy{};
+  std::ranges::copy(bytes.subspan(at, Size), copy.begin());
+  return copy;
+}
+
+// Each keeps as many low bits of `value` as its field holds.
+constexpr void store8(MutableBytes bytes, size_t at, uint64_t value) {
+  bytes[at] = static_cast<uint8_t>(value);
+}
+constexpr void store16(MutableBytes bytes, size_t at, uint64_t value) {
+  store8(bytes, at, value >> 8U);
+  store8(bytes, at + 1, value);
+}
+constexpr void store24(MutableBytes bytes, size_t at, uint64_t value) {
+  store8(bytes, at, value >> 16U);
+  store16(bytes, at + 1, value);
+}
+constexpr void store32(MutableBytes bytes, size_t at, uint64_t value) {
+  store16(bytes, at, value >> 16U);
+  store16(bytes, at + 2, value);
+}
+constexpr void store64(MutableBytes bytes, size_t at, uint64_t value) {
+  store32(bytes, at, value >> 32U);
+  store32(bytes, at + 4, value);
+}
+constexpr void store_bytes(MutableBytes bytes, size_t at, Bytes value) {
+  std::ranges::copy(value, bytes.subspan(at, value.size()).begin());
+}
+
+constexpr size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+}  // namespace ipoib

@@ -1,0 +1,71 @@
+#include "datapath/wire/icmp.h"
+
+#include <netinet/icmp6.h>
+#include <netinet/ip_icmp.h>
+
+#include "datapath/wire/checksum.h"
+
+namespace ipoib {
+namespace {
+
+constexpr size_t kIcmpHeaderSize = 8;
+constexpr size_t kChecksumAt = 2;
+constexpr size_t kLargestIpv4Error = 576;
+
+// RFC 1122 3.2.2 and RFC 4443 2.4 (e).
+bool may_draw_error(Bytes packet, const IpHeader& header) {
+  const IpAddress source = header.source(packet);
+  if (source.is_unspecified() || source.is_multicast()) return false;
+  if (!header.is_v6 && (load16(packet, ipv4::kFragmentAt) & ipv4::kOffsetMask) != 0) return false;
+  const Bytes message = header.transport(packet);
+  if (message.empty()) return true;
+  const uint8_t type = message[0];
+  if (header.protocol == IpProtocol::kIcmpv6) return (type & ICMP6_INFOMSG_MASK) != 0;
+  return header.protocol != IpProtocol::kIcmp || ICMP_INFOTYPE(type);
+}
+
+}  // namespace
+
+size_t write_too_big(MutableBytes error, Bytes packet, const IpHeader& header,
+                     const IpAddress& reporter, size_t mtu) {
+  if (!may_draw_error(packet, header)) return 0;
+  const size_t room =
+      header.is_v6 ? kLargestIcmpError - ipv6::kHeaderSize : kLargestIpv4Error - ipv4::kHeaderSize;
+  const Bytes quoted = packet.first(std::min<size_t>(header.length, room - kIcmpHeaderSize));
+  const size_t message_size = kIcmpHeaderSize + quoted.size();
+  const size_t message_at =
+      write_ip_header(error, reporter, header.source(packet),
+                      header.is_v6 ? IpProtocol::kIcmpv6 : IpProtocol::kIcmp, message_size);
+
+  const MutableBytes message = error.subspan(message_at, message_size);
+  message[0] = header.is_v6 ? ICMP6_PACKET_TOO_BIG : ICMP_DEST_UNREACH;
+  message[1] = header.is_v6 ? 0 : ICMP_FRAG_NEEDED;
+  store16(message, kChecksumAt, 0);
+  store32(message, 4, mtu);
+  store_bytes(message, kIcmpHeaderSize, quoted);
+  if (header.is_v6) {
+    seal_icmpv6(error.first(message_at + message_size), message_at);
+  } else {
+    store16(message, kChecksumAt, checksum_from(sum_of(message)));
+  }
+  return message_at + message_size;
+}
+
+void seal_icmpv6(MutableBytes packet, size_t message_at) {
+  const IpHeader header{.protocol = IpProtocol::kIcmpv6, .is_v6 = true};
+  const MutableBytes message = packet.subspan(message_at);
+  store16(message, kChecksumAt, 0);
+  store16(message, kChecksumAt,
+          checksum_from(header.pseudo_header_sum(packet) + message.size() + sum_of(message)));
+}
+
+bool reports_membership(Bytes packet, const IpHeader& header) {
+  constexpr uint8_t kMldv2Report = 143;
+  if (!header.is_v6) return header.carries(IpProtocol::kIgmp);
+  const Bytes message = header.transport(packet);
+  return header.carries(IpProtocol::kIcmpv6) && !message.empty() &&
+         (message[0] == MLD_LISTENER_REPORT || message[0] == MLD_LISTENER_REDUCTION ||
+          message[0] == kMldv2Report);
+}
+
+}  // namespace ipoib

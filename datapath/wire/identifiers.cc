@@ -1,0 +1,91 @@
+#include "datapath/wire/identifiers.h"
+
+#include <fmt/core.h>
+
+#include <charconv>
+
+#include "datapath/wire/ip_address.h"
+
+namespace ipoib {
+namespace {
+
+constexpr uint8_t kFlagRc = 0x80;
+
+bool strip_hex_prefix(std::string_view& text) {
+  if (!text.starts_with("0x") && !text.starts_with("0X")) return false;
+  text.remove_prefix(2);
+  return true;
+}
+
+template <typename Number>
+std::optional<Number> parse_number(std::string_view text, int base) {
+  Number value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, base);
+  if (error != std::errc() || end != text.end()) return std::nullopt;
+  return value;
+}
+
+}  // namespace
+
+double decode_rate(unsigned code) {
+  static constexpr std::array<double, 25> kRates = {0,   0,   2.5, 10,  30,  5,   20,  40,  60,
+                                                    80,  120, 14,  56,  112, 168, 25,  100, 200,
+                                                    300, 28,  50,  400, 600, 800, 1200};
+  return code < kRates.size() ? kRates[code] : 0;
+}
+
+Gid Gid::of_port(Guid guid) {
+  Gid gid{{0xfe, 0x80}};
+  store64(gid.bytes, 8, raw(guid));
+  return gid;
+}
+
+LinkAddress LinkAddress::parse(Bytes bytes, size_t at) {
+  return {.id = {Qpn{load24(bytes, at + 1)}, Gid{load_array<16>(bytes, at + 4)}},
+          .accepts_rc = (bytes[at] & kFlagRc) != 0};
+}
+
+std::array<uint8_t, LinkAddress::kSize> LinkAddress::bytes() const {
+  std::array<uint8_t, kSize> encoded{};
+  encoded[0] = accepts_rc ? kFlagRc : 0;
+  store24(encoded, 1, raw(id.qpn));
+  store_bytes(encoded, 4, id.gid.bytes);
+  return encoded;
+}
+
+bool LinkAddress::names_an_interface() const {
+  return raw(id.qpn) > 1 && id.qpn != kMulticastQpn && !id.gid.is_multicast() && id.gid != Gid{};
+}
+
+std::string to_string(const Gid& gid) { return to_string(IpAddress::v6(gid.bytes)); }
+std::string to_string(Guid guid) { return fmt::format("{:#018x}", raw(guid)); }
+std::string to_string(Pkey pkey) { return fmt::format("{:#06x}", raw(pkey)); }
+std::string to_string(const LinkAddress& address) { return to_colon_hex(address.bytes()); }
+
+std::string to_string(const PeerId& peer) {
+  return fmt::format("{} QPN {:#08x}", to_string(peer.gid), raw(peer.qpn));
+}
+
+std::string to_colon_hex(Bytes bytes) {
+  std::string text;
+  for (const uint8_t byte : bytes) text += fmt::format("{}{:02x}", text.empty() ? "" : ":", byte);
+  return text;
+}
+
+std::optional<Guid> parse_guid(std::string_view text) {
+  strip_hex_prefix(text);
+  std::string digits(text);
+  if (std::erase(digits, ':') > 0 && digits.size() != 16) return std::nullopt;
+  const auto value = parse_number<uint64_t>(digits, 16);
+  if (!value || *value == 0) return std::nullopt;
+  return Guid{*value};
+}
+
+std::optional<Pkey> parse_pkey(std::string_view text) {
+  const int base = strip_hex_prefix(text) ? 16 : 10;
+  const auto value = parse_number<uint16_t>(text, base);
+  if (!value || partition_of(Pkey{*value}) == 0) return std::nullopt;
+  return full_member(Pkey{*value});
+}
+
+}  // namespace ipoib

@@ -1,0 +1,118 @@
+#include "datapath/wire/ip.h"
+
+#include "datapath/wire/checksum.h"
+
+namespace ipoib {
+namespace {
+
+uint32_t ipv4_header_size(Bytes packet) { return (packet[0] & 0xfU) * 4; }
+
+std::optional<IpHeader> parse_v4(Bytes packet) {
+  if (packet.size() < ipv4::kHeaderSize || packet[0] >> 4U != 4) return std::nullopt;
+  constexpr unsigned kFragmentBits = ipv4::kMoreFragments | ipv4::kOffsetMask;
+  IpHeader header{.length = load16(packet, ipv4::kLengthAt),
+                  .transport_at = ipv4_header_size(packet),
+                  .protocol = IpProtocol{packet[ipv4::kProtocolAt]},
+                  .is_fragment = (load16(packet, ipv4::kFragmentAt) & kFragmentBits) != 0};
+  if (header.transport_at < ipv4::kHeaderSize || header.transport_at > header.length ||
+      header.length > packet.size()) {
+    return std::nullopt;
+  }
+  for_each_option(packet.first(header.transport_at).subspan(ipv4::kHeaderSize), [&](Bytes option) {
+    constexpr uint8_t kLooseRoute = 131;
+    constexpr uint8_t kStrictRoute = 137;
+    header.is_source_routed |= option[0] == kLooseRoute || option[0] == kStrictRoute;
+  });
+  return header;
+}
+
+bool is_extension(IpProtocol protocol) {
+  return protocol == IpProtocol::kHopByHop || protocol == IpProtocol::kRouting ||
+         protocol == IpProtocol::kDestinationOptions;
+}
+
+std::optional<IpHeader> parse_v6(Bytes packet) {
+  if (packet.size() < ipv6::kHeaderSize || packet[0] >> 4U != 6) return std::nullopt;
+  IpHeader header{.length = uint32_t{ipv6::kHeaderSize} + load16(packet, ipv6::kLengthAt),
+                  .transport_at = ipv6::kHeaderSize,
+                  .protocol = IpProtocol{packet[ipv6::kNextHeaderAt]},
+                  .is_v6 = true};
+  if (header.length > packet.size()) return std::nullopt;
+  while (is_extension(header.protocol)) {
+    if (header.transport_at + 8 > header.length) return std::nullopt;
+    header.is_source_routed |= header.protocol == IpProtocol::kRouting;
+    header.protocol = IpProtocol{packet[header.transport_at]};
+    header.transport_at += (packet[header.transport_at + 1] + 1U) * 8;
+  }
+  if (header.transport_at > header.length) return std::nullopt;
+  header.is_fragment = header.protocol == IpProtocol::kFragment;
+  return header;
+}
+
+}  // namespace
+
+std::optional<IpHeader> IpHeader::parse(Bytes packet, EtherType type) {
+  if (type == EtherType::kIpv4) return parse_v4(packet);
+  if (type == EtherType::kIpv6) return parse_v6(packet);
+  return std::nullopt;
+}
+
+IpAddress IpHeader::source(Bytes packet) const {
+  return is_v6 ? IpAddress::v6(load_array<16>(packet, ipv6::kSourceAt))
+               : IpAddress::v4(load_array<4>(packet, ipv4::kSourceAt));
+}
+
+IpAddress IpHeader::destination(Bytes packet) const {
+  return is_v6 ? IpAddress::v6(load_array<16>(packet, ipv6::kDestinationAt))
+               : IpAddress::v4(load_array<4>(packet, ipv4::kDestinationAt));
+}
+
+uint32_t IpHeader::pseudo_header_sum(Bytes packet) const {
+  return uint32_t{sum_of(addresses(packet))} + raw(protocol);
+}
+
+bool IpHeader::transport_checksum_is_valid(Bytes packet) const {
+  const Bytes message = transport(packet);
+  return sum_is_valid(pseudo_header_sum(packet) + message.size() + sum_of(message));
+}
+
+size_t IpHeader::tcp_header_size(Bytes packet) const {
+  const Bytes segment = transport(packet);
+  if (!carries(IpProtocol::kTcp) || segment.size() < tcp::kHeaderSize) return 0;
+  const size_t size = (segment[tcp::kOffsetAt] >> 4U) * size_t{4};
+  return size >= tcp::kHeaderSize && size <= segment.size() ? size : 0;
+}
+
+void set_ip_length(MutableBytes header, size_t packet_length) {
+  if (header[0] >> 4U == 6) {
+    store16(header, ipv6::kLengthAt, packet_length - ipv6::kHeaderSize);
+    return;
+  }
+  store16(header, ipv4::kLengthAt, packet_length);
+  store16(header, ipv4::kChecksumAt, 0);
+  store16(header, ipv4::kChecksumAt, checksum_from(sum_of(header.first(ipv4_header_size(header)))));
+}
+
+size_t write_ip_header(MutableBytes packet, const IpAddress& source, const IpAddress& destination,
+                       IpProtocol protocol, size_t payload_size) {
+  constexpr uint8_t kHopLimit = 255;  // Neighbour discovery accepts no other.
+  const size_t size = source.is_v6() ? ipv6::kHeaderSize : ipv4::kHeaderSize;
+  std::ranges::fill(packet.first(size), 0);
+  if (source.is_v6()) {
+    packet[0] = 0x60;
+    packet[ipv6::kNextHeaderAt] = raw(protocol);
+    packet[ipv6::kHopLimitAt] = kHopLimit;
+    store_bytes(packet, ipv6::kSourceAt, source.bytes());
+    store_bytes(packet, ipv6::kDestinationAt, destination.bytes());
+  } else {
+    packet[0] = 0x45;
+    packet[ipv4::kTtlAt] = kHopLimit;
+    packet[ipv4::kProtocolAt] = raw(protocol);
+    store_bytes(packet, ipv4::kSourceAt, source.bytes());
+    store_bytes(packet, ipv4::kDestinationAt, destination.bytes());
+  }
+  set_ip_length(packet, size + payload_size);
+  return size;
+}
+
+}  // namespace ipoib
