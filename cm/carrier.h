@@ -1,0 +1,30 @@
+// The two ways that CM messages travel. QP1 is the standard one, but only one program on a port
+// can hear it. Our own instances can also use their UD queue pairs, which always works.
+#pragma once
+
+#include "cm/local_port.h"
+#include "datapath/wire/cm_messages.h"
+
+namespace ipoib {
+
+enum class Carrier { kQp1, kDatagram };
+
+// The far end of an exchange.
+struct Correspondent {
+  Carrier carrier = Carrier::kQp1;
+  AddressVector path{};
+  // Its UD queue pair and ours, for kDatagram.
+  Qpn remote_endpoint{};
+  Qpn local_endpoint{};
+
+  bool is_same_as(const Correspondent& other) const {
+    return carrier == other.carrier && path.lid == other.path.lid &&
+           (carrier == Carrier::kQp1 || remote_endpoint == other.remote_endpoint);
+  }
+};
+
+// The message may be lost; the state machine sends it again.
+void send_cm_message(LocalPort& port, const Correspondent& to, const CmMessage& message,
+                     TimePoint now);
+
+}  // namespace ipoib

@@ -1,0 +1,380 @@
+#include "cm/connection_table.h"
+
+#include "datapath/base/error.h"
+#include "datapath/base/log.h"
+
+namespace ipoib {
+namespace {
+
+using State = Connection::State;
+
+constexpr Duration kFirstRetry = 1s;
+constexpr Duration kLongestRetry = 64s;
+// A connection that breaks sooner counts as a failed attempt. One that breaks later is simply
+// opened again.
+constexpr Duration kProvenAfter = 1s;
+constexpr Duration kActivityCheck = 10s;
+// Whatever a peer's message says, we wait no less and no longer than this for its next.
+constexpr Duration kShortestWait = 100ms;
+constexpr Duration kLongestWait = 5s;
+constexpr Duration kDisconnectWait = 250ms;
+// Kept free for connections that are still draining.
+constexpr size_t kInboundReserve = 64;
+
+Duration wait_asked_by(const CmMessage& message) {
+  return std::clamp(decode_timeout(message.timeout), kShortestWait, kLongestWait);
+}
+
+}  // namespace
+
+void ConnectionTable::listen() {
+  hears_qp1_ = port_.datapath.supports_connections() && port_.adapter.claim_connection_management();
+}
+
+const Connection* ConnectionTable::connect(Qpn endpoint, const LinkAddress& peer, const Path& path,
+                                           TimePoint now) {
+  const OutboundKey key{endpoint, peer.id};
+  unsigned failures = 0;
+  if (const auto known = outbound_.find(key); known != outbound_.end()) {
+    const Connection& existing = connections_.at(known->second);
+    const bool has_moved = existing.correspondent.path.lid != path.vector.lid;
+    if (!has_moved && (existing.state != State::kFailed || now < existing.deadline))
+      return &existing;
+    if (!has_moved) failures = existing.failures;
+    erase(known->second, now);
+  }
+  RcChannel* channel = open_channel(Datapath::Role::kSender, endpoint, peer.id);
+  if (channel == nullptr) return nullptr;
+
+  const Carrier carrier = hears_qp1_ && peer.accepts_rc ? Carrier::kQp1 : Carrier::kDatagram;
+  const uint32_t id = outbound_[key] = free_id();
+  Connection& connection =
+      connections_[id] = {.is_outbound = true,
+                          .peer = peer.id,
+                          .correspondent = {carrier, path.vector, peer.id.qpn, endpoint},
+                          .channel = channel,
+                          .failures = failures};
+  const CmMessage request =
+      make_request(port_, local_end(id, *channel), peer.id.qpn, path, carrier);
+  send_and_await(connection, request, request.cm_retries, wait_asked_by(request), now);
+  return &connection;
+}
+
+void ConnectionTable::close_all(TimePoint now) {
+  is_open_ = false;
+  for (const uint32_t id : ids()) disconnect(id, now);
+}
+
+void ConnectionTable::close_with(const PeerId& peer, TimePoint now) {
+  for (const uint32_t id : ids()) {
+    if (connections_.at(id).peer == peer) disconnect(id, now);
+  }
+}
+
+void ConnectionTable::receive(Bytes mad, const Correspondent& from, TimePoint now) {
+  const auto message = CmMessage::parse(mad);
+  if (!message) return port_.counters.add(Drop::kMadMalformed);
+  if (message->kind == CmKind::kRequest) return take_request(*message, from, now);
+
+  const uint32_t id = message->remote_id;
+  const auto found = connections_.find(id);
+  if (found == connections_.end() || found->second.state == State::kFailed ||
+      !found->second.correspondent.is_same_as(from) ||
+      (found->second.state != State::kConnecting && found->second.remote_id != message->local_id)) {
+    return take_unmatched(*message, from, now);
+  }
+  Connection& connection = found->second;
+  const bool is_forming =
+      connection.state == State::kConnecting || connection.state == State::kAccepting;
+  switch (message->kind) {
+    case CmKind::kReply: return take_reply(id, *message, now);
+    case CmKind::kReject: return fail(id, "the peer refused: " + to_string(message->reason), now);
+    case CmKind::kReadyToUse:
+      if (connection.state == State::kAccepting) establish(connection, now);
+      return;
+    case CmKind::kReceiptAcknowledgement:
+      // It buys time at the price of a resend, so a peer cannot keep us waiting for ever.
+      if (is_forming && connection.resends_left > 0) {
+        --connection.resends_left;
+        connection.deadline = std::max(connection.deadline, now + wait_asked_by(*message));
+      }
+      return;
+    case CmKind::kDisconnectRequest: take_unmatched(*message, from, now); return erase(id, now);
+    case CmKind::kDisconnectReply:
+      if (connection.state == State::kClosing) erase(id, now);
+      return;
+    case CmKind::kRequest: return;
+  }
+}
+
+void ConnectionTable::take_unmatched(const CmMessage& message, const Correspondent& from,
+                                     TimePoint now) {
+  if (message.kind == CmKind::kDisconnectRequest) {
+    // Always answered, in case our first answer was lost.
+    return send_cm_message(
+        port_, from, make_answer(CmKind::kDisconnectReply, message, from.local_endpoint), now);
+  }
+  if (message.kind == CmKind::kDisconnectReply) return;  // Both ends hung up at once.
+  port_.counters.add(Drop::kMadUnexpected);
+  if (message.kind == CmKind::kReply) {
+    reject(message, RejectReason::kInvalidCommunicationId, from, now);
+  }
+}
+
+void ConnectionTable::take_request(const CmMessage& request, const Correspondent& from,
+                                   TimePoint now) {
+  const auto refuse = [&](RejectReason reason) {
+    port_.counters.add(Count::kConnectionsRefused);
+    reject(request, reason, from, now);
+  };
+  if (!is_open_) return refuse(RejectReason::kInvalidServiceId);
+  if (const auto objection = objection_to(request, port_)) return refuse(*objection);
+  if (is_repeated(request, from, now)) return;
+
+  make_room_for_inbound(now);
+  const Qpn endpoint = endpoint_asked_for(request);
+  const PeerId peer{request.ud_qpn, request.path.local_gid};
+  RcChannel* channel = open_channel(Datapath::Role::kReceiver, endpoint, peer);
+  if (channel == nullptr) return refuse(RejectReason::kNoQueuePair);
+
+  // The queue pair is ready before the REP leaves, since data may come before the RTU.
+  const uint32_t id = free_id();
+  const CmMessage reply = make_reply(port_, local_end(id, *channel), request);
+  if (channel->connect(passive_settings(port_, request, reply)) != 0) {
+    port_.datapath.close_connection(*channel, now);
+    return refuse(RejectReason::kNoResources);
+  }
+  Connection& connection = connections_[id] = {
+      .state = State::kAccepting,
+      .peer = peer,
+      .correspondent = {from.carrier, from.path, from.remote_endpoint, endpoint},
+      .remote_id = request.local_id,
+      .remote_qpn = request.qpn,
+      .mtu = kConnectedMtu,
+      .channel = channel,
+      .active_at = now};
+  send_and_await(connection, reply, request.cm_retries, wait_asked_by(request), now);
+}
+
+bool ConnectionTable::is_repeated(const CmMessage& request, const Correspondent& from,
+                                  TimePoint now) {
+  const auto found = std::ranges::find_if(connections_, [&](const auto& entry) {
+    const Connection& known = entry.second;
+    return !known.is_outbound && known.peer.gid == request.path.local_gid &&
+           known.remote_qpn == request.qpn;
+  });
+  if (found == connections_.end()) return false;
+  const Connection& known = found->second;
+  if (known.remote_id != request.local_id) {
+    // The peer has reused its queue pair, so the old connection is dead at that end.
+    erase(found->first, now);
+    return false;
+  }
+  if (known.state == State::kAccepting) send_cm_message(port_, from, known.sent, now);
+  return true;
+}
+
+// A Linux peer that is refused does not fall back to UD, so an unfinished or idle connection
+// makes way instead.
+void ConnectionTable::make_room_for_inbound(TimePoint now) {
+  size_t count = 0;
+  std::optional<std::pair<std::pair<bool, TimePoint>, uint32_t>> least_useful;
+  for (const auto& [id, connection] : connections_) {
+    if (connection.is_outbound || connection.channel == nullptr) continue;
+    ++count;
+    const bool is_established = connection.state == State::kEstablished;
+    if (is_established && now < connection.active_at + 2 * kActivityCheck) continue;
+    const std::pair candidate{std::pair{is_established, connection.active_at}, id};
+    least_useful = std::min(least_useful.value_or(candidate), candidate);
+  }
+  if (count + kInboundReserve >= Datapath::kMaxConnections && least_useful) {
+    disconnect(least_useful->second, now);
+  }
+}
+
+void ConnectionTable::take_reply(uint32_t id, const CmMessage& reply, TimePoint now) {
+  Connection& connection = connections_.at(id);
+  if (!connection.is_outbound || connection.state == State::kClosing) return;
+  const Correspondent peer = connection.correspondent;
+  if (connection.state == State::kConnecting) {
+    connection.mtu = mtu_offered_by(reply);
+    if (connection.mtu == 0) {
+      reject(reply, RejectReason::kConsumer, peer, now);
+      return fail(id, fmt::format("the peer receives only {} bytes", reply.receive_size), now);
+    }
+    if (const int error = connection.channel->connect(
+            active_settings(port_, peer.path, connection.sent, reply))) {
+      reject(reply, RejectReason::kNoResources, peer, now);
+      return fail(id, "the queue pair would not start: " + describe_errno(error), now);
+    }
+    connection.remote_id = reply.local_id;
+    connection.remote_qpn = reply.qpn;
+    establish(connection, now);
+  }
+  send_cm_message(port_, peer, make_answer(CmKind::kReadyToUse, reply, peer.local_endpoint), now);
+}
+
+void ConnectionTable::poll(TimePoint now) {
+  const bool has_failure = port_.datapath.take_connection_failure();
+  if (!alarm_.take(now) && !has_failure) return;
+  for (const uint32_t id : ids()) step(id, now);
+}
+
+void ConnectionTable::step(uint32_t id, TimePoint now) {
+  Connection& connection = connections_.at(id);
+  if (connection.channel != nullptr && connection.channel->failure() != nullptr) {
+    return fail(id, connection.channel->failure(), now);
+  }
+  if (connection.state == State::kFailed) {
+    // The record outlasts its pause, so that the next failure waits longer.
+    if (now >= connection.deadline + kLongestRetry) return erase(id, now);
+    return alarm_.ring_by(connection.deadline + kLongestRetry);
+  }
+  if (now < connection.deadline) return alarm_.ring_by(connection.deadline);
+  if (connection.state == State::kEstablished) return check_activity(id, now);
+
+  // Data proves that the REP arrived, even if every RTU was lost.
+  if (connection.state == State::kAccepting && connection.channel != nullptr &&
+      connection.channel->received() > 0) {
+    return establish(connection, now);
+  }
+  if (connection.resends_left == 0) return fail(id, "the peer does not answer", now);
+  send_and_await(connection, connection.sent, connection.resends_left - 1, connection.resend_pause,
+                 now);
+}
+
+void ConnectionTable::check_activity(uint32_t id, TimePoint now) {
+  Connection& connection = connections_.at(id);
+  const uint64_t packets = connection.channel->sent() + connection.channel->received();
+  if (std::exchange(connection.packets_seen, packets) != packets) connection.active_at = now;
+  if (now >=
+      connection.active_at + (connection.is_outbound ? kOutboundIdleLife : kInboundIdleLife)) {
+    port_.counters.add(Count::kConnectionsExpired);
+    return disconnect(id, now);
+  }
+  connection.deadline = now + kActivityCheck;
+  alarm_.ring_by(connection.deadline);
+}
+
+void ConnectionTable::establish(Connection& connection, TimePoint now) {
+  connection.state = State::kEstablished;
+  connection.established_at = connection.active_at = now;
+  connection.deadline = now + kActivityCheck;
+  alarm_.ring_by(connection.deadline);
+  ++port_.revision;
+  port_.counters.add(connection.is_outbound ? Count::kConnectionsOpened
+                                            : Count::kConnectionsAccepted);
+  log::debug("connected {} {}", connection.is_outbound ? "to" : "from", to_string(connection.peer));
+}
+
+void ConnectionTable::fail(uint32_t id, std::string problem, TimePoint now) {
+  Connection& connection = connections_.at(id);
+  if (connection.state == State::kClosing) return erase(id, now);
+  port_.counters.add(Count::kConnectionsFailed);
+
+  const bool was_established = connection.state == State::kEstablished;
+  if (was_established)
+    log::info("lost the connection with {}: {}", to_string(connection.peer), problem);
+  if (!connection.is_outbound ||
+      (was_established && now >= connection.established_at + kProvenAfter)) {
+    return disconnect(id, now);
+  }
+  if (++connection.failures == 1) {
+    log::info("using datagrams to {}: {}", to_string(connection.peer), problem);
+  }
+  release_channel(connection, now);
+  connection.state = State::kFailed;
+  connection.problem = std::move(problem);
+  connection.deadline = now + backoff(connection.failures, kFirstRetry, kLongestRetry);
+  alarm_.ring_by(connection.deadline);
+}
+
+void ConnectionTable::disconnect(uint32_t id, TimePoint now) {
+  Connection& connection = connections_.at(id);
+  if (connection.state == State::kClosing) return;
+  if (connection.state == State::kConnecting || connection.state == State::kFailed) {
+    return erase(id, now);
+  }
+  const CmMessage request{.kind = CmKind::kDisconnectRequest,
+                          .transaction = port_.random.next(),
+                          .local_id = id,
+                          .remote_id = connection.remote_id,
+                          .ud_qpn = connection.sent.ud_qpn,
+                          .receive_size = connection.sent.receive_size,
+                          .qpn = connection.remote_qpn};
+  if (connection.state == State::kAccepting) {
+    send_cm_message(port_, connection.correspondent, request, now);
+    return erase(id, now);
+  }
+  if (connection.is_outbound) {
+    outbound_.erase({connection.correspondent.local_endpoint, connection.peer});
+  }
+  release_channel(connection, now);
+  connection.state = State::kClosing;
+  send_and_await(connection, request, 1, kDisconnectWait, now);
+}
+
+void ConnectionTable::erase(uint32_t id, TimePoint now) {
+  Connection& connection = connections_.at(id);
+  if (connection.is_outbound && connection.state != State::kClosing) {
+    outbound_.erase({connection.correspondent.local_endpoint, connection.peer});
+  }
+  release_channel(connection, now);
+  connections_.erase(id);
+}
+
+void ConnectionTable::release_channel(Connection& connection, TimePoint now) {
+  if (RcChannel* channel = std::exchange(connection.channel, nullptr)) {
+    port_.datapath.close_connection(*channel, now);
+  }
+  ++port_.revision;
+}
+
+uint32_t ConnectionTable::free_id() {
+  for (;;) {
+    const auto id = static_cast<uint32_t>(port_.random.next());
+    if (id != 0 && !connections_.contains(id)) return id;
+  }
+}
+
+RcChannel* ConnectionTable::open_channel(Datapath::Role role, Qpn endpoint, const PeerId& peer) {
+  if (connections_.size() >= kMaxEntries) return nullptr;
+  try {
+    return port_.datapath.open_connection(role, endpoint, peer);
+  } catch (const Error& error) {
+    log::warning("no connection with {}: {}", to_string(peer), error.what());
+    return nullptr;
+  }
+}
+
+LocalEnd ConnectionTable::local_end(uint32_t id, const RcChannel& channel) {
+  return {id, channel.endpoint(), channel.qpn(),
+          static_cast<uint32_t>(port_.random.next()) & kPsnMask};
+}
+
+void ConnectionTable::send_and_await(Connection& connection, const CmMessage& message,
+                                     unsigned resends, Duration pause, TimePoint now) {
+  connection.sent = message;
+  connection.resends_left = resends;
+  connection.resend_pause = pause;
+  connection.deadline = now + pause;
+  alarm_.ring_by(connection.deadline);
+  send_cm_message(port_, connection.correspondent, message, now);
+}
+
+void ConnectionTable::reject(const CmMessage& message, RejectReason reason, const Correspondent& to,
+                             TimePoint now) {
+  CmMessage answer = make_answer(CmKind::kReject, message, to.local_endpoint);
+  answer.reason = reason;
+  send_cm_message(port_, to, answer, now);
+}
+
+// A copy, since transitions erase entries.
+std::vector<uint32_t> ConnectionTable::ids() const {
+  std::vector<uint32_t> all;
+  all.reserve(connections_.size());
+  for (const auto& [id, connection] : connections_) all.push_back(id);
+  return all;
+}
+
+}  // namespace ipoib

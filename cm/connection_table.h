@@ -1,0 +1,110 @@
+// Connected mode's state machine (RFC 4755, IBA 12.9). All its transitions are in the .cc file.
+//
+//   outbound:  REQ sent ── kConnecting ── REP ──┐                ┌─ idle: DREQ ── kClosing
+//                               │               ├─ kEstablished ─┤
+//   inbound:   REP sent ── kAccepting ─── RTU ──┘                └─ error or DREQ: gone
+//                               │
+//              REJ or silence: outbound waits in kFailed, on UD, and then tries again
+//
+// As in Linux, each side sends only on the connection that it opened. So a pair of peers has
+// two, and requests that cross are both accepted.
+#pragma once
+
+#include <map>
+
+#include "cm/handshake.h"
+
+namespace ipoib {
+
+struct Connection {
+  enum class State { kConnecting, kAccepting, kEstablished, kClosing, kFailed };
+
+  State state = State::kConnecting;
+  bool is_outbound = false;
+  PeerId peer{};
+  Correspondent correspondent{};
+  uint32_t remote_id = 0;
+  Qpn remote_qpn{};
+  size_t mtu = 0;
+  // Null in kClosing and kFailed.
+  RcChannel* channel = nullptr;
+
+  // The REQ, REP or DREQ that we sent last, and how to send it again.
+  CmMessage sent{};
+  unsigned resends_left = 0;
+  Duration resend_pause{};
+  TimePoint deadline = kNever;
+
+  TimePoint established_at{};
+  TimePoint active_at{};
+  uint64_t packets_seen = 0;
+
+  // Failures in a row towards this peer, and the reason for the last.
+  unsigned failures = 0;
+  std::string problem{};
+};
+
+class ConnectionTable {
+ public:
+  // The opener lets go first, since only it knows that nothing is on the way.
+  static constexpr Duration kOutboundIdleLife = 2min;
+  static constexpr Duration kInboundIdleLife = 10min;
+  // Records of failed attempts included. At the limit, further peers use UD.
+  static constexpr size_t kMaxEntries = 4 * Datapath::kMaxConnections;
+
+  explicit ConnectionTable(LocalPort& port) : port_(port) {}
+
+  // Takes QP1 if it is free. Without it, only our own instances can connect to us.
+  void listen();
+  bool hears_qp1() const { return hears_qp1_; }
+
+  // The outbound connection from `endpoint` to the peer, opened if one is due. Null if none can be.
+  const Connection* connect(Qpn endpoint, const LinkAddress& peer, const Path& path, TimePoint now);
+
+  // While closed, requests are refused.
+  void open() { is_open_ = true; }
+  void close_all(TimePoint now);
+  void close_with(const PeerId& peer, TimePoint now);
+
+  void receive(Bytes mad, const Correspondent& from, TimePoint now);
+  void poll(TimePoint now);
+  TimePoint next_deadline() const { return alarm_.deadline(); }
+  // By our communication ID.
+  const std::map<uint32_t, Connection>& entries() const { return connections_; }
+
+ private:
+  using OutboundKey = std::pair<Qpn, PeerId>;
+
+  uint32_t free_id();
+  RcChannel* open_channel(Datapath::Role role, Qpn endpoint, const PeerId& peer);
+  LocalEnd local_end(uint32_t id, const RcChannel& channel);
+  void send_and_await(Connection& connection, const CmMessage& message, unsigned resends,
+                      Duration pause, TimePoint now);
+  void reject(const CmMessage& message, RejectReason reason, const Correspondent& to,
+              TimePoint now);
+
+  void take_request(const CmMessage& request, const Correspondent& from, TimePoint now);
+  bool is_repeated(const CmMessage& request, const Correspondent& from, TimePoint now);
+  void make_room_for_inbound(TimePoint now);
+  void take_reply(uint32_t id, const CmMessage& reply, TimePoint now);
+  void take_unmatched(const CmMessage& message, const Correspondent& from, TimePoint now);
+  void step(uint32_t id, TimePoint now);
+  void check_activity(uint32_t id, TimePoint now);
+
+  // Each of these may erase the connection.
+  void establish(Connection& connection, TimePoint now);
+  void fail(uint32_t id, std::string problem, TimePoint now);
+  void disconnect(uint32_t id, TimePoint now);
+  void erase(uint32_t id, TimePoint now);
+  void release_channel(Connection& connection, TimePoint now);
+  std::vector<uint32_t> ids() const;
+
+  LocalPort& port_;
+  bool hears_qp1_ = false;
+  bool is_open_ = false;
+  std::map<uint32_t, Connection> connections_;
+  std::map<OutboundKey, uint32_t> outbound_;
+  Alarm alarm_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,251 @@
+#include "cm/group_table.h"
+
+#include "datapath/base/error.h"
+#include "datapath/base/log.h"
+
+namespace ipoib {
+namespace {
+
+constexpr Duration kFirstRetry = 1s;
+constexpr Duration kLongestRetry = 16s;
+
+std::string explain_refusal(SaStatus status, bool is_broadcast, Pkey pkey) {
+  std::string cause = "the subnet manager refused the join";
+  if (status == SaStatus::kNoResources) {
+    cause = "the fabric has no multicast LID left; have the subnet manager consolidate IPv6 groups";
+  } else if (status == SaStatus::kTooFewComponents && is_broadcast) {
+    cause = fmt::format(
+        "partition {} has no broadcast group; mark it 'ipoib' in the subnet manager's partitions",
+        to_string(pkey));
+  } else if (status == SaStatus::kInvalidRequest) {
+    cause =
+        "the port may not join; check that the group's MTU and rate are not above the port's, and "
+        "that the port is in the partition";
+  }
+  return fmt::format("{}: {}", cause, to_string(status));
+}
+
+AddressVector vector_for(const MemberRecord& record) {
+  return {.lid = record.mlid,
+          .service_level = record.service_level,
+          .rate = record.rate.code,
+          .global = true,
+          .gid = record.mgid,
+          .flow_label = record.flow_label,
+          .hop_limit = record.hop_limit,
+          .traffic_class = record.traffic_class};
+}
+
+}  // namespace
+
+void GroupTable::start() {
+  is_started_ = true;
+  mark_wanted();
+}
+
+void GroupTable::stop() {
+  is_started_ = false;
+  for (auto& [mgid, group] : groups_) group.sent_at.reset();
+  mark_wanted();
+}
+
+void GroupTable::forget_all() {
+  is_started_ = false;
+  for (auto& [mgid, group] : groups_) {
+    release(mgid, group);
+    if (group.is_counted) port_.adapter.release_group(mgid);
+  }
+  groups_.clear();
+}
+
+void GroupTable::rejoin_all() {
+  send_only_state_ = join_state::kSendOnlyFull;
+  for (auto& [mgid, group] : groups_) {
+    group.is_stale = true;
+    group.retry_at = kAtOnce;
+  }
+  alarm_.ring_by(kAtOnce);
+}
+
+void GroupTable::set_host_groups(std::vector<IpAddress> addresses) {
+  if (addresses == host_groups_) return;
+  host_groups_ = std::move(addresses);
+  if (host_groups_.size() > kMaxWanted) {
+    port_.counters.add(Count::kGroupsRefused, host_groups_.size() - kMaxWanted);
+    log::warning("the host is in {} multicast groups, and only {} are joined", host_groups_.size(),
+                 kMaxWanted);
+  }
+  mark_wanted();
+}
+
+Group* GroupTable::find_or_add(const IpAddress& address) {
+  const Gid mgid = mgid_of(address);
+  if (groups_.size() >= kMaxGroups && !groups_.contains(mgid)) return nullptr;
+  return &groups_.try_emplace(mgid, Group{.address = address}).first->second;
+}
+
+void GroupTable::mark_wanted() {
+  alarm_.ring_by(kAtOnce);
+  for (auto& [mgid, group] : groups_) group.is_wanted = false;
+  if (!is_started_) return;
+  // These may take the table past its limit for as long as the leaves before them take.
+  const auto want = [this](const IpAddress& address) {
+    groups_.try_emplace(mgid_of(address), Group{.address = address}).first->second.is_wanted = true;
+  };
+  for (const IpAddress& address : {kIpv4Broadcast, kAllHosts, kAllNodes}) want(address);
+  std::ranges::for_each(std::span(host_groups_).first(std::min(host_groups_.size(), kMaxWanted)),
+                        want);
+}
+
+const Group* GroupTable::resolve(const IpAddress& address, TimePoint now) {
+  Group* group = find_or_add(address);
+  if (group == nullptr) return nullptr;
+  if (!std::exchange(group->sent_at, now) && !group->is_wanted) {
+    limit_send_only();
+    alarm_.ring_by(kAtOnce);
+  }
+  return group;
+}
+
+void GroupTable::limit_send_only() {
+  size_t count = 0;
+  Group* oldest = nullptr;
+  for (auto& [mgid, group] : groups_) {
+    if (group.is_wanted || !group.sent_at) continue;
+    ++count;
+    // One that is still being joined has packets waiting.
+    if (group.state() == Reachability::kResolving) continue;
+    if (oldest == nullptr || group.sent_at < oldest->sent_at) oldest = &group;
+  }
+  if (count > kMaxSendOnly && oldest != nullptr) oldest->sent_at.reset();
+}
+
+const Group* GroupTable::broadcast() const {
+  const auto found = groups_.find(mgid_of(kIpv4Broadcast));
+  return is_started_ && found != groups_.end() ? &found->second : nullptr;
+}
+
+void GroupTable::poll(TimePoint now) {
+  if (!alarm_.take(now)) return;
+  for (auto entry = groups_.begin(); entry != groups_.end();) {
+    entry = step(entry->first, entry->second, now) ? std::next(entry) : groups_.erase(entry);
+  }
+}
+
+bool GroupTable::step(const Gid& mgid, Group& group, TimePoint now) {
+  if (group.query.is_pending()) return true;
+  if (group.sent_at && now >= *group.sent_at + kSendOnlyLife) group.sent_at.reset();
+  if (group.sent_at) alarm_.ring_by(*group.sent_at + kSendOnlyLife);
+
+  const bool is_needed = group.is_wanted || group.sent_at;
+  if (!is_needed || (group.is_attached && !group.is_wanted)) {
+    leave(mgid, group);
+    if (group.query.is_pending() || !is_needed) return group.query.is_pending();
+  }
+  const bool is_joined = group.handle && group.is_attached == group.is_wanted && !group.is_stale;
+  const Group* first = broadcast();
+  if (is_joined || first == nullptr || (first != &group && (!first->handle || first->is_stale))) {
+    return true;
+  }
+  if (now >= group.retry_at) {
+    join(mgid, group);
+  } else {
+    alarm_.ring_by(group.retry_at);
+  }
+  return true;
+}
+
+void GroupTable::join(const Gid& mgid, Group& group) {
+  if (!std::exchange(group.is_counted, true)) port_.adapter.hold_group(mgid);
+  const uint8_t state = group.is_wanted ? join_state::kFull : send_only_state_;
+  const SaMessage request = &group == broadcast()
+                                ? broadcast_join(port_.info.gid, mgid, port_.pkey.pkey)
+                                : group_join(broadcast()->record, port_.info.gid, mgid, state);
+  group.query = sa_.ask(request, [this, mgid, &group, state](const auto& reply, TimePoint now) {
+    take_join_reply(mgid, group, state, reply, now);
+  });
+}
+
+void GroupTable::take_join_reply(const Gid& mgid, Group& group, uint8_t asked_state,
+                                 const std::optional<SaMessage>& reply, TimePoint now) {
+  alarm_.ring_by(kAtOnce);
+  if (reply && reply->status == SaStatus::kInvalidRequest &&
+      asked_state == join_state::kSendOnlyFull) {
+    send_only_state_ = join_state::kFull;
+    return;
+  }
+  if (!reply) {
+    group.problem = "the subnet manager does not answer; check that one is running";
+  } else if (reply->status != SaStatus::kSuccess) {
+    group.problem = explain_refusal(reply->status, is_broadcast_mgid(mgid), port_.pkey.pkey);
+  } else {
+    group.problem = adopt(mgid, group, std::get<MemberRecord>(reply->record), now);
+  }
+  if (group.problem.empty()) {
+    group.is_stale = false;
+    group.failures = 0;
+    return;
+  }
+
+  // Silence says nothing about the group, so one that worked stays in use.
+  if (reply) release(mgid, group);
+  group.retry_at = now + backoff(++group.failures, kFirstRetry, kLongestRetry);
+  port_.counters.add(group.is_wanted ? Count::kJoinFailures : Count::kSendOnlyJoinFailures);
+  if (group.is_wanted && group.failures == 1) {
+    log::warning("cannot join {} ({}): {}", to_string(group.address), to_string(mgid),
+                 group.problem);
+  }
+}
+
+// Returns what is wrong, if anything.
+std::string GroupTable::adopt(const Gid& mgid, Group& group, const MemberRecord& record,
+                              TimePoint now) {
+  if (record.mgid != mgid || !is_multicast(record.mlid) || decode_mtu(record.mtu.code) == 0) {
+    return "the subnet manager gave an impossible MGID, MLID or MTU";
+  }
+  if (record.mtu.code > port_.info.mtu) {
+    return fmt::format(
+        "the group's MTU of {} is above the port's {}; lower it in the subnet manager",
+        decode_mtu(record.mtu.code), decode_mtu(port_.info.mtu));
+  }
+  UdChannel& channel = port_.datapath.datagram_channel();
+  if (is_broadcast_mgid(mgid)) {
+    channel.configure({port_.info.number, port_.pkey.index, record.qkey}, now);
+  }
+  if (group.handle && vector_for(group.record) != vector_for(record)) release(mgid, group);
+  group.record = record;
+  ++port_.revision;
+  try {
+    if (!group.handle) group.handle = port_.adapter.create_address_handle(vector_for(record));
+  } catch (const Error& error) {
+    return error.what();
+  }
+  if (group.is_wanted && !group.is_attached && (record.join_state & join_state::kFull) != 0) {
+    if (const int error = channel.queue_pair().attach(mgid, record.mlid)) {
+      return fmt::format("the adapter would not attach it ({}); leave some other groups",
+                         describe_errno(error));
+    }
+    group.is_attached = true;
+  }
+  return {};
+}
+
+void GroupTable::leave(const Gid& mgid, Group& group) {
+  release(mgid, group);
+  const uint8_t state = std::exchange(group.record.join_state, 0);
+  if (!std::exchange(group.is_counted, false) || !port_.adapter.release_group(mgid) || state == 0) {
+    return;
+  }
+  group.query = sa_.ask(group_leave(port_.info.gid, mgid, state),
+                        [this](const auto& /*reply*/, TimePoint now) { alarm_.ring_by(now); });
+}
+
+void GroupTable::release(const Gid& mgid, Group& group) {
+  if (std::exchange(group.is_attached, false)) {
+    port_.datapath.datagram_channel().queue_pair().detach(mgid, group.record.mlid);
+  }
+  port_.datapath.retire(std::move(group.handle));
+  ++port_.revision;
+}
+
+}  // namespace ipoib

@@ -1,0 +1,98 @@
+// Our multicast memberships: the broadcast group, the groups that the host listens to, and
+// send-only joins for groups that it only sends to. The broadcast group comes first, and the
+// others take its parameters (RFC 4391 5, 10).
+#pragma once
+
+#include <map>
+
+#include "cm/sa_client.h"
+
+namespace ipoib {
+
+struct Group {
+  // One of the addresses that map to it.
+  IpAddress address{};
+
+  // What we want.
+  bool is_wanted = false;
+  std::optional<TimePoint> sent_at{};
+
+  // What we have. `record` is valid while there is a handle.
+  std::unique_ptr<AddressHandle> handle{};
+  MemberRecord record{};
+  bool is_attached = false;
+  bool is_counted = false;
+  // The SA may have forgotten us, so we use the group while we join it again.
+  bool is_stale = false;
+
+  SaClient::Query query{};
+  unsigned failures = 0;
+  TimePoint retry_at = kAtOnce;
+  // Why the last join failed, and what to do about it.
+  std::string problem{};
+
+  Reachability state() const {
+    if (handle) return Reachability::kReady;
+    return failures == 0 ? Reachability::kResolving : Reachability::kFailed;
+  }
+};
+
+class GroupTable {
+ public:
+  // Past this, the host's further groups are counted and not joined.
+  static constexpr size_t kMaxWanted = 700;
+  // Past this, the one that was sent to longest ago is left.
+  static constexpr size_t kMaxSendOnly = 256;
+  // The rest is for groups that are being left.
+  static constexpr size_t kMaxGroups = 1020;
+  static constexpr Duration kSendOnlyLife = 60s;
+
+  GroupTable(LocalPort& port, SaClient& sa) : port_(port), sa_(sa) {}
+  GroupTable(const GroupTable&) = delete;
+  GroupTable& operator=(const GroupTable&) = delete;
+  ~GroupTable() { forget_all(); }
+
+  // While started, the broadcast group, all-hosts and all-nodes are always wanted.
+  void start();
+  // Leaves every group.
+  void stop();
+  // Stops without a word to the SA, which is out of reach.
+  void forget_all();
+  void rejoin_all();
+  void set_host_groups(std::vector<IpAddress> addresses);
+
+  // The group to send to, joined send-only if need be. Null if the table is full.
+  const Group* resolve(const IpAddress& address, TimePoint now);
+  // Null while stopped.
+  const Group* broadcast() const;
+
+  void poll(TimePoint now);
+  TimePoint next_deadline() const { return alarm_.deadline(); }
+  const std::map<Gid, Group>& entries() const { return groups_; }
+
+ private:
+  Gid mgid_of(const IpAddress& address) const { return mgid_for(address, port_.pkey.pkey); }
+  Group* find_or_add(const IpAddress& address);
+  void mark_wanted();
+  void limit_send_only();
+
+  // False once the entry has no further use.
+  bool step(const Gid& mgid, Group& group, TimePoint now);
+  void join(const Gid& mgid, Group& group);
+  void take_join_reply(const Gid& mgid, Group& group, uint8_t asked_state,
+                       const std::optional<SaMessage>& reply, TimePoint now);
+  std::string adopt(const Gid& mgid, Group& group, const MemberRecord& record, TimePoint now);
+  void leave(const Gid& mgid, Group& group);
+  void release(const Gid& mgid, Group& group);
+
+  LocalPort& port_;
+  SaClient& sa_;
+  bool is_started_ = false;
+  // Older subnet managers do not know the send-only full member.
+  uint8_t send_only_state_ = join_state::kSendOnlyFull;
+  std::vector<IpAddress> host_groups_;
+  std::map<Gid, Group> groups_;
+  Alarm alarm_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,147 @@
+#include "cm/handshake.h"
+
+namespace ipoib {
+namespace {
+
+constexpr uint32_t kReceiveSize = kIpoibHeaderSize + kConnectedMtu;
+
+// 268 ms an attempt. A peer on the UD carrier may well be Linux, which will never answer, and
+// large packets wait meanwhile, so it gets fewer attempts.
+constexpr uint8_t kResponseTimeout = 16;
+constexpr uint8_t kQp1Retries = 11;
+constexpr uint8_t kDatagramRetries = 3;
+
+// Linux asks for no retries of either kind, but a daemon can be descheduled. Seven would mean
+// "for ever", on Soft-RoCE for both.
+constexpr uint8_t kTransportRetries = 6;
+constexpr uint8_t kRnrRetries = 6;
+constexpr uint8_t kRnrTimer = 22;  // 20.48 ms
+
+constexpr uint8_t kShortestAckTimeout = 14;  // 67 ms
+constexpr uint8_t kLongestAckTimeout = 20;   // 4.3 s
+
+ConnectedSettings settings_between(const LocalPort& port, const CmMessage& request,
+                                   const CmMessage& ours, const CmMessage& theirs) {
+  return {.port = port.info.number,
+          .pkey_index = port.pkey.index,
+          .mtu = request.mtu,
+          .remote_qpn = theirs.qpn,
+          .send_psn = theirs.starting_psn,
+          .receive_psn = ours.starting_psn,
+          .ack_timeout = request.path.ack_timeout,
+          .retries = request.retries,
+          .rnr_retries = std::min(theirs.rnr_retries, kRnrRetries),
+          .rnr_timer = kRnrTimer};
+}
+
+CmMessage make_offer(CmKind kind, const LocalPort& port, const LocalEnd& local) {
+  return {.kind = kind,
+          .transaction = local.id,
+          .local_id = local.id,
+          .ud_qpn = local.endpoint,
+          .receive_size = kReceiveSize,
+          .qpn = local.qpn,
+          .starting_psn = local.receive_psn,
+          .adapter = port.info.adapter,
+          .rnr_retries = kRnrRetries,
+          .has_srq = true};
+}
+
+}  // namespace
+
+CmMessage make_request(const LocalPort& port, const LocalEnd& local, Qpn remote_endpoint,
+                       const Path& path, Carrier carrier) {
+  const PathRecord& record = path.record;
+  CmMessage request = make_offer(CmKind::kRequest, port, local);
+  request.service_id = service_id_for(remote_endpoint);
+  request.retries = kTransportRetries;
+  request.cm_retries = carrier == Carrier::kQp1 ? kQp1Retries : kDatagramRetries;
+  request.timeout = kResponseTimeout;
+  request.pkey = port.pkey.pkey;
+  request.mtu = std::min(record.mtu.code, port.info.mtu);
+  // A round trip is twice the packet lifetime, which is one more in the exponent.
+  const auto round_trip = static_cast<uint8_t>(record.packet_life.code + 1);
+  request.path = {.local_lid = port.info.lid,
+                  .remote_lid = record.destination_lid,
+                  .local_gid = port.info.gid,
+                  .remote_gid = record.destination,
+                  .flow_label = record.flow_label,
+                  .rate = record.rate.code,
+                  .traffic_class = record.traffic_class,
+                  .hop_limit = record.hop_limit,
+                  .service_level = record.service_level,
+                  .subnet_local = !path.vector.global,
+                  .ack_timeout = std::clamp(round_trip, kShortestAckTimeout, kLongestAckTimeout)};
+  return request;
+}
+
+CmMessage make_reply(const LocalPort& port, const LocalEnd& local, const CmMessage& request) {
+  CmMessage reply = make_offer(CmKind::kReply, port, local);
+  reply.transaction = request.transaction;
+  reply.remote_id = request.local_id;
+  return reply;
+}
+
+CmMessage make_answer(CmKind kind, const CmMessage& message, Qpn endpoint) {
+  return {.kind = kind,
+          .transaction = message.transaction,
+          .local_id = message.remote_id,
+          .remote_id = message.local_id,
+          .ud_qpn = endpoint,
+          .receive_size = kReceiveSize,
+          .subject = message.kind == CmKind::kReply ? CmSubject::kReply : CmSubject::kRequest};
+}
+
+Qpn endpoint_asked_for(const CmMessage& request) {
+  return Qpn{static_cast<uint32_t>(request.service_id & raw(kMulticastQpn))};
+}
+
+std::optional<RejectReason> objection_to(const CmMessage& request, const LocalPort& port) {
+  const Qpn endpoint = endpoint_asked_for(request);
+  if (request.service_id != service_id_for(endpoint) ||
+      port.datapath.find_datagram_channel(endpoint) == nullptr ||
+      !port.datapath.supports_connections() || !may_communicate(request.pkey, port.pkey.pkey)) {
+    return RejectReason::kInvalidServiceId;
+  }
+  if (request.transport != 0) return RejectReason::kInvalidTransport;
+  if (request.path.remote_gid != port.info.gid) return RejectReason::kInvalidGid;
+  if (!is_unicast(request.path.local_lid)) return RejectReason::kInvalidLid;
+  if (decode_mtu(request.mtu) == 0 || request.mtu > port.info.mtu) return RejectReason::kInvalidMtu;
+  if (!LinkAddress{{request.ud_qpn, request.path.local_gid}}.names_an_interface()) {
+    return RejectReason::kConsumer;
+  }
+  return std::nullopt;
+}
+
+AddressVector path_back(const CmMessage& request) {
+  const CmPath& path = request.path;
+  return {.lid = path.local_lid,
+          .service_level = path.service_level,
+          .rate = path.rate,
+          .global = !path.subnet_local,
+          .gid = path.local_gid,
+          .flow_label = path.flow_label,
+          .hop_limit = path.hop_limit,
+          .traffic_class = path.traffic_class};
+}
+
+ConnectedSettings active_settings(const LocalPort& port, const AddressVector& path,
+                                  const CmMessage& request, const CmMessage& reply) {
+  ConnectedSettings settings = settings_between(port, request, request, reply);
+  settings.path = path;
+  return settings;
+}
+
+ConnectedSettings passive_settings(const LocalPort& port, const CmMessage& request,
+                                   const CmMessage& reply) {
+  ConnectedSettings settings = settings_between(port, request, reply, request);
+  settings.path = path_back(request);
+  return settings;
+}
+
+size_t mtu_offered_by(const CmMessage& message) {
+  if (message.receive_size < kIpoibHeaderSize + kSmallestIpv4Mtu) return 0;
+  return std::min(message.receive_size, kReceiveSize) - kIpoibHeaderSize;
+}
+
+}  // namespace ipoib

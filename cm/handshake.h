@@ -1,0 +1,37 @@
+// The terms of a connection: what we put in a REQ and a REP, what we demand of a peer's, and the
+// queue pair settings that follow from the two.
+#pragma once
+
+#include "cm/carrier.h"
+#include "cm/path_table.h"
+
+namespace ipoib {
+
+// What identifies our end in a message.
+struct LocalEnd {
+  uint32_t id = 0;
+  Qpn endpoint{};
+  Qpn qpn{};
+  uint32_t receive_psn = 0;
+};
+
+CmMessage make_request(const LocalPort& port, const LocalEnd& local, Qpn remote_endpoint,
+                       const Path& path, Carrier carrier);
+CmMessage make_reply(const LocalPort& port, const LocalEnd& local, const CmMessage& request);
+// An RTU, REJ or DREP that answers `message`.
+CmMessage make_answer(CmKind kind, const CmMessage& message, Qpn endpoint);
+
+// Why a request cannot be accepted.
+std::optional<RejectReason> objection_to(const CmMessage& request, const LocalPort& port);
+Qpn endpoint_asked_for(const CmMessage& request);
+AddressVector path_back(const CmMessage& request);
+
+ConnectedSettings active_settings(const LocalPort& port, const AddressVector& path,
+                                  const CmMessage& request, const CmMessage& reply);
+ConnectedSettings passive_settings(const LocalPort& port, const CmMessage& request,
+                                   const CmMessage& reply);
+
+// The IP MTU towards the sender of a REQ or REP, or 0 if it is too small to use.
+size_t mtu_offered_by(const CmMessage& message);
+
+}  // namespace ipoib

@@ -1,0 +1,87 @@
+#include "cm/sa_client.h"
+
+namespace ipoib {
+namespace {
+
+// The kernel takes the high half of a transaction ID for itself.
+uint32_t low_half(uint64_t transaction) { return static_cast<uint32_t>(transaction); }
+
+bool answers(const SaMessage& reply, const SaMessage& request) {
+  return low_half(reply.transaction) == low_half(request.transaction) &&
+         reply.method == request.reply_method() && reply.record.index() == request.record.index();
+}
+
+}  // namespace
+
+SaClient::SaClient(LocalPort& port) : port_(port), next_number_(low_half(port.random.next())) {}
+
+SaClient::Query SaClient::ask(const SaMessage& request, Handler handler) {
+  const uint64_t number = next_number_++;
+  requests_.emplace(number, Request{request, std::move(handler)})
+      .first->second.message.transaction = low_half(number);
+  port_.counters.add(Count::kSaRequests);
+  alarm_.ring_by(kAtOnce);
+  return {this, number};
+}
+
+void SaClient::forget(uint64_t number) {
+  if (requests_.erase(number) != 0 && requests_.size() >= kWindow) alarm_.ring_by(kAtOnce);
+}
+
+void SaClient::hurry() {
+  for (auto& [number, request] : requests_) {
+    request.attempts = 0;
+    request.deadline = kAtOnce;
+  }
+  alarm_.ring_by(kAtOnce);
+}
+
+void SaClient::receive(const MadPacket& packet, TimePoint now) {
+  const auto reply = SaMessage::parse(packet.bytes());
+  if (!reply) return port_.counters.add(Drop::kMadMalformed);
+  const auto asked = std::ranges::find_if(
+      requests_, [&](const auto& entry) { return answers(*reply, entry.second.message); });
+  if (asked == requests_.end() || packet.peer != port_.info.sm_lid) {
+    return port_.counters.add(Drop::kMadUnexpected);
+  }
+  // A busy SA is asked again when the wait is over, like a silent one.
+  if (reply->status != SaStatus::kBusy) finish(asked->first, reply, now);
+}
+
+void SaClient::poll(TimePoint now) {
+  if (!alarm_.take(now)) return;
+  std::vector<uint64_t> given_up;
+  size_t in_flight = 0;
+  for (auto& [number, request] : requests_) {
+    if (in_flight++ == kWindow) break;
+    if (now >= request.deadline && request.attempts == kAttempts) {
+      given_up.push_back(number);
+      continue;
+    }
+    if (now >= request.deadline) transmit(request, now);
+    alarm_.ring_by(request.deadline);
+  }
+  for (const uint64_t number : given_up) {
+    port_.counters.add(Count::kSaTimeouts);
+    finish(number, std::nullopt, now);
+  }
+}
+
+// Every attempt has the same transaction ID, so a late reply still counts.
+void SaClient::transmit(Request& request, TimePoint now) {
+  if (request.attempts > 0) port_.counters.add(Count::kSaRetries);
+  request.deadline = now + backoff(++request.attempts, kFirstWait, Duration::max());
+  port_.adapter.send_mad({.mad = request.message.encode(),
+                          .peer = port_.info.sm_lid,
+                          .service_level = port_.info.sm_service_level});
+}
+
+void SaClient::finish(uint64_t number, const std::optional<SaMessage>& reply, TimePoint now) {
+  const auto found = requests_.find(number);
+  if (found == requests_.end()) return;
+  const Handler handler = std::move(found->second.handler);
+  forget(number);
+  handler(reply, now);
+}
+
+}  // namespace ipoib
