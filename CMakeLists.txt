@@ -37,6 +37,7 @@ include(GNUInstallDirs)
 
 add_subdirectory(datapath)
 add_subdirectory(cm)
+add_subdirectory(netif)
 
 if(BUILD_TESTING)
   enable_testing()

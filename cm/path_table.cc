@@ -46,7 +46,10 @@ void PathTable::heard_from(const Gid& gid, Lid lid, TimePoint now) {
   if (found == paths_.end() || found->second.query.is_pending()) return;
   Path& path = found->second;
   if (path.state == Reachability::kReady && (path.vector.global || path.vector.lid == lid)) return;
-  if (path.state == Reachability::kFailed) path.state = Reachability::kResolving;
+  if (path.state == Reachability::kFailed) {
+    path.state = Reachability::kResolving;
+    ++port_.revision;
+  }
   path.is_stale = true;
   path.retry_at = std::min(path.retry_at, now + kRefreshPause);
   alarm_.ring_by(path.retry_at);

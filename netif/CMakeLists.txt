@@ -1,0 +1,21 @@
+add_library(ipoib_netif STATIC
+  offload/coalescer.cc
+  offload/planner.cc
+  offload/virtio_header.cc
+  announcer.cc
+  endpoints.cc
+  inbound.cc
+  link.cc
+  neighbour_table.cc
+  outbound.cc
+  router.cc
+  transmitter.cc)
+target_link_libraries(ipoib_netif PUBLIC ipoib_cm)
+
+add_library(ipoib_tap STATIC
+  tap/memberships.cc
+  tap/network_namespace.cc
+  tap/route_socket.cc
+  tap/tap_device.cc
+  tap/tap_port.cc)
+target_link_libraries(ipoib_tap PUBLIC ipoib_netif PRIVATE PkgConfig::libnl)

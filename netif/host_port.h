@@ -1,0 +1,46 @@
+// The seam between the link and its host side, which speaks Ethernet. The link's thread makes
+// every call, and a call that carries frames carries a batch.
+#pragma once
+
+#include <vector>
+
+#include "datapath/counters.h"
+#include "datapath/packet.h"
+
+namespace ipoib {
+
+// A frame for the host, valid during one call.
+struct HostFrame {
+  Offload offload{};
+  // The first holds all the headers.
+  std::span<const Bytes> pieces;
+};
+
+// What the host has made of the interface.
+struct HostState {
+  bool is_up = false;
+  size_t mtu = 0;
+  Mac mac{};
+  // Those in use: none that is still being tested for duplicates.
+  std::vector<IpAddress> addresses{};
+  bool is_ipv6_router = false;
+};
+
+class HostPort : public Pinned {
+ public:
+  // Appends a bounded batch of Ethernet frames, each with its Offload noted. Takes none without a
+  // large buffer to put it in. True if it took any, even one that it counted and dropped.
+  virtual bool receive(PacketPool& pool, PacketList& frames, Counters& counters) = 0;
+  // Never waits. Returns how many the host refused.
+  virtual size_t deliver(std::span<const HostFrame> frames) = 0;
+
+  virtual void set_carrier(bool carrier) = 0;
+  virtual void set_mtu(size_t mtu) = 0;
+
+  // The neighbour that the host means by a MAC which we do not know, if it can say.
+  virtual std::optional<IpAddress> neighbour_at(const Mac& mac) = 0;
+  // The host has sent IGMP or MLD.
+  virtual void note_membership_report() = 0;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,191 @@
+#include "netif/inbound.h"
+
+#include "datapath/wire/arp.h"
+#include "datapath/wire/checksum.h"
+#include "datapath/wire/neighbour_discovery.h"
+#include "netif/outbound.h"
+
+namespace ipoib {
+namespace {
+
+static_assert(ReceiveQueue::kHeadroom >= EthernetHeader::kSize);
+
+bool is_to_group(const Arrival& arrival) {
+  return arrival.grh && arrival.grh->destination.is_multicast();
+}
+
+// The LID at which `address` is, if this datagram came from that very interface.
+std::optional<Lid> lid_shown_by(const Arrival& arrival, const LinkAddress& address) {
+  if (arrival.connection != nullptr || arrival.source_qpn != address.id.qpn ||
+      (arrival.grh && arrival.grh->source.guid() != address.id.gid.guid())) {
+    return std::nullopt;
+  }
+  return arrival.source_lid;
+}
+
+}  // namespace
+
+void deliver_to_host(HostPort& host, std::span<const HostFrame> frames, Counters& counters) {
+  if (frames.empty()) return;
+  const size_t refused = host.deliver(frames);
+  counters.add(Count::kRxHostFrames, frames.size() - refused);
+  counters.add(Drop::kRxHostRefused, refused);
+}
+
+Inbound::Inbound(ControlPlane& control, const Endpoints& endpoints, NeighbourTable& neighbours,
+                 HostPort& host)
+    : control_(control),
+      datapath_(control.port().datapath),
+      counters_(control.port().counters),
+      endpoints_(endpoints),
+      neighbours_(neighbours),
+      host_(host),
+      coalescer_(counters_) {}
+
+bool Inbound::poll(bool has_carrier, TimePoint now) {
+  const Datapath::Batch batch = datapath_.receive();
+  for (const Arrival& arrival : batch.arrivals) {
+    if (const auto drop = take(arrival, has_carrier, now)) counters_.add(*drop);
+  }
+  deliver_to_host(host_, coalescer_.finish(), counters_);
+  datapath_.recycle(now);
+  return batch.completions > 0;
+}
+
+std::optional<Drop> Inbound::take(const Arrival& arrival, bool has_carrier, TimePoint now) {
+  if (is_own_echo(arrival)) {
+    counters_.add(Count::kRxOwnEchoes);
+    return std::nullopt;
+  }
+  count(arrival);
+  const Endpoint* endpoint = endpoints_.find(arrival.endpoint);
+  if (endpoint == nullptr) return Drop::kRxUnknownQueuePair;
+
+  const EtherType type{load16(arrival.packet, 0)};
+  if (type == EtherType::kConnectionManagement) return take_cm_message(arrival, now);
+  if (type != EtherType::kArp && type != EtherType::kIpv4 && type != EtherType::kIpv6) {
+    return Drop::kRxUnknownType;
+  }
+  if (!has_carrier) return Drop::kRxNoCarrier;
+
+  Frame frame{arrival,
+              *endpoint,
+              {is_to_group(arrival) ? kBroadcastMac : endpoint->mac, sender_of(arrival), type},
+              arrival.packet.subspan(kIpoibHeaderSize)};
+  if (const auto drop =
+          type == EtherType::kArp ? translate_arp(frame, now) : translate_ip(frame, now)) {
+    return drop;
+  }
+  const MutableBytes whole(frame.payload.data() - EthernetHeader::kSize,
+                           EthernetHeader::kSize + frame.payload.size());
+  frame.ethernet.write(whole);
+  coalescer_.add(whole, frame.ip);
+  return std::nullopt;
+}
+
+std::optional<Drop> Inbound::take_cm_message(const Arrival& arrival, TimePoint now) {
+  if (arrival.connection != nullptr || is_to_group(arrival)) return Drop::kRxMalformed;
+  AddressVector back{.lid = arrival.source_lid, .service_level = arrival.service_level};
+  if (arrival.grh) {
+    constexpr uint8_t kLargestHopLimit = 255;
+    back.global = true;
+    back.gid = arrival.grh->source;
+    back.flow_label = arrival.grh->flow_label;
+    back.hop_limit = kLargestHopLimit;
+    back.traffic_class = arrival.grh->traffic_class;
+  }
+  control_.connections().receive(arrival.packet.subspan(kIpoibHeaderSize),
+                                 {Carrier::kDatagram, back, arrival.source_qpn, arrival.endpoint},
+                                 now);
+  return std::nullopt;
+}
+
+std::optional<Drop> Inbound::translate_arp(Frame& frame, TimePoint now) {
+  const auto arp = IpoibArp::parse(frame.payload);
+  if (!arp || !arp->sender.names_an_interface()) return Drop::kRxMalformed;
+  const auto sender =
+      neighbours_.learn(arp->sender, arp->sender_ip, lid_shown_by(frame.arrival, arp->sender), now);
+  if (!sender) return Drop::kRxMacCollision;
+
+  // Linux knows a gratuitous reply by its target being its sender. A request's target is noise.
+  Mac target{};
+  if (arp->operation == ArpOperation::kReply) {
+    target = arp->target.id == arp->sender.id ? *sender : frame.endpoint.mac;
+  }
+  frame.ethernet.source = *sender;
+  frame.payload = frame.payload.first(EthernetArp::kSize);
+  EthernetArp{arp->operation, *sender, arp->sender_ip, target, arp->target_ip}.write(frame.payload);
+  return std::nullopt;
+}
+
+std::optional<Drop> Inbound::translate_ip(Frame& frame, TimePoint now) {
+  frame.ip = IpHeader::parse(frame.payload, frame.ethernet.type);
+  if (!frame.ip) return Drop::kRxMalformed;
+  frame.payload = frame.payload.first(frame.ip->length);
+  // Coalescing writes a new header checksum, which would hide a wrong one.
+  if (!frame.ip->is_v6 && !sum_is_valid(sum_of(frame.payload.first(frame.ip->transport_at)))) {
+    return Drop::kRxBadChecksum;
+  }
+  if (is_to_group(frame.arrival)) {
+    const IpAddress destination = frame.ip->destination(frame.payload);
+    if (destination.is_multicast()) frame.ethernet.destination = multicast_mac(destination);
+  }
+  return is_neighbour_discovery(frame.payload, *frame.ip) ? translate_nd(frame, now) : std::nullopt;
+}
+
+std::optional<Drop> Inbound::translate_nd(Frame& frame, TimePoint now) {
+  const auto message = NdMessage<LinkAddress>::parse(frame.payload, *frame.ip);
+  if (!message || frame.payload.size() > kLongestNd) return Drop::kRxMalformed;
+  const auto& [source, target] = message->addresses;
+  if ((source && !source->names_an_interface()) || (target && !target->names_an_interface())) {
+    return Drop::kRxMalformed;
+  }
+
+  NdAddresses<Mac> macs;
+  if (source) {
+    macs.source = neighbours_.learn(*source, frame.ip->source(frame.payload),
+                                    lid_shown_by(frame.arrival, *source), now);
+  }
+  const bool is_redirect = message->type == NdType::kRedirect;
+  if (target) {
+    macs.target =
+        neighbours_.learn(*target, message->target_ip,
+                          is_redirect ? std::nullopt : lid_shown_by(frame.arrival, *target), now);
+  }
+  if ((source && !macs.source) || (target && !macs.target)) return Drop::kRxMacCollision;
+  if (!is_redirect)
+    frame.ethernet.source = macs.source.value_or(macs.target.value_or(frame.ethernet.source));
+
+  // Ethernet's options are the shorter, so the result fits where the message was.
+  std::array<uint8_t, kLongestNd> rewritten;
+  const size_t size = rewrite_nd(rewritten, frame.payload, *frame.ip, macs);
+  frame.payload = frame.payload.first(size);
+  frame.ip->length = static_cast<uint32_t>(size);
+  store_bytes(frame.payload, 0, Bytes(rewritten).first(size));
+  return std::nullopt;
+}
+
+// A port hears its own multicast. Another subnet may use our LID, but not our GUID.
+bool Inbound::is_own_echo(const Arrival& arrival) const {
+  const PortInfo& port = control_.port().info;
+  return is_to_group(arrival) && arrival.source_qpn == arrival.endpoint &&
+         arrival.grh->source.guid() == port.gid.guid();
+}
+
+Mac Inbound::sender_of(const Arrival& arrival) const {
+  if (arrival.connection != nullptr) return peer_mac(arrival.connection->peer());
+  if (arrival.grh) return peer_mac({arrival.source_qpn, arrival.grh->source});
+  return neighbours_.sender_at(arrival.source_lid, arrival.source_qpn);
+}
+
+void Inbound::count(const Arrival& arrival) {
+  counters_.add(Count::kRxPackets);
+  counters_.add(Count::kRxBytes, arrival.packet.size());
+  if (is_to_group(arrival)) counters_.add(Count::kRxMulticast);
+  if (arrival.connection != nullptr) {
+    counters_.add(Count::kRxRcPackets);
+    counters_.add(Count::kRxRcBytes, arrival.packet.size());
+  }
+}
+
+}  // namespace ipoib

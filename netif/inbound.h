@@ -1,0 +1,51 @@
+// Turns IPoIB packets into Ethernet frames, in place, and hands them to the host. It learns
+// neighbours from the ARP and neighbour discovery that it translates.
+#pragma once
+
+#include "netif/neighbour_table.h"
+#include "netif/offload/coalescer.h"
+
+namespace ipoib {
+
+class Inbound {
+ public:
+  Inbound(ControlPlane& control, const Endpoints& endpoints, NeighbourTable& neighbours,
+          HostPort& host);
+
+  // Takes one batch from the receive CQ. True if it held anything.
+  bool poll(bool has_carrier, TimePoint now);
+
+ private:
+  struct Frame {
+    const Arrival& arrival;
+    const Endpoint& endpoint;
+    EthernetHeader ethernet;
+    // From the ARP or IP header on.
+    MutableBytes payload;
+    std::optional<IpHeader> ip{};
+  };
+
+  // Each returns why the packet must be dropped, if it must.
+  std::optional<Drop> take(const Arrival& arrival, bool has_carrier, TimePoint now);
+  std::optional<Drop> take_cm_message(const Arrival& arrival, TimePoint now);
+  std::optional<Drop> translate_arp(Frame& frame, TimePoint now);
+  std::optional<Drop> translate_ip(Frame& frame, TimePoint now);
+  std::optional<Drop> translate_nd(Frame& frame, TimePoint now);
+
+  bool is_own_echo(const Arrival& arrival) const;
+  Mac sender_of(const Arrival& arrival) const;
+  void count(const Arrival& arrival);
+
+  ControlPlane& control_;
+  Datapath& datapath_;
+  Counters& counters_;
+  const Endpoints& endpoints_;
+  NeighbourTable& neighbours_;
+  HostPort& host_;
+  Coalescer coalescer_;
+};
+
+// Delivers the frames, and counts them.
+void deliver_to_host(HostPort& host, std::span<const HostFrame> frames, Counters& counters);
+
+}  // namespace ipoib

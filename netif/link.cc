@@ -1,0 +1,130 @@
+#include "netif/link.h"
+
+#include "datapath/base/log.h"
+
+namespace ipoib {
+namespace {
+
+constexpr Duration kFlushLimit = 1s;
+constexpr Duration kLeaveLimit = 1s;
+
+}  // namespace
+
+Link::Link(Adapter& adapter, HostPort& host, const LinkConfig& config)
+    : adapter_(adapter),
+      host_(host),
+      datapath_(adapter, config.datapath, counters_),
+      control_(adapter, datapath_, counters_, config.pkey, config.seed),
+      endpoints_(datapath_.datagram_channel()),
+      neighbours_(control_),
+      router_(control_, endpoints_, neighbours_, announcer_, host, config.mode),
+      transmitter_(control_.port(), endpoints_, neighbours_, router_, announcer_, host),
+      inbound_(control_, endpoints_, neighbours_, host) {
+  if (config.follows_group_mtu && config.mode == Mode::kDatagram) {
+    automatic_mtu_ = default_mtu(config.mode);
+  }
+  follow_control_plane(kAtOnce);
+}
+
+void Link::set_host(const HostState& host, TimePoint now) {
+  if (host.mtu != host_state_.mtu && host.mtu != automatic_mtu_) automatic_mtu_.reset();
+  host_state_ = host;
+  endpoints_.host().mac = host.mac;
+  announcer_.set_host(host, now);
+  if (phase_ == Phase::kRunning) control_.set_enabled(host.is_up, now);
+}
+
+void Link::set_host_groups(std::vector<IpAddress> groups) {
+  control_.groups().set_host_groups(std::move(groups));
+}
+
+bool Link::poll(TimePoint now) {
+  adapter_.advance(now);
+  bool worked = datapath_.reap(now) > 0;
+  datapath_.maintain(now);
+  worked |= control_.poll(now);
+  follow_control_plane(now);
+  worked |= inbound_.poll(has_carrier_, now);
+  worked |= transmitter_.poll(now);
+  return continue_shutdown(now) || worked;
+}
+
+TimePoint Link::prepare_to_sleep(TimePoint now) {
+  // An event uses up the arming, so the old ones are taken first.
+  adapter_.take_completion_events();
+  datapath_.arm();
+  // What completed before the arming need raise no event.
+  if (poll(now)) return kAtOnce;
+
+  const TimePoint deadline =
+      std::min({adapter_.prepare_to_sleep(), datapath_.next_deadline(), control_.next_deadline(),
+                transmitter_.next_deadline(now), announcer_.next_deadline(), phase_deadline_});
+  if (deadline > now) counters_.add(Count::kSleeps);
+  return deadline;
+}
+
+void Link::follow_control_plane(TimePoint now) {
+  const LocalPort& port = control_.port();
+  if (std::exchange(revision_followed_, port.revision) == port.revision) return;
+  const LinkAddress before = address();
+  endpoints_.set_port(port.info.gid, control_.connections().hears_qp1());
+
+  const MemberRecord* broadcast = control_.broadcast();
+  if (broadcast != nullptr) follow_group_mtu(*broadcast);
+  const bool carrier = broadcast != nullptr;
+  if (carrier != has_carrier_ || address() != before) announcer_.set_carrier(carrier, now);
+  if (std::exchange(has_carrier_, carrier) == carrier) return;
+
+  counters_.add(Count::kCarrierChanges);
+  host_.set_carrier(carrier);
+  if (carrier) {
+    log::info("carrier on, as {}", to_string(address()));
+  } else if (phase_ == Phase::kRunning) {
+    log::info("carrier off: {}", control_.why_no_carrier());
+  }
+}
+
+void Link::follow_group_mtu(const MemberRecord& broadcast) {
+  const size_t mtu = decode_mtu(broadcast.mtu.code) - kIpoibHeaderSize;
+  if (!automatic_mtu_ || automatic_mtu_ == mtu) return;
+  automatic_mtu_ = mtu;
+  host_.set_mtu(mtu);
+}
+
+void Link::shut_down(TimePoint now) {
+  if (phase_ != Phase::kRunning) return;
+  transmitter_.stop_reading();
+  enter(Phase::kFlushing, kFlushLimit, now);
+}
+
+// True if it moved on a step.
+bool Link::continue_shutdown(TimePoint now) {
+  const bool is_late = now >= phase_deadline_;
+  switch (phase_) {
+    case Phase::kFlushing:
+      if (!is_late && (transmitter_.backlog() > 0 || datapath_.is_sending())) return false;
+      control_.set_enabled(false, now);
+      enter(Phase::kLeaving, kLeaveLimit, now);
+      return true;
+    case Phase::kLeaving:
+      if (!is_late && !control_.has_left()) return false;
+      datapath_.close(now);
+      enter(Phase::kDraining, 2 * kDrainLimit, now);
+      return true;
+    case Phase::kDraining:
+      if (!is_late && !datapath_.is_drained()) return false;
+      phase_ = Phase::kFinished;
+      phase_deadline_ = kNever;
+      return true;
+    case Phase::kRunning:
+    case Phase::kFinished: break;
+  }
+  return false;
+}
+
+void Link::enter(Phase phase, Duration limit, TimePoint now) {
+  phase_ = phase;
+  phase_deadline_ = now + limit;
+}
+
+}  // namespace ipoib

@@ -1,0 +1,85 @@
+// The engine: one IPoIB interface, between a host port and an adapter. One thread owns it. It
+// makes no system call and reads no clock, so tests run it on virtual time.
+//
+// Its owner calls poll() for as long as it finds work, and prepare_to_sleep() before it waits.
+#pragma once
+
+#include "netif/inbound.h"
+#include "netif/transmitter.h"
+
+namespace ipoib {
+
+struct LinkConfig {
+  Mode mode = Mode::kDatagram;
+  // With none, the link follows the key at index 0.
+  std::optional<Pkey> pkey{};
+  // Whether the host's MTU follows the broadcast group's, until the host sets another.
+  bool follows_group_mtu = true;
+  DatapathConfig datapath{};
+  uint64_t seed = 0;
+};
+
+// The MTU that an interface starts with.
+constexpr size_t default_mtu(Mode mode) {
+  return mode == Mode::kConnected ? kConnectedMtu : kUsualDatagramMtu;
+}
+
+class Link {
+ public:
+  Link(Adapter& adapter, HostPort& host, const LinkConfig& config);
+
+  void set_host(const HostState& host, TimePoint now);
+  void set_host_groups(std::vector<IpAddress> groups);
+
+  // One turn, in which each kind of work has a bounded share. True if there was any.
+  bool poll(TimePoint now);
+  // The owner may then sleep until the returned time, or until the adapter's descriptor becomes
+  // readable, or until the host has a new frame.
+  TimePoint prepare_to_sleep(TimePoint now);
+
+  // Sends what we have taken, leaves the fabric, and drains. Each step has a time limit.
+  void shut_down(TimePoint now);
+  bool has_finished() const { return phase_ == Phase::kFinished; }
+
+  Mode mode() const { return router_.mode(); }
+  bool has_carrier() const { return has_carrier_; }
+  const LinkAddress& address() const { return endpoints_.host().address; }
+  const HostState& host() const { return host_state_; }
+  // Packets that we have taken from the host and not yet posted.
+  size_t backlog() const { return transmitter_.backlog() + datapath_.backlog(); }
+
+  const Counters& counters() const { return counters_; }
+  const Datapath& datapath() const { return datapath_; }
+  const ControlPlane& control() const { return control_; }
+  const NeighbourTable& neighbours() const { return neighbours_; }
+
+ private:
+  enum class Phase { kRunning, kFlushing, kLeaving, kDraining, kFinished };
+
+  void follow_control_plane(TimePoint now);
+  void follow_group_mtu(const MemberRecord& broadcast);
+  bool continue_shutdown(TimePoint now);
+  void enter(Phase phase, Duration limit, TimePoint now);
+
+  Adapter& adapter_;
+  HostPort& host_;
+  Counters counters_;
+  Datapath datapath_;
+  ControlPlane control_;
+  Endpoints endpoints_;
+  NeighbourTable neighbours_;
+  Announcer announcer_;
+  Router router_;
+  Transmitter transmitter_;
+  Inbound inbound_;
+
+  HostState host_state_;
+  // The MTU that we last chose. Empty once the user has chosen one.
+  std::optional<size_t> automatic_mtu_;
+  bool has_carrier_ = false;
+  uint64_t revision_followed_ = 0;
+  Phase phase_ = Phase::kRunning;
+  TimePoint phase_deadline_ = kNever;
+};
+
+}  // namespace ipoib

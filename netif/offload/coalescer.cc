@@ -1,0 +1,156 @@
+#include "netif/offload/coalescer.h"
+
+#include <cstring>
+
+#include "datapath/base/check.h"
+#include "datapath/wire/checksum.h"
+
+namespace ipoib {
+namespace {
+
+constexpr size_t kLongestRun = 0xffff;
+constexpr size_t kPortsSize = 4;
+
+bool same(Bytes one, Bytes other) {
+  return one.size() == other.size() && std::memcmp(one.data(), other.data(), one.size()) == 0;
+}
+
+bool same_between(Bytes one, Bytes other, size_t from, size_t to) {
+  return std::memcmp(&one[from], &other[from], to - from) == 0;
+}
+
+// Data with no event in it, under an IP header with no options.
+bool is_plain_data(Bytes packet, const IpHeader& ip, size_t header_size) {
+  const unsigned flags = packet[ip.transport_at + tcp::kFlagsAt];
+  return ip.length > header_size && (flags & ~unsigned{tcp::kPsh | tcp::kEce}) == tcp::kAck &&
+         ip.transport_at == (ip.is_v6 ? ipv6::kHeaderSize : ipv4::kHeaderSize);
+}
+
+bool ip_headers_match(Bytes first, Bytes next, bool is_v6, size_t index) {
+  if (is_v6) {
+    return same_between(first, next, 0, ipv6::kLengthAt) &&
+           same_between(first, next, ipv6::kNextHeaderAt, ipv6::kSourceAt);
+  }
+  // With DF set, the ID means nothing (RFC 6864 4.1).
+  const bool has_df = (load16(first, ipv4::kFragmentAt) & ipv4::kDontFragment) != 0;
+  const auto expected_id = static_cast<uint16_t>(load16(first, ipv4::kIdAt) + index);
+  return same_between(first, next, 0, ipv4::kLengthAt) &&
+         same_between(first, next, ipv4::kFragmentAt, ipv4::kChecksumAt) &&
+         (has_df || load16(next, ipv4::kIdAt) == expected_id);
+}
+
+bool tcp_headers_match(Bytes first, Bytes next, size_t payload_so_far) {
+  return load32(next, tcp::kSequenceAt) ==
+             static_cast<uint32_t>(load32(first, tcp::kSequenceAt) + payload_so_far) &&
+         same_between(first, next, tcp::kAcknowledgementAt, tcp::kFlagsAt) &&
+         (first[tcp::kFlagsAt] | tcp::kPsh) == (next[tcp::kFlagsAt] | tcp::kPsh) &&
+         same_between(first, next, tcp::kWindowAt, tcp::kChecksumAt) &&
+         same(first.subspan(tcp::kUrgentAt), next.subspan(tcp::kUrgentAt));
+}
+
+}  // namespace
+
+void Coalescer::add(MutableBytes frame, const std::optional<IpHeader>& ip) {
+  const Bytes packet = frame.subspan(EthernetHeader::kSize);
+  const size_t tcp_size = ip && !ip->is_source_routed ? ip->tcp_header_size(packet) : 0;
+  if (tcp_size == 0) {
+    // It may be part of a flow whose ports we cannot see.
+    if (ip && (ip->is_fragment || ip->protocol == IpProtocol::kTcp)) open_count_ = 0;
+    start_run(frame);
+  } else if (ip->transport_checksum_is_valid(packet)) {
+    add_segment(frame, *ip, ip->transport_at + tcp_size);
+  } else {
+    counters_.add(Drop::kRxBadChecksum);
+  }
+}
+
+void Coalescer::add_segment(MutableBytes frame, const IpHeader& ip, size_t header_size) {
+  const Bytes packet = frame.subspan(EthernetHeader::kSize);
+  const Bytes payload = packet.subspan(header_size);
+  const bool is_plain = is_plain_data(packet, ip, header_size);
+  const bool pushes = (packet[ip.transport_at + tcp::kFlagsAt] & tcp::kPsh) != 0;
+
+  for (size_t position = open_count_; position-- > 0;) {
+    Run& run = *open_[position];
+    if (!same(run.packet().subspan(run.tcp->transport_at, kPortsSize),
+              packet.subspan(ip.transport_at, kPortsSize)) ||
+        !same(run.tcp->addresses(run.packet()), ip.addresses(packet))) {
+      continue;
+    }
+    const bool joins = is_plain && continues(run, frame, ip, header_size);
+    if (!joins || pushes || payload.size() < run.segment_size) close_run(position);
+    if (!joins) break;
+
+    const uint8_t piece = add_piece(payload);
+    pieces_[std::exchange(run.last_piece, piece)].next = piece;
+    run.tcp->length += static_cast<uint32_t>(payload.size());
+    ++run.segments;
+    if (pushes) run.packet()[ip.transport_at + tcp::kFlagsAt] |= tcp::kPsh;
+    return counters_.add(Count::kRxCoalesced);
+  }
+
+  Run& run = start_run(frame);
+  run.tcp = ip;
+  run.header_size = static_cast<uint16_t>(header_size);
+  run.segment_size = static_cast<uint16_t>(payload.size());
+  if (!is_plain || pushes) return;
+  if (open_count_ == kMaxOpenRuns) close_run(0);
+  open_[open_count_++] = &run;
+}
+
+bool Coalescer::continues(const Run& run, Bytes frame, const IpHeader& ip, size_t header_size) {
+  const Bytes packet = frame.subspan(EthernetHeader::kSize);
+  const size_t payload_size = ip.length - header_size;
+  return header_size == run.header_size && payload_size <= run.segment_size &&
+         run.tcp->length + payload_size <= kLongestRun &&
+         same_between(run.first, frame, 0, EthernetHeader::kSize) &&
+         ip_headers_match(run.packet(), packet, ip.is_v6, run.segments) &&
+         tcp_headers_match(run.packet().first(header_size).subspan(ip.transport_at),
+                           packet.first(header_size).subspan(ip.transport_at),
+                           run.tcp->length - header_size);
+}
+
+uint8_t Coalescer::add_piece(Bytes bytes) {
+  IPOIB_CHECK(piece_count_ < kMaxFrames);
+  pieces_[piece_count_] = {bytes, kLast};
+  return static_cast<uint8_t>(piece_count_++);
+}
+
+Coalescer::Run& Coalescer::start_run(MutableBytes frame) {
+  const uint8_t piece = add_piece(frame);
+  return runs_[run_count_++] = {.first = frame, .first_piece = piece, .last_piece = piece};
+}
+
+void Coalescer::close_run(size_t position) {
+  for (--open_count_; position < open_count_; ++position) open_[position] = open_[position + 1];
+}
+
+// A TAP cannot be told "checksum verified". A checksum that is yet to be made is trusted too, and
+// is made only if the host forwards the frame.
+Offload Coalescer::seal(const Run& run) {
+  if (!run.tcp) return {};
+  const MutableBytes packet = run.packet();
+  const IpHeader& ip = *run.tcp;
+  if (run.segments > 1) set_ip_length(packet, ip.length);
+  store16(packet, ip.transport_at + tcp::kChecksumAt,
+          fold(uint64_t{ip.pseudo_header_sum(packet)} + ip.length - ip.transport_at));
+  return {.needs_checksum = true,
+          .checksum_start = static_cast<uint16_t>(ip.transport_at),
+          .checksum_offset = tcp::kChecksumAt,
+          .segment_size = run.segments > 1 ? run.segment_size : uint16_t{0}};
+}
+
+std::span<const HostFrame> Coalescer::finish() {
+  size_t used = 0;
+  for (size_t index = 0; index < run_count_; ++index) {
+    const Run& run = runs_[index];
+    frames_[index] = {seal(run), std::span(ordered_pieces_).subspan(used, run.segments)};
+    for (uint8_t piece = run.first_piece; piece != kLast; piece = pieces_[piece].next) {
+      ordered_pieces_[used++] = pieces_[piece].bytes;
+    }
+  }
+  piece_count_ = open_count_ = 0;
+  return std::span(frames_).first(std::exchange(run_count_, 0));
+}
+
+}  // namespace ipoib

@@ -1,0 +1,67 @@
+// Joins the TCP segments of one batch into frames of up to 64 KiB, without copying them, so that
+// the host's stack runs once for each. It joins only what the host could cut into the same
+// segments again, and keeps each flow's order.
+#pragma once
+
+#include "datapath/datapath.h"
+#include "netif/host_port.h"
+
+namespace ipoib {
+
+class Coalescer {
+ public:
+  static constexpr size_t kMaxFrames = Datapath::kReceiveBudget;
+  // A further flow ends the run of the oldest.
+  static constexpr size_t kMaxOpenRuns = 8;
+
+  explicit Coalescer(Counters& counters) : counters_(counters) {}
+
+  // Takes an Ethernet frame with no padding, and may rewrite its headers until finish(). TCP with
+  // a wrong checksum is counted and dropped.
+  void add(MutableBytes frame, const std::optional<IpHeader>& ip);
+  // The batch, valid until the next add().
+  std::span<const HostFrame> finish();
+
+ private:
+  static constexpr uint8_t kLast = 0xff;
+  static_assert(kMaxFrames < kLast);
+
+  struct Piece {
+    Bytes bytes;
+    uint8_t next;
+  };
+
+  struct Run {
+    MutableBytes first;
+    // Empty unless this is TCP whose checksums we verified. Its length is that of the whole run.
+    std::optional<IpHeader> tcp{};
+    uint16_t header_size = 0;
+    uint16_t segment_size = 0;
+    uint8_t first_piece = 0;
+    uint8_t last_piece = 0;
+    uint8_t segments = 1;
+
+    MutableBytes packet() const { return first.subspan(EthernetHeader::kSize); }
+  };
+
+  uint8_t add_piece(Bytes bytes);
+  Run& start_run(MutableBytes frame);
+  void add_segment(MutableBytes frame, const IpHeader& ip, size_t header_size);
+  void close_run(size_t position);
+  static bool continues(const Run& run, Bytes frame, const IpHeader& ip, size_t header_size);
+  static Offload seal(const Run& run);
+
+  Counters& counters_;
+  std::array<Piece, kMaxFrames> pieces_{};
+  size_t piece_count_ = 0;
+  std::array<Run, kMaxFrames> runs_{};
+  size_t run_count_ = 0;
+  // Oldest first.
+  std::array<Run*, kMaxOpenRuns> open_{};
+  size_t open_count_ = 0;
+
+  std::array<Bytes, kMaxFrames> ordered_pieces_{};
+  std::array<HostFrame, kMaxFrames> frames_{};
+};
+
+}  // namespace ipoib

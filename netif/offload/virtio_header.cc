@@ -1,0 +1,50 @@
+#include "netif/offload/virtio_header.h"
+
+namespace ipoib {
+namespace {
+
+// <linux/virtio_net.h> is not valid C++.
+constexpr uint8_t kNeedsChecksum = 1;
+constexpr uint8_t kGsoNone = 0;
+constexpr uint8_t kGsoTcpv4 = 1;
+constexpr uint8_t kGsoTcpv6 = 4;
+constexpr uint8_t kGsoEcn = 0x80;
+
+// The kernel keeps this much of a frame in one piece, and the rest in pages.
+constexpr size_t kLinearSize = 128;
+
+}  // namespace
+
+VirtioHeader VirtioHeader::describing(const HostFrame& frame) {
+  const Bytes first = frame.pieces.front();
+  VirtioHeader header{.header_size = static_cast<uint16_t>(std::min(first.size(), kLinearSize))};
+  if (frame.offload.needs_checksum) {
+    header.flags = kNeedsChecksum;
+    header.checksum_start =
+        static_cast<uint16_t>(EthernetHeader::kSize + frame.offload.checksum_start);
+    header.checksum_offset = frame.offload.checksum_offset;
+  }
+  if (frame.offload.segment_size != 0) {
+    header.gso_type =
+        EthernetHeader::parse(first)->type == EtherType::kIpv6 ? kGsoTcpv6 : kGsoTcpv4;
+    header.gso_size = frame.offload.segment_size;
+  }
+  return header;
+}
+
+std::optional<Offload> VirtioHeader::offload() const {
+  Offload offload;
+  if ((flags & kNeedsChecksum) != 0) {
+    if (checksum_start < EthernetHeader::kSize) return std::nullopt;
+    offload.needs_checksum = true;
+    offload.checksum_start = static_cast<uint16_t>(checksum_start - EthernetHeader::kSize);
+    offload.checksum_offset = checksum_offset;
+  }
+  if (gso_type == kGsoNone) return offload;
+  const unsigned type = gso_type & ~unsigned{kGsoEcn};
+  if ((type != kGsoTcpv4 && type != kGsoTcpv6) || gso_size == 0) return std::nullopt;
+  offload.segment_size = gso_size;
+  return offload;
+}
+
+}  // namespace ipoib

@@ -1,0 +1,114 @@
+#include "netif/router.h"
+
+#include "datapath/wire/arp.h"
+#include "netif/outbound.h"
+
+namespace ipoib {
+namespace {
+
+// Packets wait for the first three probes. The search starts over now and then, because a
+// neighbour that the host has under a MAC of its own choosing is never probed by the host.
+constexpr Duration kSearchPatience = 3s;
+constexpr Duration kSearchLife = 30s;
+
+size_t ip_mtu(unsigned code) { return decode_mtu(code) - kIpoibHeaderSize; }
+
+IpAddress destination_of(const Packet& packet) {
+  const auto& ip = packet.notes().ip;
+  return ip ? ip->destination(payload_of(packet)) : IpoibArp::parse(payload_of(packet))->target_ip;
+}
+
+}  // namespace
+
+NextHop NextHop::of(const Packet& packet) {
+  const PacketNotes& notes = packet.notes();
+  if (!notes.next_hop.is_multicast()) return {notes.endpoint, notes.next_hop};
+  const IpAddress destination = destination_of(packet);
+  if (notes.ip && destination.is_multicast()) {
+    return {notes.endpoint, multicast_mac(destination), destination};
+  }
+  return {notes.endpoint, kBroadcastMac, kIpv4Broadcast};
+}
+
+Router::Router(ControlPlane& control, const Endpoints& endpoints, NeighbourTable& neighbours,
+               Announcer& announcer, HostPort& host, Mode mode)
+    : control_(control),
+      port_(control.port()),
+      endpoints_(endpoints),
+      neighbours_(neighbours),
+      announcer_(announcer),
+      host_(host),
+      mode_(mode) {}
+
+void Router::refresh(const Packet& packet, CachedRoute& cache, TimePoint now) {
+  const NextHop hop = NextHop::of(packet);
+  const Endpoint* endpoint = endpoints_.find(hop.endpoint);
+  cache.considered_connection_ = !packet.notes().resolves_addresses;
+  if (control_.broadcast() == nullptr || endpoint == nullptr) {
+    cache.route_ = {.state = Reachability::kFailed, .loss = Drop::kTxNoCarrier};
+  } else {
+    cache.route_ =
+        hop.mac.is_multicast() ? to_group(hop.group, now) : to_interface(packet, cache, now);
+    cache.route_.datagrams = &endpoint->channel->queue();
+    cache.route_.target.qkey = control_.broadcast()->qkey;
+  }
+  cache.revision_ = port_.revision;
+  cache.expires_at_ = now + kRouteLife;
+}
+
+Route Router::to_group(const IpAddress& address, TimePoint now) {
+  const Group* group = control_.groups().resolve(address, now);
+  if (group == nullptr) return {.state = Reachability::kFailed, .loss = Drop::kTxTableFull};
+  Route route{.state = group->state(), .loss = Drop::kTxNoGroup};
+  if (route.state != Reachability::kReady) return route;
+  route.target = {group->handle->get(), kMulticastQpn};
+  route.datagram_mtu = ip_mtu(std::min(group->record.mtu.code, control_.broadcast()->mtu.code));
+  return route;
+}
+
+Route Router::to_interface(const Packet& packet, CachedRoute& cache, TimePoint now) {
+  const Neighbour* neighbour = neighbours_.find(packet.notes().next_hop);
+  if (neighbour == nullptr) neighbour = search(packet, cache, now);
+  if (neighbour == nullptr) {
+    const bool has_hope = now < cache.search_->started_at + kSearchPatience;
+    return {.state = has_hope ? Reachability::kResolving : Reachability::kFailed,
+            .loss = Drop::kTxUnknownNeighbour};
+  }
+  neighbours_.mark_used(*neighbour);
+
+  const LinkAddress& peer = neighbour->address;
+  const Path& path = control_.paths().resolve(peer.id.gid, now);
+  Route route{.state = path.state, .loss = Drop::kTxNoPath};
+  if (route.state != Reachability::kReady) return route;
+  route.target = {path.handle->get(), peer.id.qpn};
+  route.datagram_mtu = ip_mtu(std::min(path.record.mtu.code, control_.broadcast()->mtu.code));
+  if (mode_ != Mode::kConnected || !cache.considered_connection_) return route;
+
+  const Connection* connection =
+      control_.connections().connect(packet.notes().endpoint, peer, path, now);
+  if (connection == nullptr) return route;
+  if (connection->state == Connection::State::kEstablished) {
+    route.connection = connection->channel->queue();
+    route.connection_mtu = connection->mtu;
+  }
+  route.expects_connection =
+      connection->state == Connection::State::kConnecting && connection->failures == 0;
+  return route;
+}
+
+const Neighbour* Router::search(const Packet& packet, CachedRoute& cache, TimePoint now) {
+  auto& search = cache.search_;
+  const bool starts = !search || now >= search->started_at + kSearchLife;
+  if (starts) {
+    search = {host_.neighbour_at(packet.notes().next_hop).value_or(destination_of(packet)), now,
+              now};
+  }
+  const Neighbour* found = neighbours_.find(search->ip);
+  if (starts || (found == nullptr && now >= search->probed_at + kRouteLife)) {
+    search->probed_at = now;
+    announcer_.probe(search->ip);
+  }
+  return found;
+}
+
+}  // namespace ipoib

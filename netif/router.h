@@ -1,0 +1,93 @@
+// Finds the way to a next hop in the control plane's tables, and starts whatever query, join or
+// connection is missing. The send path keeps the answer until LocalPort::revision moves.
+#pragma once
+
+#include "netif/announcer.h"
+#include "netif/neighbour_table.h"
+
+namespace ipoib {
+
+enum class Mode { kDatagram, kConnected };
+
+struct NextHop {
+  Qpn endpoint{};
+  Mac mac{};
+  // For a multicast MAC, which has too few of the group's bits. Broadcast is 255.255.255.255.
+  IpAddress group{};
+
+  // Of a translated packet.
+  static NextHop of(const Packet& packet);
+
+  uint64_t hash() const { return mac.hash() ^ raw(endpoint); }
+  bool operator==(const NextHop&) const = default;
+};
+
+struct Route {
+  Reachability state = Reachability::kResolving;
+  // What a packet is counted under if the route never becomes ready.
+  Drop loss = Drop::kTxNoCarrier;
+
+  SendQueue* datagrams = nullptr;
+  DatagramTarget target{};
+  size_t datagram_mtu = 0;
+
+  // Null unless a connection is established.
+  SendQueue* connection = nullptr;
+  size_t connection_mtu = 0;
+  // A first attempt is under way, so a packet that is too big for UD does better to wait.
+  bool expects_connection = false;
+};
+
+// A route, and what the router remembers beside it.
+class CachedRoute {
+  friend class Router;
+
+  // The host used a MAC that we do not know, so we look for its IP address instead.
+  struct Search {
+    IpAddress ip;
+    TimePoint started_at;
+    TimePoint probed_at;
+  };
+
+  Route route_;
+  uint64_t revision_ = 0;
+  TimePoint expires_at_{};
+  bool considered_connection_ = false;
+  std::optional<Search> search_;
+};
+
+class Router {
+ public:
+  // Looking again also tells the tables that their entries are in use.
+  static constexpr Duration kRouteLife = 1s;
+
+  Router(ControlPlane& control, const Endpoints& endpoints, NeighbourTable& neighbours,
+         Announcer& announcer, HostPort& host, Mode mode);
+
+  Mode mode() const { return mode_; }
+
+  // The route for a translated packet, whose next hop `cache` belongs to.
+  const Route& route_for(const Packet& packet, CachedRoute& cache, TimePoint now) {
+    if (cache.revision_ != port_.revision || now >= cache.expires_at_ ||
+        (!cache.considered_connection_ && !packet.notes().resolves_addresses)) {
+      refresh(packet, cache, now);
+    }
+    return cache.route_;
+  }
+
+ private:
+  void refresh(const Packet& packet, CachedRoute& cache, TimePoint now);
+  Route to_group(const IpAddress& address, TimePoint now);
+  Route to_interface(const Packet& packet, CachedRoute& cache, TimePoint now);
+  const Neighbour* search(const Packet& packet, CachedRoute& cache, TimePoint now);
+
+  ControlPlane& control_;
+  LocalPort& port_;
+  const Endpoints& endpoints_;
+  NeighbourTable& neighbours_;
+  Announcer& announcer_;
+  HostPort& host_;
+  Mode mode_;
+};
+
+}  // namespace ipoib

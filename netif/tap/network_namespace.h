@@ -1,0 +1,44 @@
+// A handle on a network namespace. It keeps the namespace alive, so none is held for long: a
+// container that ends must take its interface with it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "datapath/base/file_descriptor.h"
+
+namespace ipoib {
+
+class NetworkNamespace {
+ public:
+  explicit NetworkNamespace(FileDescriptor descriptor);
+
+  // The calling thread's.
+  static NetworkNamespace current();
+  // One that `ip netns` lists.
+  static NetworkNamespace named(const std::string& name);
+
+  int descriptor() const { return descriptor_.get(); }
+  // Unique among the namespaces that exist at one time.
+  uint64_t inode() const { return inode_; }
+
+ private:
+  FileDescriptor descriptor_;
+  uint64_t inode_ = 0;
+};
+
+// Puts the calling thread in a namespace for as long as it lives. Sockets and files under
+// /proc/thread-self/net that are opened meanwhile belong there.
+class NamespaceVisit {
+ public:
+  explicit NamespaceVisit(const NetworkNamespace& destination);
+  NamespaceVisit(const NamespaceVisit&) = delete;
+  NamespaceVisit& operator=(const NamespaceVisit&) = delete;
+  ~NamespaceVisit();
+
+ private:
+  NetworkNamespace home_;
+  bool is_away_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,210 @@
+#include "netif/tap/route_socket.h"
+
+#include <fmt/core.h>
+#include <linux/if.h>
+#include <linux/net_namespace.h>
+#include <netlink/msg.h>
+#include <netlink/netlink.h>
+#include <netlink/route/addr.h>
+#include <netlink/route/link.h>
+#include <netlink/route/neighbour.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "datapath/base/error.h"
+
+namespace ipoib {
+namespace {
+
+template <auto kRelease, typename T>
+auto own(T* object) {
+  if (object == nullptr) throw std::bad_alloc();
+  const auto release = [](T* owned) { kRelease(owned); };
+  return std::unique_ptr<T, decltype(release)>(object);
+}
+
+void check(int result, std::string_view action) {
+  if (result < 0) throw Error(fmt::format("cannot {}: {}", action, nl_geterror(result)));
+}
+
+auto to_netlink(int family, Bytes bytes) {
+  return own<nl_addr_put>(nl_addr_build(family, bytes.data(), bytes.size()));
+}
+
+Bytes bytes_of(const nl_addr* address) {
+  if (address == nullptr) return {};
+  return {static_cast<const uint8_t*>(nl_addr_get_binary_addr(address)), nl_addr_get_len(address)};
+}
+
+std::optional<IpAddress> ip_from(const nl_addr* address) {
+  const Bytes bytes = bytes_of(address);
+  if (bytes.size() == 4) return IpAddress::v4(load_array<4>(bytes, 0));
+  if (bytes.size() == 16) return IpAddress::v6(load_array<16>(bytes, 0));
+  return std::nullopt;
+}
+
+std::optional<Mac> mac_from(const nl_addr* address) {
+  const Bytes bytes = bytes_of(address);
+  return bytes.size() == Mac::kSize ? std::optional(Mac::parse(bytes, 0)) : std::nullopt;
+}
+
+template <typename Object, typename Visit>
+void for_each_listed(nl_sock* socket, int (*list)(nl_sock*, nl_cache**), Visit visit) {
+  nl_cache* cache = nullptr;
+  check(list(socket, &cache), "read the interface's addresses and neighbours");
+  const auto owner = own<nl_cache_free>(cache);
+  for (nl_object* object = nl_cache_get_first(cache); object != nullptr;
+       object = nl_cache_get_next(object)) {
+    visit(reinterpret_cast<Object*>(object));
+  }
+}
+
+nlattr* nested(nlattr* parent, int type) {
+  return parent != nullptr ? nla_find(static_cast<nlattr*>(nla_data(parent)), nla_len(parent), type)
+                           : nullptr;
+}
+
+// libnl does not decode a TAP's own attributes.
+int note_tap_owner(nl_msg* message, void* owners) {
+  nlattr* name = nlmsg_find_attr(nlmsg_hdr(message), sizeof(ifinfomsg), IFLA_IFNAME);
+  nlattr* details = nlmsg_find_attr(nlmsg_hdr(message), sizeof(ifinfomsg), IFLA_LINKINFO);
+  const nlattr* kind = nested(details, IFLA_INFO_KIND);
+  if (name == nullptr || kind == nullptr || nla_strcmp(kind, "tun") != 0) return NL_OK;
+  if (const nlattr* owner = nested(nested(details, IFLA_INFO_DATA), IFLA_TUN_OWNER)) {
+    static_cast<std::map<std::string, uid_t>*>(owners)->emplace(nla_get_string(name),
+                                                                nla_get_u32(owner));
+  }
+  return NL_OK;
+}
+
+}  // namespace
+
+RouteSocket::RouteSocket() : socket_(nl_socket_alloc(), nl_socket_free) {
+  if (!socket_) throw std::bad_alloc();
+  check(nl_connect(socket_.get(), NETLINK_ROUTE), "open a netlink socket");
+}
+
+std::optional<InterfaceInfo> RouteSocket::find_interface(const std::string& name) {
+  rtnl_link* link = nullptr;
+  const int result = rtnl_link_get_kernel(socket_.get(), 0, name.c_str(), &link);
+  if (result == -NLE_NODEV || result == -NLE_OBJ_NOTFOUND) return std::nullopt;
+  check(result, "look up the interface");
+  const auto owner = own<rtnl_link_put>(link);
+  return InterfaceInfo{.index = rtnl_link_get_ifindex(link),
+                       .is_up = (rtnl_link_get_flags(link) & IFF_UP) != 0,
+                       .mtu = rtnl_link_get_mtu(link),
+                       .mac = mac_from(rtnl_link_get_addr(link)).value_or(Mac{}),
+                       .tx_dropped = rtnl_link_get_stat(link, RTNL_LINK_TX_DROPPED)};
+}
+
+void RouteSocket::change_interface(int index, const InterfaceChange& change) {
+  const auto link = own<rtnl_link_put>(rtnl_link_alloc());
+  const auto wanted = own<rtnl_link_put>(rtnl_link_alloc());
+  rtnl_link_set_ifindex(link.get(), index);
+  if (change.name) rtnl_link_set_name(wanted.get(), change.name->c_str());
+  if (change.mac) rtnl_link_set_addr(wanted.get(), to_netlink(AF_LLC, change.mac->bytes).get());
+  if (change.mtu) rtnl_link_set_mtu(wanted.get(), static_cast<unsigned>(*change.mtu));
+  if (change.queue_length) rtnl_link_set_txqlen(wanted.get(), *change.queue_length);
+  if (change.alias) rtnl_link_set_ifalias(wanted.get(), change.alias->c_str());
+  if (change.brings_up) rtnl_link_set_flags(wanted.get(), IFF_UP);
+  if (change.move_to != nullptr) rtnl_link_set_ns_fd(wanted.get(), change.move_to->descriptor());
+  check(rtnl_link_change(socket_.get(), link.get(), wanted.get(), 0), "configure the interface");
+}
+
+void RouteSocket::add_address(int index, const IpPrefix& prefix) {
+  const bool is_v6 = prefix.address.is_v6();
+  const auto local = to_netlink(is_v6 ? AF_INET6 : AF_INET, prefix.address.bytes());
+  nl_addr_set_prefixlen(local.get(), static_cast<int>(prefix.length));
+  const auto address = own<rtnl_addr_put>(rtnl_addr_alloc());
+  rtnl_addr_set_ifindex(address.get(), index);
+  rtnl_addr_set_local(address.get(), local.get());
+  if (is_v6) rtnl_addr_set_flags(address.get(), IFA_F_NODAD);
+
+  const int result = rtnl_addr_add(socket_.get(), address.get(), NLM_F_REPLACE);
+  if (result < 0) {
+    throw Error(fmt::format("cannot add the address {}: {}{}", to_string(prefix),
+                            nl_geterror(result), is_v6 ? "; check that IPv6 is enabled" : ""));
+  }
+}
+
+std::vector<IpAddress> RouteSocket::usable_addresses(int index) {
+  std::vector<IpAddress> addresses;
+  for_each_listed<rtnl_addr>(socket_.get(), rtnl_addr_alloc_cache, [&](rtnl_addr* address) {
+    const auto ip = ip_from(rtnl_addr_get_local(address));
+    if (ip && !ip->is_multicast() && rtnl_addr_get_ifindex(address) == index &&
+        (rtnl_addr_get_flags(address) & (IFA_F_TENTATIVE | IFA_F_DADFAILED)) == 0) {
+      addresses.push_back(*ip);
+    }
+  });
+  return addresses;
+}
+
+std::optional<IpAddress> RouteSocket::neighbour_at(int index, const Mac& mac) {
+  std::optional<IpAddress> found;
+  for_each_listed<rtnl_neigh>(socket_.get(), rtnl_neigh_alloc_cache, [&](rtnl_neigh* neighbour) {
+    if (!found && rtnl_neigh_get_ifindex(neighbour) == index &&
+        mac_from(rtnl_neigh_get_lladdr(neighbour)) == mac) {
+      found = ip_from(rtnl_neigh_get_dst(neighbour));
+    }
+  });
+  return found;
+}
+
+std::map<std::string, uid_t> RouteSocket::tap_owners() {
+  constexpr std::string_view kAction = "list the interfaces";
+  std::map<std::string, uid_t> owners;
+  ifinfomsg all{};
+  check(nl_send_simple(socket_.get(), RTM_GETLINK, NLM_F_DUMP, &all, sizeof all), kAction);
+  nl_socket_modify_cb(socket_.get(), NL_CB_VALID, NL_CB_CUSTOM, note_tap_owner, &owners);
+  const int result = nl_recvmsgs_default(socket_.get());
+  nl_socket_modify_cb(socket_.get(), NL_CB_VALID, NL_CB_DEFAULT, nullptr, nullptr);
+  // An interface that comes or goes meanwhile may be missed, as it may a moment later.
+  if (result != -NLE_DUMP_INTR) check(result, kAction);
+  return owners;
+}
+
+void RouteSocket::subscribe() {
+  check(nl_socket_add_memberships(socket_.get(), RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR,
+                                  RTNLGRP_IPV6_IFADDR, 0),
+        "watch the interface");
+}
+
+// Notices come from each namespace that has an ID in the socket's own.
+void RouteSocket::listen_to(const NetworkNamespace& other) {
+  constexpr std::string_view kAction = "watch the interface's network namespace";
+  const int on = 1;
+  if (::setsockopt(descriptor(), SOL_NETLINK, NETLINK_LISTEN_ALL_NSID, &on, sizeof on) != 0) {
+    throw_system_error(errno, kAction, "run as root, or with CAP_NET_BROADCAST");
+  }
+  auto request = own<nlmsg_free>(nlmsg_alloc_simple(RTM_NEWNSID, 0));
+  rtgenmsg header{};
+  check(nlmsg_append(request.get(), &header, sizeof header, NLMSG_ALIGNTO), kAction);
+  check(nla_put_s32(request.get(), NETNSA_FD, other.descriptor()), kAction);
+  check(nla_put_s32(request.get(), NETNSA_NSID, NETNSA_NSID_NOT_ASSIGNED), kAction);
+  const int result = nl_send_sync(RouteSocket().socket_.get(), request.release());
+  if (result != -NLE_EXIST) check(result, kAction);
+}
+
+int RouteSocket::descriptor() const { return nl_socket_get_fd(socket_.get()); }
+
+bool RouteSocket::take_notices_about(int index) {
+  constexpr int kBudget = 64;
+  // A notice is one message, and both kinds have the index in the same place.
+  struct Notice {
+    nlmsghdr header;
+    ifinfomsg link;
+  };
+  static_assert(offsetof(ifinfomsg, ifi_index) == offsetof(ifaddrmsg, ifa_index));
+
+  bool is_concerned = false;
+  for (int count = 0; count < kBudget; ++count) {
+    Notice notice{};
+    const bool has_one = ::recv(descriptor(), &notice, sizeof notice, MSG_DONTWAIT) >= 0;
+    if (!has_one && errno != ENOBUFS) break;
+    is_concerned |= !has_one || notice.link.ifi_index == index;
+  }
+  return is_concerned;
+}
+
+}  // namespace ipoib

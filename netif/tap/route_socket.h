@@ -1,0 +1,64 @@
+// What we ask of the kernel's routing netlink, through libnl. A socket belongs to the network
+// namespace that it was made in. Failures throw Error.
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "datapath/wire/ethernet.h"
+#include "netif/tap/network_namespace.h"
+
+struct nl_sock;
+
+namespace ipoib {
+
+struct InterfaceInfo {
+  int index = 0;
+  bool is_up = false;
+  size_t mtu = 0;
+  Mac mac{};
+  uint64_t tx_dropped = 0;
+};
+
+// Only what is set changes.
+struct InterfaceChange {
+  std::optional<std::string> name{};
+  std::optional<Mac> mac{};
+  std::optional<size_t> mtu{};
+  std::optional<unsigned> queue_length{};
+  std::optional<std::string> alias{};
+  bool brings_up = false;
+  const NetworkNamespace* move_to = nullptr;
+};
+
+class RouteSocket {
+ public:
+  RouteSocket();
+
+  std::optional<InterfaceInfo> find_interface(const std::string& name);
+  void change_interface(int index, const InterfaceChange& change);
+
+  // An IPv6 address is usable at once, with no duplicate address detection.
+  void add_address(int index, const IpPrefix& prefix);
+  std::vector<IpAddress> usable_addresses(int index);
+  std::optional<IpAddress> neighbour_at(int index, const Mac& mac);
+
+  // Each TAP that has an owner, by name.
+  std::map<std::string, uid_t> tap_owners();
+
+  // Turns this socket into one that only hears of changes to interfaces and addresses.
+  void subscribe();
+  // Hears of another namespace too, without keeping it alive.
+  void listen_to(const NetworkNamespace& other);
+  int descriptor() const;
+  // Takes a bounded number of notices. True if any may be about the interface.
+  bool take_notices_about(int index);
+
+ private:
+  std::unique_ptr<nl_sock, void (*)(nl_sock*)> socket_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,137 @@
+#include "netif/tap/tap_device.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <linux/if.h>
+#include <linux/if_tun.h>
+#include <sys/ioctl.h>
+#include <sys/uio.h>
+
+#include <cerrno>
+
+#include "datapath/base/error.h"
+#include "netif/offload/coalescer.h"
+#include "netif/offload/virtio_header.h"
+
+namespace ipoib {
+namespace {
+
+// One batch: enough to share a doorbell, and little enough to be still in cache when it is sent.
+constexpr size_t kFramesPerBatch = 32;
+constexpr size_t kBytesPerBatch = size_t{128} * 1024;
+
+constexpr std::string_view kPrivilegeRemedy = "run as root, or with CAP_NET_ADMIN";
+
+[[noreturn]] void throw_lost(int error) {
+  if (error == EBADFD) throw Error("the interface was deleted");
+  throw_system_error(error, "examine the interface");
+}
+
+}  // namespace
+
+bool is_interface_name(std::string_view name) {
+  return !name.empty() && name.size() < IFNAMSIZ && name != "." && name != ".." &&
+         std::ranges::all_of(
+             name,
+             [](char letter) {
+               return letter > ' ' && letter <= '~' && letter != '/' && letter != ':' &&
+                      letter != '%';
+             });
+}
+
+void throw_name_taken(const std::string& name) {
+  throw Error(fmt::format(
+      "an interface named {} exists already; choose another name, or remove that one", name));
+}
+
+TapDevice::TapDevice(const std::string& name)
+    : descriptor_(::open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC)) {
+  if (!descriptor_) {
+    throw_system_error(
+        errno, "open /dev/net/tun",
+        errno == EACCES || errno == EPERM ? kPrivilegeRemedy : "load it with modprobe tun");
+  }
+  ifreq request{};
+  request.ifr_flags = static_cast<short>(IFF_TAP | IFF_NO_PI | IFF_VNET_HDR | IFF_TUN_EXCL);
+  name.copy(request.ifr_name, IFNAMSIZ - 1);
+  if (::ioctl(descriptor(), TUNSETIFF, &request) != 0) {
+    if (errno == EBUSY || errno == EEXIST) throw_name_taken(name);
+    throw_system_error(errno, "create the interface", errno == EPERM ? kPrivilegeRemedy : "");
+  }
+  constexpr unsigned kOffloads = TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6 | TUN_F_TSO_ECN;
+  // The owner tells ipoibctl whose control socket to trust.
+  if (::ioctl(descriptor(), TUNSETOFFLOAD, kOffloads) != 0 ||
+      ::ioctl(descriptor(), TUNSETOWNER, ::geteuid()) != 0) {
+    throw_system_error(errno, "set up the interface");
+  }
+  set_carrier(false);
+}
+
+std::string TapDevice::name() const {
+  ifreq request{};
+  if (::ioctl(descriptor(), TUNGETIFF, &request) != 0) throw_lost(errno);
+  return request.ifr_name;
+}
+
+NetworkNamespace TapDevice::network_namespace() const {
+  FileDescriptor found(::ioctl(descriptor(), TUNGETDEVNETNS));
+  if (!found) throw_lost(errno);
+  return NetworkNamespace(std::move(found));
+}
+
+void TapDevice::set_carrier(bool carrier) {
+  const int value = carrier ? 1 : 0;
+  // Deletion is noticed and reported elsewhere.
+  if (::ioctl(descriptor(), TUNSETCARRIER, &value) != 0 && errno != EBADFD) {
+    throw_system_error(errno, "set the interface's carrier", "Linux 5.2 or later is needed");
+  }
+}
+
+bool TapDevice::receive(PacketPool& pool, PacketList& frames, Counters& counters) {
+  size_t count = 0;
+  for (size_t bytes = 0; may_have_frames_ && count < kFramesPerBatch && bytes < kBytesPerBatch;
+       ++count) {
+    Packet frame = pool.take(PacketPool::kLargeFrame);
+    if (!frame) break;
+    VirtioHeader header;
+    const std::array<iovec, 2> parts = {
+        {{&header, sizeof header}, {frame.bytes().data(), frame.bytes().size()}}};
+    const ssize_t result = ::readv(descriptor(), parts.data(), parts.size());
+    // The kernel discards a frame that it has no header for, and says so with EINVAL.
+    if (result < 0 && errno != EINVAL) {
+      may_have_frames_ = false;
+      break;
+    }
+    const size_t size = static_cast<size_t>(result) - sizeof header;
+    const auto offload = header.offload();
+    if (size > frame.bytes().size() || !offload) {
+      counters.add(Drop::kTxMalformed);
+      continue;
+    }
+    frame.resize(size);
+    frame.notes().offload = *offload;
+    frames.push(pool.compact(std::move(frame)));
+    bytes += size;
+  }
+  return count > 0;
+}
+
+size_t TapDevice::deliver(std::span<const HostFrame> frames) {
+  // The host's stack runs inside write(), so its answer is often there already.
+  may_have_frames_ = true;
+  return static_cast<size_t>(
+      std::ranges::count_if(frames, [this](const HostFrame& frame) { return !write(frame); }));
+}
+
+bool TapDevice::write(const HostFrame& frame) {
+  VirtioHeader header = VirtioHeader::describing(frame);
+  std::array<iovec, 1 + Coalescer::kMaxFrames> parts;
+  int count = 0;
+  parts[count++] = {&header, sizeof header};
+  for (const Bytes piece : frame.pieces) {
+    parts[count++] = {const_cast<uint8_t*>(piece.data()), piece.size()};
+  }
+  return ::writev(descriptor(), parts.data(), count) >= 0;
+}
+
+}  // namespace ipoib

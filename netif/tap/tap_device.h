@@ -1,0 +1,41 @@
+// A TAP's descriptor: frames with virtio-net headers, and the few things set by ioctl. Closing it
+// removes the interface.
+#pragma once
+
+#include "netif/host_port.h"
+#include "netif/tap/network_namespace.h"
+
+namespace ipoib {
+
+// What the kernel accepts, less the "%" that would make it a pattern, in printable ASCII.
+bool is_interface_name(std::string_view name);
+
+[[noreturn]] void throw_name_taken(const std::string& name);
+
+class TapDevice {
+ public:
+  // Made in the calling thread's namespace, down, with no carrier, and owned by our user.
+  explicit TapDevice(const std::string& name);
+
+  // Both follow the interface when it is renamed or moved, and throw once it is deleted.
+  std::string name() const;
+  NetworkNamespace network_namespace() const;
+
+  void set_carrier(bool carrier);
+
+  // Watch it edge-triggered, and call note_readable() at each edge.
+  int descriptor() const { return descriptor_.get(); }
+  void note_readable() { may_have_frames_ = true; }
+
+  // As HostPort's.
+  bool receive(PacketPool& pool, PacketList& frames, Counters& counters);
+  size_t deliver(std::span<const HostFrame> frames);
+
+ private:
+  bool write(const HostFrame& frame);
+
+  FileDescriptor descriptor_;
+  bool may_have_frames_ = true;
+};
+
+}  // namespace ipoib

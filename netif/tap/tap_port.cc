@@ -1,0 +1,152 @@
+#include "netif/tap/tap_port.h"
+
+#include <fstream>
+
+#include "datapath/base/error.h"
+#include "datapath/base/log.h"
+#include "netif/tap/memberships.h"
+
+namespace ipoib {
+namespace {
+
+// However fast the host reports, /proc is read no more often than this.
+constexpr Duration kMembershipPause = 20ms;
+constexpr Duration kRetryPause = 100ms;
+
+// A TAP keeps alive the namespace that it was opened in. So one for another namespace is made
+// here, under a passing name, and moved.
+std::string first_name(const std::string& name, const NetworkNamespace& destination) {
+  return destination.inode() == NetworkNamespace::current().inode() ? name : "ipoib-new%d";
+}
+
+int index_of(RouteSocket& socket, const std::string& name) {
+  const auto info = socket.find_interface(name);
+  if (!info) throw Error("the interface was renamed or moved while it was being read");
+  return info->index;
+}
+
+bool forwards_ipv6(const std::string& name) {
+  int value = 0;
+  std::ifstream("/proc/sys/net/ipv6/conf/" + name + "/forwarding") >> value;
+  return value != 0;
+}
+
+}  // namespace
+
+TapPort::TapPort(TapConfig config, const NetworkNamespace& destination)
+    : config_(std::move(config)),
+      device_(first_name(config_.name, destination)),
+      place_{config_.name, destination.inode()} {
+  notices_.subscribe();
+  InterfaceChange change{.mac = config_.mac, .mtu = config_.mtu, .queue_length = kQueueLength};
+  if (destination.inode() != NetworkNamespace::current().inode()) {
+    notices_.listen_to(destination);
+    RouteSocket home;
+    // Under a name that no other daemon can be using over there.
+    home.change_interface(index_of(home, device_.name()),
+                          {.name = fmt::format("ipoib-{}", ::getpid()), .move_to = &destination});
+    change.name = config_.name;
+  }
+
+  const NamespaceVisit visit(destination);
+  RouteSocket socket;
+  if (change.name && socket.find_interface(config_.name)) throw_name_taken(config_.name);
+  index_ = index_of(socket, device_.name());
+  socket.change_interface(index_, change);
+  socket.change_interface(index_, {.brings_up = true});
+  for (const IpPrefix& prefix : config_.addresses) socket.add_address(index_, prefix);
+  look_again();
+}
+
+template <typename Action>
+bool TapPort::with_interface(Action action) {
+  const NetworkNamespace where = device_.network_namespace();
+  try {
+    const NamespaceVisit visit(where);
+    RouteSocket socket;
+    action(socket);
+    return true;
+  } catch (const Error& error) {
+    log::warning("{}", error.what());
+    return false;
+  }
+}
+
+void TapPort::set_mtu(size_t mtu) {
+  with_interface([&](RouteSocket& socket) {
+    socket.change_interface(index_of(socket, device_.name()), {.mtu = mtu});
+  });
+}
+
+std::optional<IpAddress> TapPort::neighbour_at(const Mac& mac) {
+  std::optional<IpAddress> found;
+  with_interface([&](RouteSocket& socket) { found = socket.neighbour_at(index_, mac); });
+  return found;
+}
+
+uint64_t TapPort::host_queue_drops() {
+  std::optional<InterfaceInfo> info;
+  with_interface([&](RouteSocket& socket) { info = socket.find_interface(device_.name()); });
+  return info ? info->tx_dropped : 0;
+}
+
+void TapPort::note_membership_report() {
+  membership_alarm_.ring_by(memberships_read_at_ + kMembershipPause);
+}
+
+void TapPort::take_notices() {
+  if (notices_.take_notices_about(index_)) look_again();
+}
+
+TimePoint TapPort::next_deadline() const {
+  return std::min(interface_alarm_.deadline(), membership_alarm_.deadline());
+}
+
+void TapPort::update(Link& link, TimePoint now) {
+  if (interface_alarm_.take(now)) read_interface(link, now);
+  if (alias_ != link.address()) {
+    alias_ = link.address();
+    with_interface([&](RouteSocket& socket) {
+      socket.change_interface(index_of(socket, device_.name()), {.alias = to_string(*alias_)});
+    });
+  }
+  if (membership_alarm_.take(now)) {
+    memberships_read_at_ = now;
+    if (link.host().is_up) membership_alarm_.ring_by(now + kMembershipCheck);
+    const NamespaceVisit visit(device_.network_namespace());
+    link.set_host_groups(read_memberships(index_));
+  }
+}
+
+void TapPort::read_interface(Link& link, TimePoint now) {
+  const NetworkNamespace where = device_.network_namespace();
+  if (std::exchange(place_.namespace_inode, where.inode()) != where.inode()) {
+    if (where.inode() != NetworkNamespace::current().inode()) notices_.listen_to(where);
+    // Its addresses stayed behind, and those of the command line were meant for that place.
+    config_.addresses.clear();
+  }
+  place_.name = device_.name();
+
+  std::optional<HostState> state;
+  with_interface([&](RouteSocket& socket) {
+    const auto info = socket.find_interface(place_.name);
+    if (!info) return;
+    index_ = info->index;
+    if (!std::exchange(was_up_, info->is_up) && info->is_up) restore_addresses(socket);
+    state = {info->is_up, info->mtu, info->mac, socket.usable_addresses(index_),
+             forwards_ipv6(place_.name)};
+  });
+  // Renamed or moved in the meantime.
+  if (!state) return interface_alarm_.ring_by(now + kRetryPause);
+  link.set_host(*state, now);
+  membership_alarm_.ring_by(now);
+}
+
+// The kernel keeps IPv4 addresses while an interface is down, but forgets IPv6 ones.
+void TapPort::restore_addresses(RouteSocket& socket) const {
+  for (const IpPrefix& prefix : config_.addresses) {
+    if (prefix.address.is_v6()) socket.add_address(index_, prefix);
+  }
+}
+
+}  // namespace ipoib

@@ -1,0 +1,234 @@
+#include "netif/transmitter.h"
+
+#include "datapath/wire/icmp.h"
+#include "netif/inbound.h"
+#include "netif/offload/planner.h"
+
+namespace ipoib {
+namespace {
+
+// Only patience and the limits on waiting need this timer. Room in a send queue never does.
+constexpr Duration kWaitTick = kPatience / 4;
+constexpr size_t kAnnouncementsPerTurn = 32;
+
+static_assert(Transmitter::kMaxNextHops > PacketPool::kLargeCount + PacketPool::kSmallCount,
+              "some next hop must have nothing waiting");
+
+// Ports are left out, since a fragment has none.
+uint64_t flow_bit(const Packet& packet) {
+  const PacketNotes& notes = packet.notes();
+  if (notes.resolves_addresses) return 1;
+  const IpProtocol protocol = notes.ip->is_v6 ? IpProtocol{} : notes.ip->protocol;
+  return uint64_t{2} << hash_bytes(notes.ip->addresses(payload_of(packet)), raw(protocol)) % 63;
+}
+
+}  // namespace
+
+Transmitter::Transmitter(LocalPort& port, const Endpoints& endpoints,
+                         const NeighbourTable& neighbours, Router& router, Announcer& announcer,
+                         HostPort& host)
+    : port_(port),
+      datapath_(port.datapath),
+      counters_(port.counters),
+      endpoints_(endpoints),
+      router_(router),
+      announcer_(announcer),
+      host_(host),
+      outbound_(endpoints, neighbours, host),
+      spare_fragment_id_(static_cast<uint16_t>(port.random.next())) {}
+
+bool Transmitter::poll(TimePoint now) {
+  if (!datapath_.pool().has_large()) reclaim_buffers(now);
+  bool moved = release_waiting(now);
+  if (is_reading_ && from_host_.empty()) moved |= read_host();
+  moved |= place_all(from_host_, now);
+
+  announcer_.poll(now);
+  while (from_announcer_.size() < kAnnouncementsPerTurn) {
+    Packet frame = announcer_.next(datapath_.pool());
+    if (!frame) break;
+    stage(std::move(frame), from_announcer_);
+  }
+  moved |= place_all(from_announcer_, now);
+
+  datapath_.flush();
+  return moved;
+}
+
+TimePoint Transmitter::next_deadline(TimePoint now) const {
+  const bool is_waiting = !from_host_.empty() || !from_announcer_.empty() ||
+                          !waiting_hops_.empty() || !datapath_.pool().has_large();
+  return is_waiting ? now + kWaitTick : kNever;
+}
+
+size_t Transmitter::backlog() const {
+  size_t packets = from_host_.size() + from_announcer_.size();
+  for (const Hop* hop : waiting_hops_) packets += hop->waiting.size();
+  return packets;
+}
+
+bool Transmitter::read_host() {
+  PacketList frames;
+  const bool took_any = host_.receive(datapath_.pool(), frames, counters_);
+  counters_.add(Count::kTxHostFrames, frames.size());
+  while (!frames.empty()) stage(frames.pop(), from_host_);
+  return took_any;
+}
+
+void Transmitter::stage(Packet frame, PacketList& staged) {
+  if (const auto drop = outbound_.translate(frame)) return counters_.add(*drop);
+  staged.push(std::move(frame));
+}
+
+bool Transmitter::place_all(PacketList& staged, TimePoint now) {
+  const size_t before = staged.size();
+  while (!staged.empty() && place_first(staged, now)) {
+  }
+  return staged.size() != before;
+}
+
+// False if the packet has to stay staged.
+bool Transmitter::place_first(PacketList& staged, TimePoint now) {
+  Hop& hop = hop_of(staged.front());
+  if (hop.waiting.empty() || (hop.waiting_flows & flow_bit(staged.front())) == 0) {
+    const Outcome outcome = send_first(staged, hop, now);
+    if (outcome != Outcome::kNoWayYet) return outcome == Outcome::kGone;
+  }
+  if (hop.waiting.empty()) {
+    hop.waiting_flows = 0;
+    hop.progress_at = now;
+    waiting_hops_.push_back(&hop);
+  }
+  switch (admit_to_share(hop.waiting.size(), hop.waiting.large_count(),
+                         now >= hop.progress_at + kPatience)) {
+    case Admission::kWait: return false;
+    case Admission::kShed: drop_first(staged, Drop::kTxNeighbourQueueFull); break;
+    case Admission::kAccept:
+      hop.waiting_flows |= flow_bit(staged.front());
+      hop.waiting.push(staged.pop());
+      break;
+  }
+  return true;
+}
+
+bool Transmitter::release_waiting(TimePoint now) {
+  bool moved = false;
+  std::erase_if(waiting_hops_, [&](Hop* hop) {
+    Outcome outcome = Outcome::kGone;
+    while (!hop->waiting.empty() &&
+           (outcome = send_first(hop->waiting, *hop, now)) == Outcome::kGone) {
+      hop->progress_at = now;
+      moved = true;
+    }
+    if (outcome == Outcome::kNoWayYet && now >= hop->progress_at + kLongestWait) {
+      const Route& route = router_.route_for(hop->waiting.front(), hop->route, now);
+      counters_.add(route.state == Reachability::kReady ? Drop::kTxPeerStalled : route.loss,
+                    hop->waiting.clear());
+    }
+    return hop->waiting.empty();
+  });
+  return moved;
+}
+
+// Each dead peer holds only its share of the pool, but enough of them could hold it all.
+void Transmitter::reclaim_buffers(TimePoint now) {
+  datapath_.abandon_stalled_connections(now);
+  std::erase_if(waiting_hops_, [&](Hop* hop) {
+    if (datapath_.pool().has_large() || now < hop->progress_at + kPatience) return false;
+    counters_.add(Drop::kTxNoBuffer, hop->waiting.clear());
+    return true;
+  });
+}
+
+Transmitter::Hop& Transmitter::hop_of(const Packet& packet) {
+  const NextHop key = NextHop::of(packet);
+  if (const auto found = hops_.find(key); found != hops_.end()) return found->second;
+  if (hops_.size() >= kMaxNextHops) {
+    std::erase_if(hops_, [](const auto& entry) { return entry.second.waiting.empty(); });
+  }
+  Hop& hop = hops_[key];
+  if (waiting_hops_.capacity() < hops_.size()) waiting_hops_.reserve(2 * hops_.size());
+  return hop;
+}
+
+Transmitter::Outcome Transmitter::send_first(PacketList& packets, Hop& hop, TimePoint now) {
+  const Packet& packet = packets.front();
+  const PacketNotes& notes = packet.notes();
+  const Route& route = router_.route_for(packet, hop.route, now);
+  if (route.state == Reachability::kFailed) return drop_first(packets, route.loss);
+  if (route.state == Reachability::kResolving) return Outcome::kNoWayYet;
+
+  const bool uses_rc = route.connection != nullptr && !notes.resolves_addresses;
+  if (uses_rc && !route.datagrams->has_finished_before(hop.datagrams_end))
+    return Outcome::kNoWayYet;
+  SendQueue& queue = uses_rc ? *route.connection : *route.datagrams;
+  switch (queue.admission(now)) {
+    case Admission::kWait: return Outcome::kQueueFull;
+    case Admission::kShed: return drop_first(packets, Drop::kTxPeerStalled);
+    case Admission::kAccept: break;
+  }
+
+  const size_t mtu = uses_rc ? route.connection_mtu : route.datagram_mtu;
+  const auto plan = notes.ip ? plan_cut(payload_of(packet), *notes.ip, notes.offload, mtu,
+                                        notes.next_hop.is_multicast(), spare_fragment_id_)
+                             : CutPlan{};
+  // The host would remember an error for ten minutes, and the connection is moments away.
+  if (route.expects_connection && !notes.resolves_addresses &&
+      (!plan || plan->kind == CutPlan::Kind::kIpv4Fragments)) {
+    return Outcome::kNoWayYet;
+  }
+  if (!plan) {
+    report_too_big(packet, mtu);
+    return drop_first(packets, Drop::kTxTooBig);
+  }
+  if (!uses_rc && !notes.resolves_addresses) hop.datagrams_end = queue.pushed() + 1;
+  send(packets.pop(), *plan, route, queue, now);
+  return Outcome::kGone;
+}
+
+Transmitter::Outcome Transmitter::drop_first(PacketList& packets, Drop reason) {
+  packets.pop();
+  counters_.add(reason);
+  return Outcome::kGone;
+}
+
+void Transmitter::send(Packet packet, const CutPlan& plan, const Route& route, SendQueue& queue,
+                       TimePoint now) {
+  PacketNotes& notes = packet.notes();
+  notes.cut = plan;
+  notes.target = route.target;
+  if (plan.kind == CutPlan::Kind::kTcpSegments) {
+    counters_.add(Count::kTxSegmented);
+  } else {
+    complete_checksum(payload_of(packet), notes.offload);
+  }
+  if (plan.kind == CutPlan::Kind::kIpv4Fragments) {
+    counters_.add(Count::kTxFragmented);
+    ++spare_fragment_id_;
+  }
+  datapath_.send(queue, std::move(packet), now);
+}
+
+// The error comes from the packet's destination, which passes the host's reverse-path filter.
+void Transmitter::report_too_big(const Packet& packet, size_t mtu) {
+  const PacketNotes& notes = packet.notes();
+  const IpAddress destination = notes.ip->destination(payload_of(packet));
+  const IpAddress reporter = destination.is_v6() && destination.is_multicast()
+                                 ? link_local_address(port_.info.gid.guid())
+                                 : destination;
+  std::array<uint8_t, EthernetHeader::kSize + kLargestIcmpError> frame;
+  const size_t size = write_too_big(MutableBytes(frame).subspan(EthernetHeader::kSize),
+                                    payload_of(packet), *notes.ip, reporter, mtu);
+  if (size == 0) return;
+  EthernetHeader{endpoints_.find(notes.endpoint)->mac,
+                 notes.next_hop.is_multicast() ? kUnknownSenderMac : notes.next_hop,
+                 notes.ip->ether_type()}
+      .write(frame);
+
+  const Bytes piece = Bytes(frame).first(EthernetHeader::kSize + size);
+  const HostFrame error{.pieces = {&piece, 1}};
+  deliver_to_host(host_, {&error, 1}, counters_);
+  counters_.add(Count::kTxTooBigErrors);
+}
+
+}  // namespace ipoib

@@ -1,0 +1,79 @@
+// The send path, from the host to the send queues.
+//
+//   host ─ staged ─┬───────────────────────────┬─ fit to the peer's MTU ─ UD or RC send queue
+//                  └─ its next hop's waiting ──┘
+//
+// A packet waits with its next hop while the way there is being found. When the place that a
+// packet needs is full, it stays staged, and nothing more is read from the host.
+#pragma once
+
+#include "netif/outbound.h"
+#include "netif/router.h"
+
+namespace ipoib {
+
+class Transmitter {
+ public:
+  // Every query and handshake ends sooner. Past this, what waits for a next hop is dropped.
+  static constexpr Duration kLongestWait = 5s;
+  // At the limit, the next hops with nothing waiting are forgotten.
+  static constexpr size_t kMaxNextHops = 8192;
+
+  Transmitter(LocalPort& port, const Endpoints& endpoints, const NeighbourTable& neighbours,
+              Router& router, Announcer& announcer, HostPort& host);
+
+  // True if a packet moved.
+  bool poll(TimePoint now);
+  TimePoint next_deadline(TimePoint now) const;
+
+  void stop_reading() { is_reading_ = false; }
+  // Packets that we have taken and not yet given to a send queue.
+  size_t backlog() const;
+
+ private:
+  struct Hop {
+    CachedRoute route;
+    PacketList waiting;
+    // A bit for each flow that may have a packet in `waiting`, which later ones must not pass.
+    uint64_t waiting_flows = 0;
+    TimePoint progress_at{};
+    // RC waits until the datagrams before this number have left, or it could overtake them.
+    uint64_t datagrams_end = 0;
+  };
+
+  enum class Outcome { kGone, kQueueFull, kNoWayYet };
+
+  void stage(Packet frame, PacketList& staged);
+  bool read_host();
+  bool place_all(PacketList& staged, TimePoint now);
+  bool place_first(PacketList& staged, TimePoint now);
+  bool release_waiting(TimePoint now);
+  void reclaim_buffers(TimePoint now);
+  Hop& hop_of(const Packet& packet);
+
+  // Sends or drops the first of `packets`, or leaves it there.
+  Outcome send_first(PacketList& packets, Hop& hop, TimePoint now);
+  Outcome drop_first(PacketList& packets, Drop reason);
+  void send(Packet packet, const CutPlan& plan, const Route& route, SendQueue& queue,
+            TimePoint now);
+  void report_too_big(const Packet& packet, size_t mtu);
+
+  LocalPort& port_;
+  Datapath& datapath_;
+  Counters& counters_;
+  const Endpoints& endpoints_;
+  Router& router_;
+  Announcer& announcer_;
+  HostPort& host_;
+  Outbound outbound_;
+
+  bool is_reading_ = true;
+  PacketList from_host_;
+  // Apart, so that a probe is never behind the packets that wait for its answer.
+  PacketList from_announcer_;
+  std::unordered_map<NextHop, Hop, MemberHash> hops_;
+  std::vector<Hop*> waiting_hops_;
+  uint16_t spare_fragment_id_;
+};
+
+}  // namespace ipoib
