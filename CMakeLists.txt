@@ -38,6 +38,7 @@ include(GNUInstallDirs)
 add_subdirectory(datapath)
 add_subdirectory(cm)
 add_subdirectory(netif)
+add_subdirectory(tools)
 
 if(BUILD_TESTING)
   enable_testing()

@@ -1,0 +1,32 @@
+// ipoibctl's end of the control socket. Failures throw Error.
+#pragma once
+
+#include <vector>
+
+#include "tools/control/protocol.h"
+
+namespace ipoib::control {
+
+class Client {
+ public:
+  // The daemon of one interface in this network namespace.
+  static Client connect(const std::string& name);
+  // The names of all that have a daemon.
+  static std::vector<std::string> interfaces();
+
+  // Returns JSON. A client asks once.
+  std::string ask(std::string_view command);
+  void wait_for_exit();
+
+ private:
+  Client(std::string name, FileDescriptor connection)
+      : name_(std::move(name)), connection_(std::move(connection)) {}
+
+  // Empty at the end of the stream.
+  std::string receive();
+
+  std::string name_;
+  FileDescriptor connection_;
+};
+
+}  // namespace ipoib::control

@@ -1,0 +1,39 @@
+// The control protocol, which is private to ipoibd and ipoibctl. A client connects to the
+// interface's stream socket and sends one line, the command. The reply is one line too: an exit
+// status, a space, and then JSON for status 0 or a message for any other.
+#pragma once
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <optional>
+#include <string>
+
+#include "netif/tap/tap_port.h"
+
+namespace ipoib::control {
+
+inline constexpr size_t kLongestRequest = 4096;
+inline constexpr size_t kLongestReply = size_t{16} * 1024 * 1024;
+// For a whole exchange, which for `down` includes the daemon's shutdown.
+inline constexpr Duration kExchangeLimit = 10s;
+
+struct Reply {
+  int status = 0;
+  std::string body;
+
+  // Both are without the newline.
+  std::string encode() const;
+  static std::optional<Reply> parse(std::string_view line);
+};
+
+// $IPOIB_RUNTIME_DIR, or else /run/ipoib for root and /tmp/ipoib-UID for any other owner.
+std::string runtime_directory(uid_t owner);
+
+// Two namespaces can each have an ib0, so the socket's name holds both.
+sockaddr_un socket_address(uid_t owner, const InterfacePlace& place);
+
+// The user at the other end.
+std::optional<uid_t> peer_of(const FileDescriptor& connection);
+
+}  // namespace ipoib::control

@@ -1,0 +1,62 @@
+// The daemon's end of the control socket. It runs on the link's thread, and never waits for a
+// client.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "tools/control/protocol.h"
+#include "tools/poller.h"
+
+namespace ipoib::control {
+
+class Server {
+ public:
+  // At the limit, the oldest client makes way, and one that may only read before any other.
+  static constexpr size_t kMaxClients = 64;
+
+  // `may_change` is true for root and for the daemon's own user. It may throw Error.
+  using Handler = std::function<std::string(std::string_view command, bool may_change)>;
+
+  explicit Server(Handler handler) : handler_(std::move(handler)) {}
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+  ~Server() { stop_listening(); }
+
+  // Listens under the interface's present name, and no longer under any earlier one. Throws unless
+  // the runtime directory is, or can be made, ours alone to write.
+  void follow(const InterfacePlace& place);
+  // Clients stay connected until the server is destroyed.
+  void stop_listening();
+
+  int descriptor() const { return poller_.descriptor(); }
+  // Call it when descriptor() is readable, or the deadline has come.
+  void poll(TimePoint now);
+  TimePoint next_deadline() const;
+
+ private:
+  struct Client {
+    FileDescriptor connection;
+    bool may_change = false;
+    TimePoint deadline{};
+    std::string request{};
+    // Empty until the request is whole.
+    std::string reply{};
+    size_t sent = 0;
+  };
+
+  void accept(TimePoint now);
+  // False once the client has gone.
+  bool serve(Client& client);
+  Reply answer(const Client& client) const;
+
+  Handler handler_;
+  Poller poller_;
+  InterfacePlace place_;
+  FileDescriptor listener_;
+  // Oldest first.
+  std::map<uint64_t, Client> clients_;
+  uint64_t clients_accepted_ = 0;
+};
+
+}  // namespace ipoib::control

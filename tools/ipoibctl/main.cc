@@ -1,0 +1,124 @@
+#include <cstdio>
+#include <filesystem>
+
+#include "tools/command_line.h"
+#include "tools/control/client.h"
+#include "tools/ipoibctl/text.h"
+
+namespace ipoib {
+namespace {
+
+using control::Client;
+
+struct Request {
+  std::string command;
+  std::string name;
+  bool wants_json = false;
+  // For `up`.
+  std::vector<std::string> daemon_arguments;
+};
+
+constexpr std::array<std::pair<const char*, const char*>, 6> kInterfaceCommands = {
+    {{"down", "Stop an interface's daemon, and wait until it has gone"},
+     {"stats", "Counters, with one for each reason to drop a packet"},
+     {"neigh", "The IPoIB address behind each neighbour's MAC"},
+     {"paths", "The way to each port that we send to"},
+     {"groups", "Multicast groups"},
+     {"conns", "Connected mode's connections"}}};
+
+std::optional<Request> parse_request(int count, const char* const* arguments) {
+  CLI::App app("Manages the ipoibd interfaces of this network namespace.", "ipoibctl");
+  Request request;
+  app.add_flag("-j,--json", request.wants_json, "Print JSON");
+  app.require_subcommand(0, 1);
+
+  // All that follows it is ipoibd's to read, --help included.
+  CLI::App* up =
+      app.add_subcommand("up", "Start a daemon, and wait for carrier: up NAME [ipoibd's options]");
+  up->allow_extras()->set_help_flag();
+  app.add_subcommand("show", "Describe one interface, or all")
+      ->fallthrough()
+      ->add_option("NAME", request.name, "The interface")
+      ->type_name("");
+  for (const auto& [command, help] : kInterfaceCommands) {
+    app.add_subcommand(command, help)
+        ->fallthrough()
+        ->add_option("NAME", request.name, "The interface")
+        ->required()
+        ->type_name("");
+  }
+
+  // CLI11 would take an interface called "show" for a second command.
+  const std::span all(arguments, static_cast<size_t>(count));
+  const auto command =
+      std::find_if(all.begin() + 1, all.end(), [](const char* word) { return word[0] != '-'; });
+  if (command != all.end() && *command == up->get_name()) {
+    request.daemon_arguments.assign(command + 1, all.end());
+    count = static_cast<int>(command + 1 - all.begin());
+  }
+  if (!parse_command_line(app, count, arguments)) return std::nullopt;
+  if (app.get_subcommands().empty()) {
+    throw Error("a command is needed, such as show; see ipoibctl --help", Blame::kUsage);
+  }
+  request.command = app.get_subcommands().front()->get_name();
+  return request;
+}
+
+// The daemon itself waits for carrier, and says what went wrong.
+[[noreturn]] void become_daemon(std::vector<std::string> words) {
+  std::erase_if(words, [](const std::string& word) { return word == "-j" || word == "--json"; });
+  std::error_code ignored;
+  const auto beside_us =
+      std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename("ipoibd");
+  words.insert(words.begin(), {"ipoibd", "--background"});
+  std::vector<char*> arguments;
+  arguments.reserve(words.size() + 1);
+  for (std::string& word : words) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+
+  ::execv(beside_us.c_str(), arguments.data());
+  ::execvp("ipoibd", arguments.data());
+  throw_system_error(errno, "run ipoibd", "install it beside ipoibctl, or on the PATH");
+}
+
+Json ask(const std::string& name, std::string_view command) {
+  return Json::parse(Client::connect(name).ask(command));
+}
+
+Json fetch_report(const Request& request) {
+  if (request.command != "show") return ask(request.name, request.command);
+  Json all = Json::array();
+  for (const auto& name : request.name.empty() ? Client::interfaces() : std::vector{request.name}) {
+    all.push_back(ask(name, request.command));
+  }
+  return all;
+}
+
+void carry_out(const Request& request) {
+  if (request.command == "up") become_daemon(request.daemon_arguments);
+  if (request.command == "down") {
+    Client client = Client::connect(request.name);
+    client.ask(request.command);
+    return client.wait_for_exit();
+  }
+  const Json report = fetch_report(request);
+  const std::string text =
+      request.wants_json ? report.dump(-1, ' ', true) + '\n' : to_text(request.command, report);
+  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
+    throw_system_error(errno, "write the report");
+  }
+}
+
+}  // namespace
+}  // namespace ipoib
+
+int main(int count, char** arguments) {
+  try {
+    if (const auto request = ipoib::parse_request(count, arguments)) ipoib::carry_out(*request);
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "ipoibctl: %s\n", error.what());
+    const auto* ours = dynamic_cast<const ipoib::Error*>(&error);
+    return ours != nullptr ? ours->exit_status() : ipoib::raw(ipoib::Blame::kOperation);
+  }
+}

@@ -1,0 +1,105 @@
+#include "tools/ipoibctl/text.h"
+
+#include <fmt/core.h>
+
+#include <map>
+#include <vector>
+
+#include "datapath/base/error.h"
+
+namespace ipoib {
+namespace {
+
+using Row = std::vector<std::string>;
+
+// As ibstat and the kernel print them.
+const std::map<std::string_view, int> kHexDigits = {{"qpn", 6}, {"rc_qpn", 6}, {"mlid", 4}};
+
+const std::map<std::string_view, Row> kColumns = {
+    {"neigh", {"addresses", "mac", "lid", "hwaddr"}},
+    {"paths", {"gid", "state", "lid", "sl", "mtu", "rate_gbps", "reason"}},
+    {"groups", {"address", "mgid", "state", "membership", "mlid", "mtu", "reason"}},
+    {"conns",
+     {"address", "gid", "qpn", "direction", "state", "carrier", "mtu", "packets", "reason"}}};
+
+std::string scalar_text(const Json& value) {
+  if (value.is_null()) return "-";
+  if (value.is_number_float()) return fmt::format("{:g}", value.get<double>());
+  return printable(value.is_string() ? value.get<std::string>() : value.dump());
+}
+
+std::string cell(const Json& object, const std::string& key) {
+  const Json value = object.value(key, Json());
+  if (value.is_number_unsigned() && kHexDigits.contains(key)) {
+    return fmt::format("0x{:0{}x}", value.get<uint64_t>(), kHexDigits.at(key));
+  }
+  if (!value.is_array()) return scalar_text(value);
+  std::string list;
+  for (const Json& item : value) list += (list.empty() ? "" : ",") + scalar_text(item);
+  return list.empty() ? "-" : list;
+}
+
+std::string align(const std::vector<Row>& rows) {
+  std::vector<size_t> widths;
+  for (const Row& row : rows) {
+    widths.resize(row.size());
+    for (size_t column = 0; column < row.size(); ++column) {
+      widths[column] = std::max(widths[column], row[column].size());
+    }
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    std::string line;
+    for (size_t column = 0; column < row.size(); ++column) {
+      line += fmt::format("{:{}}", row[column], widths[column] + 2);
+    }
+    text += line.erase(line.find_last_not_of(' ') + 1) + '\n';
+  }
+  return text;
+}
+
+std::string table(const Row& keys, const Json& report) {
+  std::vector<Row> rows = {keys};
+  for (std::string& heading : rows.front()) {
+    for (char& letter : heading) letter = static_cast<char>(std::toupper(letter));
+  }
+  for (const Json& entry : report) {
+    Row& row = rows.emplace_back();
+    for (const std::string& key : keys) row.push_back(cell(entry, key));
+  }
+  return align(rows);
+}
+
+std::string counters(const Json& report) {
+  std::vector<Row> rows;
+  for (const auto& item : report.items()) {
+    rows.push_back({printable(item.key()), scalar_text(item.value())});
+  }
+  return align(rows);
+}
+
+std::string interface(const Json& report) {
+  const auto field = [&](const std::string& key) { return cell(report, key); };
+  const bool has_carrier = report.value("carrier", false);
+  std::string text = fmt::format("{}: {} mode, mtu {}, {}\n", field("name"), field("mode"),
+                                 field("mtu"), has_carrier ? "carrier" : "NO CARRIER");
+  if (!has_carrier) text += fmt::format("    reason {}\n", field("reason"));
+  text += fmt::format("    hwaddr {}\n", field("hwaddr"));
+  text += fmt::format("    hca {} guid {} lid {} pkey {} qpn {}\n", field("hca"), field("guid"),
+                      field("lid"), field("pkey"), field("qpn"));
+  text += fmt::format("    mac {} poll {} send-queue {} recv-queue {} pid {}\n", field("mac"),
+                      field("poll"), field("send_queue"), field("recv_queue"), field("pid"));
+  return text;
+}
+
+}  // namespace
+
+std::string to_text(std::string_view command, const Json& report) {
+  if (command == "stats") return counters(report);
+  if (command != "show") return table(kColumns.at(command), report);
+  std::string text;
+  for (const Json& entry : report) text += interface(entry);
+  return text;
+}
+
+}  // namespace ipoib

@@ -1,0 +1,167 @@
+#include "tools/ipoibd/daemon.h"
+
+#include <sched.h>
+#include <sys/signalfd.h>
+
+#include <csignal>
+#include <random>
+
+#include "tools/ipoibd/open_adapter.h"
+#include "tools/ipoibd/reports.h"
+
+namespace ipoib {
+namespace {
+
+// How long `adaptive` goes on looking after it last found work.
+constexpr Duration kSpinTime = 50us;
+
+LinkConfig link_config(const Options& options) {
+  LinkConfig config{.mode = options.mode,
+                    .pkey = options.pkey,
+                    .follows_group_mtu = !options.mtu,
+                    .seed = std::random_device()()};
+  DatapathConfig& queues = config.datapath;
+  if (options.send_queue) queues.send_depth = *options.send_queue;
+  if (options.receive_queue) {
+    queues.datagram_receive_depth = queues.connected_receive_depth = *options.receive_queue;
+  }
+  if (options.refuses_connections) queues.connected_receive_depth = 0;
+  return config;
+}
+
+TapConfig tap_config(const Options& options, const PortInfo& port) {
+  return {
+      .name = options.name,
+      .mac = interface_mac(port.gid.guid(), options.pkey.value_or(port.first_pkey), options.name),
+      .mtu = options.mtu.value_or(default_mtu(options.mode)),
+      .addresses = options.addresses};
+}
+
+}  // namespace
+
+FileDescriptor catch_stop_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGTERM, SIGINT, SIGHUP}) {
+    // One that is ignored, as under nohup, stays so.
+    struct sigaction action{};
+    ::sigaction(number, nullptr, &action);
+    if (number != SIGHUP || action.sa_handler != SIG_IGN) sigaddset(&signals, number);
+  }
+  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);
+  FileDescriptor descriptor(::signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC));
+  if (!descriptor) throw_system_error(errno, "catch signals");
+  return descriptor;
+}
+
+Daemon::Daemon(const Options& options, const NetworkNamespace& place, FileDescriptor signals)
+    : options_(options),
+      config_(link_config(options)),
+      server_(
+          [this](std::string_view command, bool may_change) { return obey(command, may_change); }),
+      signals_(std::move(signals)),
+      adapter_(open_adapter(options, place)),
+      tap_(tap_config(options, adapter_->query_port()), place),
+      link_(*adapter_, tap_, config_) {
+  poller_.watch(adapter_->descriptor(), EPOLLIN, raw(Source::kAdapter));
+  poller_.watch(tap_.device().descriptor(), EPOLLIN | EPOLLET, raw(Source::kFrames));
+  poller_.watch(tap_.notice_descriptor(), EPOLLIN, raw(Source::kNotices));
+  poller_.watch(server_.descriptor(), EPOLLIN, raw(Source::kControl));
+  poller_.watch(signals_.get(), EPOLLIN, raw(Source::kSignals));
+  server_.follow(tap_.place());
+}
+
+void Daemon::run(StartReport& report) {
+  if (report.is_awaited()) report_due_at_ = clock_now() + kCarrierWait;
+  while (!link_.has_finished()) {
+    const TimePoint now = clock_now();
+    follow_interface(now);
+    const bool worked = link_.poll(now);
+    if (now >= server_.next_deadline()) server_.poll(now);
+    if (report.is_awaited()) report_start(report, now);
+
+    if (worked) spin_until_ = now + kSpinTime;
+    for (const epoll_event& event : poller_.wait(worked ? 0s : idle(now)))
+      handle(event, clock_now());
+  }
+  if (loss_) throw Error(*loss_);
+  log::info("stopped");
+}
+
+void Daemon::follow_interface(TimePoint now) {
+  if (loss_) return;
+  try {
+    tap_.update(link_, now);
+    server_.follow(tap_.place());
+  } catch (const Error& error) {
+    loss_ = error;
+    server_.stop_listening();
+    link_.shut_down(now);
+  }
+}
+
+void Daemon::report_start(StartReport& report, TimePoint now) {
+  if (link_.has_carrier()) {
+    report.send({0, ""});
+  } else if (now >= report_due_at_) {
+    report.send({raw(Blame::kOperation),
+                 fmt::format("{0} has no carrier: {1}. It keeps trying until ipoibctl down {0}",
+                             options_.name, link_.control().why_no_carrier())});
+  }
+  if (!report.is_awaited()) report_due_at_ = kNever;
+}
+
+// How long to wait, now that a turn has found nothing to do.
+Duration Daemon::idle(TimePoint now) {
+  if (options_.poll == PollMode::kBusy) return 0s;
+  if (options_.poll == PollMode::kAdaptive && now < spin_until_) {
+    // The program that will give us the next packet may need this very core.
+    ::sched_yield();
+    return 0s;
+  }
+  const TimePoint link_deadline = link_.prepare_to_sleep(now);
+  // That last look at the link may itself have brought carrier.
+  if (report_due_at_ != kNever && link_.has_carrier()) return 0s;
+  return std::min({link_deadline, loss_ ? kNever : tap_.next_deadline(), server_.next_deadline(),
+                   report_due_at_}) -
+         now;
+}
+
+void Daemon::handle(const epoll_event& event, TimePoint now) {
+  switch (Source{event.data.u64}) {
+    case Source::kAdapter: return adapter_->clear_descriptor();
+    case Source::kFrames:
+      if ((event.events & EPOLLERR) != 0) tap_.look_again();
+      return tap_.device().note_readable();
+    case Source::kNotices: return tap_.take_notices();
+    case Source::kControl: return server_.poll(now);
+    case Source::kSignals:
+      if (signalfd_siginfo signal; ::read(signals_.get(), &signal, sizeof signal) > 0) {
+        link_.shut_down(now);
+      }
+      return;
+  }
+}
+
+std::string Daemon::obey(std::string_view command, bool may_change) {
+  const TimePoint now = clock_now();
+  // A script that has just run `ip link set` must see the result.
+  tap_.take_notices();
+  follow_interface(now);
+  if (auto report = make_report(command, {options_, config_, link_, tap_})) return *report;
+
+  if (command != "down") {
+    throw Error(fmt::format("the daemon has no command '{}'; it may be of an older version",
+                            printable(command)),
+                Blame::kUsage);
+  }
+  if (!may_change) {
+    throw Error(fmt::format("only root or user {} may stop {}; try sudo", ::geteuid(),
+                            printable(tap_.place().name)));
+  }
+  link_.shut_down(now);
+  return "null";
+}
+
+}  // namespace ipoib

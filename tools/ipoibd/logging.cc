@@ -1,0 +1,83 @@
+#include "tools/ipoibd/logging.h"
+
+#include <spdlog/async_logger.h>
+#include <spdlog/details/thread_pool.h>
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/sinks/syslog_sink.h>
+
+#include <mutex>
+
+#include "tools/poller.h"
+
+namespace ipoib {
+namespace {
+
+constexpr size_t kQueuedLines = 256;
+
+spdlog::level::level_enum to_spdlog(log::Level level) {
+  switch (level) {
+    case log::Level::kDebug: return spdlog::level::debug;
+    case log::Level::kInfo: return spdlog::level::info;
+    case log::Level::kWarning: break;
+  }
+  return spdlog::level::warn;
+}
+
+spdlog::sink_ptr make_sink(bool in_background) {
+  if (in_background) {
+    auto sink =
+        std::make_shared<spdlog::sinks::syslog_sink_st>("ipoibd", LOG_PID, LOG_DAEMON, true);
+    sink->set_pattern("%n: %v");
+    return sink;
+  }
+  auto sink = std::make_shared<spdlog::sinks::stderr_sink_mt>();
+  sink->set_pattern("%T.%e %n: %l: %v");
+  return sink;
+}
+
+class Writer {
+ public:
+  explicit Writer(const Options& options)
+      : thread_(std::make_shared<spdlog::details::thread_pool>(kQueuedLines, 1)),
+        logger_(std::make_shared<spdlog::async_logger>(
+            options.name, make_sink(options.in_background), thread_,
+            spdlog::async_overflow_policy::overrun_oldest)) {
+    logger_->set_level(spdlog::level::debug);
+  }
+
+  void write(log::Level level, std::string_view line) {
+    const std::scoped_lock lock(mutex_);
+    if (const TimePoint now = clock_now(); now >= second_ends_at_) {
+      if (lines_ > Logging::kLinesPerSecond) {
+        put(log::Level::kWarning,
+            fmt::format("{} lines were left out", lines_ - Logging::kLinesPerSecond));
+      }
+      second_ends_at_ = now + 1s;
+      lines_ = 0;
+    }
+    if (++lines_ <= Logging::kLinesPerSecond) put(level, line);
+  }
+
+ private:
+  void put(log::Level level, std::string_view line) {
+    logger_->log(to_spdlog(level), spdlog::string_view_t(line));
+  }
+
+  std::shared_ptr<spdlog::details::thread_pool> thread_;
+  std::shared_ptr<spdlog::async_logger> logger_;
+  std::mutex mutex_;
+  TimePoint second_ends_at_{};
+  unsigned lines_ = 0;
+};
+
+}  // namespace
+
+Logging::Logging(const Options& options) {
+  log::set_sink([writer = std::make_shared<Writer>(options)](
+                    log::Level level, std::string_view line) { writer->write(level, line); },
+                options.log_level);
+}
+
+Logging::~Logging() { log::set_sink({}, log::Level::kWarning); }
+
+}  // namespace ipoib

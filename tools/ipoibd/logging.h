@@ -1,0 +1,21 @@
+// Where the daemon's log goes. A thread of its own writes it, so a full pipe or a slow syslog
+// costs lines, never packets.
+#pragma once
+
+#include "tools/ipoibd/options.h"
+
+namespace ipoib {
+
+class Logging {
+ public:
+  // Past this many in a second, lines are counted instead.
+  static constexpr unsigned kLinesPerSecond = 50;
+
+  explicit Logging(const Options& options);
+  Logging(const Logging&) = delete;
+  Logging& operator=(const Logging&) = delete;
+  // Writes what is still queued.
+  ~Logging();
+};
+
+}  // namespace ipoib

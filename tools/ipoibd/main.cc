@@ -1,0 +1,63 @@
+#include <sys/resource.h>
+
+#include <cstdio>
+
+#include "tools/ipoibd/daemon.h"
+#include "tools/ipoibd/logging.h"
+
+namespace ipoib {
+namespace {
+
+// A soft fabric takes a descriptor for each peer.
+void allow_many_descriptors() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void serve(const Options& options, StartReport& report) {
+  FileDescriptor signals = catch_stop_signals();
+  allow_many_descriptors();
+  const Logging logging(options);
+  try {
+    // The handle on the namespace is a temporary, so that it does not keep the namespace alive.
+    Daemon daemon(
+        options,
+        options.netns ? NetworkNamespace::named(*options.netns) : NetworkNamespace::current(),
+        std::move(signals));
+    daemon.run(report);
+  } catch (const Error& error) {
+    // In the background, standard error leads nowhere.
+    if (options.in_background && !report.is_awaited()) log::warning("{}", error.what());
+    throw;
+  }
+}
+
+int run(int count, const char* const* arguments) {
+  StartReport report;
+  control::Reply failure;
+  try {
+    const auto options = parse_options(count, arguments);
+    if (!options) return 0;
+    if (options->in_background) {
+      auto detached = StartReport::detach();
+      if (!detached) return 0;
+      report = std::move(*detached);
+    }
+    serve(*options, report);
+    return 0;
+  } catch (const Error& error) {
+    failure = {error.exit_status(), error.what()};
+  } catch (const std::exception& error) {
+    failure = {raw(Blame::kOperation), error.what()};
+  }
+  report.send(failure);
+  std::fprintf(stderr, "ipoibd: %s\n", failure.body.c_str());
+  return failure.status;
+}
+
+}  // namespace
+}  // namespace ipoib
+
+int main(int count, char** arguments) { return ipoib::run(count, arguments); }

@@ -1,0 +1,22 @@
+#include "tools/ipoibd/open_adapter.h"
+
+#include "datapath/base/error.h"
+#include "datapath/hca/soft/shm/shared_medium.h"
+#include "datapath/hca/soft/soft_adapter.h"
+
+namespace ipoib {
+namespace {
+
+// A namespace stands for a host, so its interfaces share a port. The GUID is locally administered.
+Guid guid_of(const NetworkNamespace& place) { return Guid{0x02000000'00000000U | place.inode()}; }
+
+}  // namespace
+
+std::unique_ptr<Adapter> open_adapter(const Options& options, const NetworkNamespace& place) {
+  const auto fabric = options.soft_fabric();
+  if (!fabric) throw Error("no RDMA port can be used; try a soft fabric, with --hca soft:NAME");
+  return soft::make_adapter(
+      soft::open_shared_medium(*fabric, options.guid.value_or(guid_of(place))));
+}
+
+}  // namespace ipoib

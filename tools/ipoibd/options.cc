@@ -1,0 +1,188 @@
+#include "tools/ipoibd/options.h"
+
+#include <charconv>
+
+#include "datapath/hca/soft/shm/fabric_directory.h"
+#include "netif/tap/tap_device.h"
+#include "tools/command_line.h"
+
+namespace ipoib {
+namespace {
+
+constexpr uint32_t kShallowestQueue = 2;
+constexpr uint32_t kDeepestQueue = 8192;
+
+[[noreturn]] void refuse(const std::string& message) { throw Error(message, Blame::kUsage); }
+
+template <typename T>
+T require(std::optional<T> value, std::string_view option, std::string_view text,
+          std::string_view expected) {
+  if (!value) refuse(fmt::format("{} '{}' is not {}", option, printable(text), expected));
+  return *value;
+}
+
+uint32_t number_between(uint32_t least, uint32_t most, std::string_view option,
+                        std::string_view text) {
+  uint32_t value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  const bool is_valid =
+      error == std::errc() && end == text.end() && value >= least && value <= most;
+  return require(is_valid ? std::optional(value) : std::nullopt, option, text,
+                 fmt::format("a number from {} to {}", least, most));
+}
+
+template <typename T>
+T one_of(std::initializer_list<std::pair<std::string_view, T>> choices, std::string_view option,
+         std::string_view text) {
+  std::optional<T> chosen;
+  std::string names;
+  for (const auto& [name, value] : choices) {
+    if (name == text) chosen = value;
+    names += fmt::format("{}{}", names.empty() ? "" : ", ", name);
+  }
+  return require(chosen, option, text, "one of " + names);
+}
+
+template <typename T>
+std::pair<std::string_view, T> named(T value) {
+  return {name_of(value), value};
+}
+
+// `take` is given the option's name and its value.
+template <typename Take>
+CLI::Option* add(CLI::App& app, const std::string& option, const std::string& value_name,
+                 const std::string& help, Take take) {
+  const auto take_each = [option, take](const CLI::results_t& values) {
+    for (const std::string& text : values) take(option, text);
+    return true;
+  };
+  return app.add_option(option, CLI::callback_t(take_each), help)->type_name(value_name);
+}
+
+void describe_link(CLI::App& app, Options& options) {
+  add(app, "--hca", "PORT", "soft:FABRIC, a soft fabric that is made on first use",
+      [&](auto option, auto text) {
+        options.hca = require(text.empty() ? std::nullopt : std::optional(text), option, text,
+                              "the name of a port");
+      });
+  add(app, "--mode", "MODE", "datagram (the default) or connected", [&](auto option, auto text) {
+    options.mode = one_of({named(Mode::kDatagram), named(Mode::kConnected)}, option, text);
+  });
+  app.add_flag("--datagram-only", options.refuses_connections,
+               "Refuse peers' connections too, and save their receive buffers");
+  add(app, "--pkey", "KEY", "The partition (default: the key at index 0)",
+      [&](auto option, auto text) {
+        options.pkey = require(parse_pkey(text), option, text,
+                               "a partition key from 0x0001 to 0xffff, other than 0x8000");
+      });
+  add(app, "--guid", "GUID",
+      "Which port of a soft fabric (default: one for each network namespace)",
+      [&](auto option, auto text) {
+        options.guid = require(parse_guid(text), option, text, "a GUID such as 0x0002c90300001895");
+      });
+}
+
+void describe_interface(CLI::App& app, Options& options) {
+  app.add_option("NAME", options.name, "The interface to create, such as ib0")
+      ->required()
+      ->type_name("");
+  add(app, "--mtu", "N", "Default: the broadcast group's less 4, or 65520 in connected mode",
+      [&](auto option, auto text) {
+        options.mtu = number_between(kSmallestIpv4Mtu, kConnectedMtu, option, text);
+      });
+  add(app, "--address", "CIDR", "An IPv4 or IPv6 address; may be repeated",
+      [&](auto option, auto text) {
+        auto prefix = IpPrefix::parse(text);
+        if (prefix && (prefix->address.is_multicast() || prefix->address.is_unspecified())) {
+          prefix.reset();
+        }
+        options.addresses.push_back(
+            require(prefix, option, text, "a unicast address such as 192.0.2.1/24"));
+      })
+      ->take_all();
+  add(app, "--netns", "NAME", "Put the interface in this network namespace",
+      [&](auto /*option*/, auto text) { options.netns = text; });
+}
+
+void describe_daemon(CLI::App& app, Options& options) {
+  add(app, "--send-queue", "N", "Depth of each send ring, 2 to 8192", [&](auto option, auto text) {
+    options.send_queue = number_between(kShallowestQueue, kDeepestQueue, option, text);
+  });
+  add(app, "--recv-queue", "N", "Depth of each receive ring, 2 to 8192",
+      [&](auto option, auto text) {
+        options.receive_queue = number_between(kShallowestQueue, kDeepestQueue, option, text);
+      });
+  add(app, "--poll", "MODE", "event, adaptive (the default) or busy", [&](auto option, auto text) {
+    options.poll =
+        one_of({named(PollMode::kEvent), named(PollMode::kAdaptive), named(PollMode::kBusy)},
+               option, text);
+  });
+  add(app, "--log-level", "LEVEL", "debug, info (the default) or warning",
+      [&](auto option, auto text) {
+        options.log_level = one_of<log::Level>({{"debug", log::Level::kDebug},
+                                                {"info", log::Level::kInfo},
+                                                {"warning", log::Level::kWarning}},
+                                               option, text);
+      });
+  app.add_flag("--background", options.in_background,
+               "Return once there is carrier, and log to syslog, as ipoibctl up does");
+}
+
+void check_together(const Options& options) {
+  if (!is_interface_name(options.name)) {
+    refuse(fmt::format(
+        "'{}' cannot name an interface; use 1 to 15 printable characters, with no space, /, : or %",
+        printable(options.name)));
+  }
+  const auto fabric = options.soft_fabric();
+  if (fabric && !soft::is_fabric_name(*fabric)) {
+    refuse(fmt::format(
+        "'{}' cannot name a soft fabric; use 1 to 64 letters, digits, dots, dashes or underscores",
+        printable(*fabric)));
+  }
+  if (options.guid && !fabric) refuse("--guid is for a soft fabric; add --hca soft:FABRIC");
+  if (options.mode == Mode::kConnected && options.refuses_connections) {
+    refuse("--datagram-only cannot go with --mode connected");
+  }
+  if (options.mode == Mode::kDatagram && options.mtu > kLargestDatagramMtu) {
+    refuse(fmt::format("--mtu {} is above datagram mode's {}; lower it, or add --mode connected",
+                       *options.mtu, kLargestDatagramMtu));
+  }
+  const auto is_v6 = [](const IpPrefix& prefix) { return prefix.address.is_v6(); };
+  if (options.mtu && options.mtu < kSmallestIpv6Mtu &&
+      std::ranges::any_of(options.addresses, is_v6)) {
+    refuse(fmt::format("an IPv6 --address needs an --mtu of at least {}", kSmallestIpv6Mtu));
+  }
+}
+
+}  // namespace
+
+std::string_view name_of(Mode mode) { return mode == Mode::kConnected ? "connected" : "datagram"; }
+
+std::string_view name_of(PollMode mode) {
+  switch (mode) {
+    case PollMode::kEvent: return "event";
+    case PollMode::kAdaptive: return "adaptive";
+    case PollMode::kBusy: return "busy";
+  }
+  return {};
+}
+
+std::optional<std::string> Options::soft_fabric() const {
+  constexpr std::string_view kPrefix = "soft:";
+  return hca.starts_with(kPrefix) ? std::optional(hca.substr(kPrefix.size())) : std::nullopt;
+}
+
+std::optional<Options> parse_options(int count, const char* const* arguments) {
+  CLI::App app("Serves one IP-over-InfiniBand interface until SIGTERM.", "ipoibd");
+  app.footer("Example: ipoibd ib0 --hca soft:lab --mode connected --address 192.0.2.1/24");
+  Options options;
+  describe_link(app, options);
+  describe_interface(app, options);
+  describe_daemon(app, options);
+  if (!parse_command_line(app, count, arguments)) return std::nullopt;
+  check_together(options);
+  return options;
+}
+
+}  // namespace ipoib

@@ -1,0 +1,42 @@
+// ipoibd's command line.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "datapath/base/log.h"
+#include "netif/router.h"
+
+namespace ipoib {
+
+enum class PollMode { kEvent, kAdaptive, kBusy };
+
+std::string_view name_of(Mode mode);
+std::string_view name_of(PollMode mode);
+
+struct Options {
+  std::string name;
+  // Empty for the first active port.
+  std::string hca;
+  Mode mode = Mode::kDatagram;
+  bool refuses_connections = false;
+  std::optional<Pkey> pkey;
+  std::optional<size_t> mtu;
+  std::vector<IpPrefix> addresses;
+  std::optional<std::string> netns;
+  std::optional<Guid> guid;
+  std::optional<uint32_t> send_queue;
+  std::optional<uint32_t> receive_queue;
+  PollMode poll = PollMode::kAdaptive;
+  bool in_background = false;
+  log::Level log_level = log::Level::kInfo;
+
+  // The name after "soft:", if that is the adapter.
+  std::optional<std::string> soft_fabric() const;
+};
+
+// Nothing if it has printed the help or the version instead. Throws Error for bad usage.
+std::optional<Options> parse_options(int count, const char* const* arguments);
+
+}  // namespace ipoib

@@ -1,0 +1,159 @@
+#include "tools/ipoibd/reports.h"
+
+#include <nlohmann/json.hpp>
+
+namespace ipoib {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string_view name_of(Connection::State state) {
+  switch (state) {
+    case Connection::State::kConnecting: return "connecting";
+    case Connection::State::kAccepting: return "accepting";
+    case Connection::State::kEstablished: return "established";
+    case Connection::State::kClosing: return "closing";
+    case Connection::State::kFailed: break;
+  }
+  return "failed";
+}
+
+std::string_view state_of(const Path& path) {
+  if (path.state == Reachability::kReady) return "ready";
+  return path.state == Reachability::kResolving ? "resolving" : "failed";
+}
+
+std::string_view state_of(const Group& group) {
+  if (!group.is_wanted && !group.sent_at) return "leaving";
+  if (group.state() == Reachability::kReady) return "joined";
+  return group.state() == Reachability::kResolving ? "joining" : "failed";
+}
+
+// A key is always there, and null while its value is not known.
+Json when(bool is_known, Json value) { return is_known ? std::move(value) : Json(); }
+
+Json show(const Subject& subject) {
+  const Link& link = subject.link;
+  const LocalPort& port = link.control().port();
+  Json report;
+  report["name"] = subject.tap.place().name;
+  report["mode"] = name_of(link.mode());
+  report["mtu"] = link.host().mtu;
+  report["carrier"] = link.has_carrier();
+  report["reason"] = link.control().why_no_carrier();
+  report["hwaddr"] = to_string(link.address());
+  report["guid"] = to_string(port.info.gid.guid());
+  report["lid"] = raw(port.info.lid);
+  report["pkey"] = to_string(link.control().pkey());
+  report["up"] = link.host().is_up;
+  report["mac"] = to_string(link.host().mac);
+  report["hca"] = port.adapter.name();
+  report["gid"] = to_string(port.info.gid);
+  report["qpn"] = raw(link.address().id.qpn);
+  report["sm_lid"] = raw(port.info.sm_lid);
+  report["poll"] = name_of(subject.options.poll);
+  report["send_queue"] = subject.config.datapath.send_depth;
+  report["recv_queue"] = subject.config.datapath.datagram_receive_depth;
+  report["pid"] = ::getpid();
+  return report;
+}
+
+Json stats(const Subject& subject) {
+  Json report;
+  report["tx_backlog"] = subject.link.backlog();
+  report["tx_buffers_in_use"] = subject.link.datapath().pool().in_use();
+  for (const auto& [name, value] : subject.link.counters().list())
+    report[std::string(name)] = value;
+  report["tx_drop_host_queue"] = subject.tap.host_queue_drops();
+  return report;
+}
+
+Json neigh(const Subject& subject) {
+  Json report = Json::array();
+  for (const Neighbour* neighbour : subject.link.neighbours().entries()) {
+    Json& row = report.emplace_back();
+    row["addresses"] = Json::array();
+    for (const IpAddress& ip : neighbour->ips) row["addresses"].push_back(to_string(ip));
+    row["mac"] = to_string(neighbour->mac);
+    row["hwaddr"] = to_string(neighbour->address);
+    row["gid"] = to_string(neighbour->address.id.gid);
+    row["qpn"] = raw(neighbour->address.id.qpn);
+    row["lid"] = when(neighbour->lid.has_value(), raw(neighbour->lid.value_or(Lid{})));
+    row["accepts_rc"] = neighbour->address.accepts_rc;
+  }
+  return report;
+}
+
+Json paths(const Subject& subject) {
+  Json report = Json::array();
+  for (const auto& [gid, path] : subject.link.control().paths().entries()) {
+    const bool is_ready = path.state == Reachability::kReady;
+    Json& row = report.emplace_back();
+    row["gid"] = to_string(gid);
+    row["state"] = state_of(path);
+    row["lid"] = when(is_ready, raw(path.record.destination_lid));
+    row["sl"] = when(is_ready, path.record.service_level);
+    row["mtu"] = when(is_ready, decode_mtu(path.record.mtu.code));
+    row["rate_gbps"] = when(is_ready, decode_rate(path.record.rate.code));
+    row["reason"] = path.problem;
+  }
+  return report;
+}
+
+Json groups(const Subject& subject) {
+  Json report = Json::array();
+  for (const auto& [mgid, group] : subject.link.control().groups().entries()) {
+    const bool is_joined = group.state() == Reachability::kReady;
+    Json& row = report.emplace_back();
+    row["address"] = to_string(group.address);
+    row["mgid"] = to_string(mgid);
+    row["state"] = state_of(group);
+    row["membership"] = group.is_wanted ? "full" : "send-only";
+    row["mlid"] = when(is_joined, raw(group.record.mlid));
+    row["mtu"] = when(is_joined, decode_mtu(group.record.mtu.code));
+    row["reason"] = group.problem;
+  }
+  return report;
+}
+
+Json conns(const Subject& subject) {
+  Json report = Json::array();
+  for (const auto& [id, connection] : subject.link.control().connections().entries()) {
+    const RcChannel* channel = connection.channel;
+    const Neighbour* neighbour = subject.link.neighbours().find(peer_mac(connection.peer));
+    Json& row = report.emplace_back();
+    row["address"] = neighbour != nullptr && !neighbour->ips.empty()
+                         ? Json(to_string(std::ranges::min(neighbour->ips)))
+                         : Json();
+    row["gid"] = to_string(connection.peer.gid);
+    row["qpn"] = raw(connection.peer.qpn);
+    row["direction"] = connection.is_outbound ? "out" : "in";
+    row["state"] = name_of(connection.state);
+    row["carrier"] = connection.correspondent.carrier == Carrier::kQp1 ? "qp1" : "ud";
+    row["mtu"] = when(connection.mtu != 0, connection.mtu);
+    row["rc_qpn"] = channel != nullptr ? Json(raw(channel->qpn())) : Json();
+    row["packets"] = channel != nullptr ? channel->sent() + channel->received() : 0;
+    row["reason"] = connection.problem;
+  }
+  return report;
+}
+
+constexpr std::array<std::pair<std::string_view, Json (*)(const Subject&)>, 6> kReports = {
+    {{"show", show},
+     {"stats", stats},
+     {"neigh", neigh},
+     {"paths", paths},
+     {"groups", groups},
+     {"conns", conns}}};
+
+}  // namespace
+
+std::optional<std::string> make_report(std::string_view name, const Subject& subject) {
+  for (const auto& [known, make] : kReports) {
+    // An interface can be renamed to bytes that are not UTF-8.
+    if (known == name) return make(subject).dump(-1, ' ', true, Json::error_handler_t::replace);
+  }
+  return std::nullopt;
+}
+
+}  // namespace ipoib
