@@ -1,0 +1,38 @@
+// The back ends that the contract suite runs on.
+//
+// By default they are the soft fabric's two temperaments.
+#pragma once
+
+#include <ostream>
+#include <vector>
+
+#include "datapath/hca/adapter.h"
+
+namespace ipoib::contract {
+
+// What the suite asks of an adapter, and some stacks cannot give.
+enum class Ability {
+  kPartitions,
+  kSubnetManager,
+  kSendQueueError,
+  kOversizeDatagramError,
+  kLastWqeEvent,
+  kSlotsHeldUntilPolled,
+  kCmDatagrams,
+};
+
+struct Stack {
+  std::string name;
+  // Each with the reason.
+  std::vector<std::pair<Ability, std::string>> lacks{};
+
+  // Opens port 0 or port 1. A port can be open several times.
+  std::unique_ptr<Adapter> open(unsigned port) const;
+  // Empty if the stack has the ability.
+  std::string why_not(Ability ability) const;
+};
+
+std::vector<Stack> chosen_stacks();
+inline std::ostream& operator<<(std::ostream& out, const Stack& stack) { return out << stack.name; }
+
+}  // namespace ipoib::contract
