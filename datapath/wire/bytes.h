@@ -5,7 +5,9 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
+#include <type_traits>
 
 namespace ipoib {
 
@@ -23,13 +25,6 @@ constexpr uint32_t load32(Bytes bytes, size_t at) {
 }
 constexpr uint64_t load64(Bytes bytes, size_t at) {
   return uint64_t{load32(bytes, at)} << 32U | load32(bytes, at + 4);
-}
-
-template <size_t Size>
-constexpr std::array<uint8_t, Size> load_array(Bytes bytes, size_t at) {
-  std::array<uint8_t, Size> copy{};
-  std::ranges::copy(bytes.subspan(at, Size), copy.begin());
-  return copy;
 }
 
 // Each keeps as many low bits of `value` as its field holds.
@@ -53,7 +48,20 @@ constexpr void store64(MutableBytes bytes, size_t at, uint64_t value) {
   store32(bytes, at + 4, value);
 }
 constexpr void store_bytes(MutableBytes bytes, size_t at, Bytes value) {
-  std::ranges::copy(value, bytes.subspan(at, value.size()).begin());
+  const MutableBytes place = bytes.subspan(at, value.size());
+  // GCC 12 makes a loop of single bytes out of ranges::copy.
+  if (std::is_constant_evaluated()) {
+    std::ranges::copy(value, place.begin());
+  } else if (!value.empty()) {
+    std::memmove(place.data(), value.data(), value.size());
+  }
+}
+
+template <size_t Size>
+constexpr std::array<uint8_t, Size> load_array(Bytes bytes, size_t at) {
+  std::array<uint8_t, Size> copy{};
+  store_bytes(copy, 0, bytes.subspan(at, Size));
+  return copy;
 }
 
 constexpr size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
