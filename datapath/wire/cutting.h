@@ -22,7 +22,7 @@ struct CutPlan {
   uint16_t pseudo_header_sum = 0;
 
   size_t piece_count(size_t packet_size) const {
-    if (kind == Kind::kWhole) return 1;
+    if (kind == Kind::kWhole || packet_size <= header_size) return 1;
     return (packet_size - header_size + slice_size - 1) / slice_size;
   }
 };

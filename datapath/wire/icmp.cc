@@ -12,15 +12,27 @@ constexpr size_t kIcmpHeaderSize = 8;
 constexpr size_t kChecksumAt = 2;
 constexpr size_t kLargestIpv4Error = 576;
 
+// Neither loopback, nor a group, nor the limited broadcast.
+bool names_one_ipv4_host(const IpAddress& address) {
+  return address.bytes()[0] != IN_LOOPBACKNET && !address.is_multicast() &&
+         address != kIpv4Broadcast;
+}
+
 // RFC 1122 3.2.2 and RFC 4443 2.4 (e).
 bool may_draw_error(Bytes packet, const IpHeader& header) {
   const IpAddress source = header.source(packet);
   if (source.is_unspecified() || source.is_multicast()) return false;
-  if (!header.is_v6 && (load16(packet, ipv4::kFragmentAt) & ipv4::kOffsetMask) != 0) return false;
+  if (!header.is_v6 &&
+      (!names_one_ipv4_host(source) || !names_one_ipv4_host(header.destination(packet)) ||
+       (load16(packet, ipv4::kFragmentAt) & ipv4::kOffsetMask) != 0)) {
+    return false;
+  }
   const Bytes message = header.transport(packet);
   if (message.empty()) return true;
   const uint8_t type = message[0];
-  if (header.protocol == IpProtocol::kIcmpv6) return (type & ICMP6_INFOMSG_MASK) != 0;
+  if (header.protocol == IpProtocol::kIcmpv6) {
+    return (type & ICMP6_INFOMSG_MASK) != 0 && type != ND_REDIRECT;
+  }
   return header.protocol != IpProtocol::kIcmp || ICMP_INFOTYPE(type);
 }
 

@@ -25,6 +25,14 @@ std::optional<Number> parse_number(std::string_view text, int base) {
   return value;
 }
 
+// Whether the text is 16 digits with a colon after every `group` of them.
+bool is_grouped(std::string_view text, size_t group) {
+  for (size_t at = 0; at < text.size(); ++at) {
+    if ((text[at] == ':') != (at % (group + 1) == group)) return false;
+  }
+  return text.size() == 16 + 16 / group - 1;
+}
+
 }  // namespace
 
 double decode_rate(unsigned code) {
@@ -75,7 +83,7 @@ std::string to_colon_hex(Bytes bytes) {
 std::optional<Guid> parse_guid(std::string_view text) {
   strip_hex_prefix(text);
   std::string digits(text);
-  if (std::erase(digits, ':') > 0 && digits.size() != 16) return std::nullopt;
+  if (is_grouped(text, 4) || is_grouped(text, 2)) std::erase(digits, ':');
   const auto value = parse_number<uint64_t>(digits, 16);
   if (!value || *value == 0) return std::nullopt;
   return Guid{*value};

@@ -5,6 +5,8 @@
 namespace ipoib {
 namespace {
 
+constexpr size_t kLargestIpv4Payload = 0xffff - ipv4::kHeaderSize;
+
 uint32_t ipv4_header_size(Bytes packet) { return (packet[0] & 0xfU) * 4; }
 
 std::optional<IpHeader> parse_v4(Bytes packet) {
@@ -18,6 +20,8 @@ std::optional<IpHeader> parse_v4(Bytes packet) {
       header.length > packet.size()) {
     return std::nullopt;
   }
+  const size_t data_before = (load16(packet, ipv4::kFragmentAt) & ipv4::kOffsetMask) * size_t{8};
+  if (data_before + header.length - header.transport_at > kLargestIpv4Payload) return std::nullopt;
   for_each_option(packet.first(header.transport_at).subspan(ipv4::kHeaderSize), [&](Bytes option) {
     constexpr uint8_t kLooseRoute = 131;
     constexpr uint8_t kStrictRoute = 137;

@@ -8,6 +8,7 @@
 namespace ipoib {
 
 std::optional<IpAddress> IpAddress::parse(const std::string& text) {
+  if (text.find('\0') != std::string::npos) return std::nullopt;
   std::array<uint8_t, 16> bytes{};
   if (::inet_pton(AF_INET, text.c_str(), bytes.data()) == 1) return v4(load_array<4>(bytes, 0));
   if (::inet_pton(AF_INET6, text.c_str(), bytes.data()) == 1) return v6(bytes);

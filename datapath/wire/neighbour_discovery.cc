@@ -8,6 +8,7 @@ namespace {
 constexpr uint8_t kSourceOption = 1;
 constexpr uint8_t kTargetOption = 2;
 constexpr size_t kOptionUnit = 8;
+constexpr size_t kCodeAt = 1;
 constexpr size_t kTargetIpAt = 8;
 constexpr size_t kNeighbourMessageSize = 24;
 
@@ -89,7 +90,7 @@ std::optional<NdMessage<Hardware>> NdMessage<Hardware>::parse(Bytes packet,
   const Bytes bytes = header.transport(packet);
   NdMessage message{.type = NdType{bytes[0]}};
   const size_t options_at = size_before_options(message.type);
-  if (bytes.size() < options_at || packet[ipv6::kHopLimitAt] != 255 ||
+  if (bytes.size() < options_at || bytes[kCodeAt] != 0 || packet[ipv6::kHopLimitAt] != 255 ||
       !header.transport_checksum_is_valid(packet)) {
     return std::nullopt;
   }

@@ -31,7 +31,7 @@ struct NdMessage {
   IpAddress target_ip{};
   NdAddresses<Hardware> addresses{};
 
-  // Nothing if the hop limit, the checksum or the length of any option is wrong.
+  // Nothing if the hop limit, the code, the checksum or the length of any option is wrong.
   static std::optional<NdMessage> parse(Bytes packet, const IpHeader& header);
 };
 
