@@ -9,6 +9,7 @@ constexpr uint64_t kStateBits = 0xf;
 constexpr uint64_t kInUse = 0x10;
 
 uint64_t key_of(const Gid& mgid) { return (mgid.hash() & ~kStateBits) | kInUse; }
+uint64_t key_in(uint64_t tag) { return tag & ~kStateBits; }
 uint8_t state_in(uint64_t tag) { return static_cast<uint8_t>(tag & kStateBits); }
 
 std::span<Membership> used_memberships(Subnet& subnet, PortIndex port) {
@@ -18,7 +19,7 @@ std::span<Membership> used_memberships(Subnet& subnet, PortIndex port) {
 
 Membership* find_membership(Subnet& subnet, PortIndex port, uint64_t key) {
   for (Membership& membership : used_memberships(subnet, port)) {
-    if ((membership.tag & ~kStateBits) == key) return &membership;
+    if (key_in(membership.tag) == key) return &membership;
   }
   return nullptr;
 }
@@ -28,7 +29,7 @@ Membership* claim_membership(Subnet& subnet, PortIndex port, uint64_t key) {
   for (uint32_t index = 0; index < kMaxGroupsPerPort; ++index) {
     Membership& membership = subnet.memberships[raw(port)][index];
     uint64_t tag = 0;
-    if (!membership.tag.compare_exchange_strong(tag, key) && (tag & ~kStateBits) != key) continue;
+    if (!membership.tag.compare_exchange_strong(tag, key) && key_in(tag) != key) continue;
     uint32_t seen = used;
     while (seen <= index && !used.compare_exchange_weak(seen, index + 1)) {
     }
@@ -114,27 +115,38 @@ uint8_t Subnet::join_state(PortIndex port, const Gid& mgid) {
   return membership != nullptr ? state_in(membership->tag) : 0;
 }
 
+// Another seat of the port may free an entry, and a third give it to another group, at any moment.
+// So both of these change a tag only while it still holds their key.
 std::optional<uint8_t> Subnet::join(PortIndex port, const MemberRecord& record) {
   const uint64_t key = key_of(record.mgid);
-  Membership* membership = find_membership(*this, port, key);
-  if (membership == nullptr) membership = claim_membership(*this, port, key);
-  if (membership == nullptr) return std::nullopt;
+  for (;;) {
+    Membership* membership = find_membership(*this, port, key);
+    if (membership == nullptr) membership = claim_membership(*this, port, key);
+    if (membership == nullptr) return std::nullopt;
 
-  // The state comes last: until it is set, nobody reads the parameters.
-  store_parameters(*membership, record);
-  const uint64_t added = key | state_in(record.join_state);
-  const uint64_t before = membership->tag.fetch_or(added);
-  if ((before | added) != before) ++membership_changes;
-  return state_in(before | added);
+    // The state comes last: until it is set, nobody reads the parameters.
+    uint64_t tag = membership->tag;
+    if (tag == key) store_parameters(*membership, record);
+    const uint64_t joined = tag | state_in(record.join_state);
+    if (key_in(tag) != key || !membership->tag.compare_exchange_strong(tag, joined)) continue;
+    if (joined != tag) ++membership_changes;
+    return state_in(joined);
+  }
 }
 
 uint8_t Subnet::leave(PortIndex port, const Gid& mgid, uint8_t state) {
-  Membership* membership = find_membership(*this, port, key_of(mgid));
-  if (membership == nullptr) return 0;
-  uint64_t tag = membership->tag &= ~uint64_t{state_in(state)};
-  const uint8_t remaining = state_in(tag);
-  if (remaining == 0) membership->tag.compare_exchange_strong(tag, 0);
-  ++membership_changes;
+  const uint64_t key = key_of(mgid);
+  uint8_t remaining = 0;
+  // Seats that joined at the same moment may have taken an entry each.
+  for (Membership& membership : used_memberships(*this, port)) {
+    for (uint64_t tag = membership.tag; key_in(tag) == key;) {
+      const uint8_t kept = state_in(tag & ~uint64_t{state});
+      if (!membership.tag.compare_exchange_weak(tag, kept != 0 ? key | kept : 0)) continue;
+      remaining |= kept;
+      ++membership_changes;
+      break;
+    }
+  }
   return remaining;
 }
 
@@ -142,8 +154,9 @@ std::optional<MemberRecord> Subnet::find_group(const Gid& mgid) {
   const uint64_t key = key_of(mgid);
   for (uint16_t index = 0; index < kMaxPorts; ++index) {
     const Membership* membership = find_membership(*this, PortIndex{index}, key);
-    if (membership != nullptr && state_in(membership->tag) != 0)
+    if (membership != nullptr && (state_in(membership->tag) & kKeepsGroup) != 0) {
       return load_parameters(*membership);
+    }
   }
   return std::nullopt;
 }

@@ -26,6 +26,9 @@ inline constexpr uint8_t kPortMtu = 5;          // 4096 bytes
 inline constexpr uint8_t kDefaultGroupMtu = 4;  // 2048 bytes, as OpenSM has it
 inline constexpr uint8_t kPortRate = 16;        // 100 Gbit/s
 
+// The join states that create a group and keep it in being.
+inline constexpr uint8_t kKeepsGroup = join_state::kFull | join_state::kSendOnlyFull;
+
 constexpr Lid lid_of(PortIndex port) { return Lid{static_cast<uint16_t>(raw(port) + 2)}; }
 constexpr std::optional<PortIndex> port_at(Lid lid) {
   if (raw(lid) < 2 || raw(lid) - 2 >= kMaxPorts) return std::nullopt;
@@ -114,7 +117,7 @@ struct Subnet {
   std::optional<uint8_t> join(PortIndex port, const MemberRecord& record);
   // Clears the bits, and returns those that remain.
   uint8_t leave(PortIndex port, const Gid& mgid, uint8_t state);
-  // The parameters of a group that has a member.
+  // The parameters of a group that some member keeps in being.
   std::optional<MemberRecord> find_group(const Gid& mgid);
 
   // A subnet manager that starts knows of no membership, and asks every client to join again.

@@ -18,6 +18,14 @@ constexpr uint64_t kNeededToCreate = kNeededToJoin | UMAD_SA_MCM_COMP_MASK_QKEY 
 
 bool has_all(uint64_t components, uint64_t wanted) { return (components & wanted) == wanted; }
 
+Pkey pkey_in(const Gid& mgid) { return Pkey{load16(mgid.bytes, 4)}; }
+
+bool is_ipoib_mgid(const Gid& mgid) {
+  const uint16_t signature = load16(mgid.bytes, 2);
+  return signature == load16(mgid_for(kAllHosts, kDefaultPkey).bytes, 2) ||
+         signature == load16(mgid_for(kAllNodes, kDefaultPkey).bytes, 2);
+}
+
 bool satisfies(double offered, uint8_t selector, double asked) {
   switch (selector) {
     case UMAD_SA_SELECTOR_GREATER_THAN: return offered > asked;
@@ -76,17 +84,20 @@ class Administrator {
     return port;
   }
 
-  // Every partition has a broadcast group, with or without members.
-  std::optional<MemberRecord> existing_group(const Gid& mgid) {
-    const Pkey pkey{load16(mgid.bytes, 4)};
-    if (partition_of(pkey) == 0 || mgid != mgid_for(kIpv4Broadcast, pkey)) {
-      return subnet_.find_group(mgid);
-    }
+  // Every partition has one, with or without members.
+  MemberRecord broadcast_group(Pkey pkey) const {
     const auto mtu = static_cast<uint8_t>(subnet_.group_mtu);
-    return MemberRecord{.qkey = kBroadcastQkey,
-                        .mtu = Selected::exactly(decode_mtu(mtu) != 0 ? mtu : kDefaultGroupMtu),
-                        .pkey = pkey,
-                        .rate = Selected::exactly(kPortRate)};
+    return {.qkey = kBroadcastQkey,
+            .mtu = Selected::exactly(decode_mtu(mtu) != 0 ? mtu : kDefaultGroupMtu),
+            .pkey = pkey,
+            .rate = Selected::exactly(kPortRate),
+            .scope = kLinkLocalScope};
+  }
+
+  std::optional<MemberRecord> existing_group(const Gid& mgid) {
+    const Pkey pkey = pkey_in(mgid);
+    const bool is_broadcast = partition_of(pkey) != 0 && mgid == mgid_for(kIpv4Broadcast, pkey);
+    return is_broadcast ? broadcast_group(pkey) : subnet_.find_group(mgid);
   }
 
   MemberRecord new_group(MemberRecord asked) const {
@@ -94,18 +105,30 @@ class Administrator {
       const bool exact = is_asked && wish.selector == UMAD_SA_SELECTOR_EXACTLY;
       return Selected::exactly(exact ? wish.code : best);
     };
-    asked.mtu = choose(asks(UMAD_SA_MCM_COMP_MASK_MTU), asked.mtu, kPortMtu);
+    const bool is_capped = asks(UMAD_SA_MCM_COMP_MASK_MTU_SEL) &&
+                           asked.mtu.selector == UMAD_SA_SELECTOR_LESS_THAN &&
+                           asked.mtu.code <= kPortMtu;
+    asked.mtu = choose(asks(UMAD_SA_MCM_COMP_MASK_MTU), asked.mtu,
+                       is_capped ? static_cast<uint8_t>(asked.mtu.code - 1) : kPortMtu);
     asked.rate = choose(asks(UMAD_SA_MCM_COMP_MASK_RATE), asked.rate, kPortRate);
     return asked;
   }
 
+  bool agrees(uint64_t component, bool same) const { return !asks(component) || same; }
+
+  bool has_same_service(const MemberRecord& group, const MemberRecord& asked) const {
+    return agrees(UMAD_SA_MCM_COMP_MASK_QKEY, group.qkey == asked.qkey) &&
+           agrees(UMAD_SA_MCM_COMP_MASK_SL, group.service_level == asked.service_level) &&
+           agrees(UMAD_SA_MCM_COMP_MASK_TCLASS, group.traffic_class == asked.traffic_class) &&
+           agrees(UMAD_SA_MCM_COMP_MASK_FLOW_LABEL, group.flow_label == asked.flow_label) &&
+           agrees(UMAD_SA_MCM_COMP_MASK_HOP_LIMIT, group.hop_limit == asked.hop_limit) &&
+           agrees(UMAD_SA_MCM_COMP_MASK_PKEY, partition_of(group.pkey) == partition_of(asked.pkey));
+  }
+
   bool is_compatible(const MemberRecord& group, const MemberRecord& asked) const {
-    const auto agrees = [this](uint64_t component, bool same) { return !asks(component) || same; };
     const double rate = decode_rate(group.rate.code);
     return decode_mtu(group.mtu.code) != 0 && rate != 0 && rate <= decode_rate(kPortRate) &&
-           agrees(UMAD_SA_MCM_COMP_MASK_QKEY, group.qkey == asked.qkey) &&
-           agrees(UMAD_SA_MCM_COMP_MASK_PKEY,
-                  partition_of(group.pkey) == partition_of(asked.pkey)) &&
+           has_same_service(group, asked) &&
            agrees(UMAD_SA_MCM_COMP_MASK_MTU_SEL,
                   satisfies(group.mtu.code, asked.mtu.selector, asked.mtu.code)) &&
            agrees(UMAD_SA_MCM_COMP_MASK_RATE_SEL,
@@ -115,9 +138,13 @@ class Administrator {
   SaStatus join(MemberRecord& asked) {
     auto group = existing_group(asked.mgid);
     if (!group) {
+      if ((asked.join_state & kKeepsGroup) == 0) return SaStatus::kInvalidRequest;
       if (!asks(kNeededToCreate)) return SaStatus::kTooFewComponents;
-      constexpr unsigned kMayCreate = join_state::kFull | join_state::kSendOnlyFull;
-      if ((asked.join_state & kMayCreate) == 0) return SaStatus::kInvalidRequest;
+      // An IPoIB group must take after its partition's broadcast group.
+      if (is_ipoib_mgid(asked.mgid) &&
+          !has_same_service(broadcast_group(pkey_in(asked.mgid)), asked)) {
+        return SaStatus::kInvalidRequest;
+      }
       group = new_group(asked);
     }
     if (!is_compatible(*group, asked)) return SaStatus::kInvalidRequest;
@@ -126,7 +153,7 @@ class Administrator {
     group->port = asked.port;
     group->mlid = mlid_of(asked.mgid);
     group->packet_life = Selected::exactly(kPacketLife);
-    group->scope = asked.mgid.bytes[1] & 0xfU;
+
     group->join_state = asked.join_state;
     const auto merged = subnet_.join(own_port(), *group);
     if (!merged) return SaStatus::kNoResources;
@@ -139,7 +166,12 @@ class Administrator {
     if (!has_all(subnet_.join_state(own_port(), asked.mgid), asked.join_state)) {
       return SaStatus::kInvalidRequest;
     }
-    asked.join_state = subnet_.leave(own_port(), asked.mgid, asked.join_state);
+    asked.scope = existing_group(asked.mgid).value_or(asked).scope;
+    asked.mtu.selector = asked.rate.selector = asked.packet_life.selector =
+        UMAD_SA_SELECTOR_EXACTLY;
+    // OpenSM takes a port's other states away with its full membership.
+    const bool leaves_all = (asked.join_state & join_state::kFull) != 0;
+    asked.join_state = subnet_.leave(own_port(), asked.mgid, leaves_all ? 0xf : asked.join_state);
     return SaStatus::kSuccess;
   }
 
