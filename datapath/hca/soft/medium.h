@@ -46,6 +46,8 @@ class Medium : public Pinned {
   // readable when either happens.
   virtual bool prepare_to_sleep() = 0;
   virtual int descriptor() const = 0;
+  // A caller that never sleeps must watch the descriptor too: until this is called, peek() may
+  // miss a peer that is new or was quiet.
   virtual void clear_descriptor() = 0;
 };
 

@@ -38,7 +38,8 @@ constexpr off_t seat_lock(SeatIndex seat) { return raw(seat); }
 constexpr off_t port_lock(PortIndex port) { return 0x10000 + raw(port); }
 constexpr off_t cm_lock(PortIndex port) { return 0x20000 + raw(port); }
 constexpr off_t key_lock(PortIndex port, uint64_t key) {
-  return static_cast<off_t>(hash_combine(key, raw(port)) >> 3U | uint64_t{1} << 61U);
+  return static_cast<off_t>(hash_combine(hash_combine(0, key), raw(port)) >> 3U | uint64_t{1}
+                                                                                      << 61U);
 }
 
 struct flock describe_lock(short type, off_t start, off_t length) {
@@ -68,6 +69,8 @@ void remove_directory(int directory, const std::string& path) {
     while (const dirent* entry = ::readdir(listing)) ::unlinkat(directory, entry->d_name, 0);
     ::closedir(listing);
   }
+  // A process that failed for lack of descriptors cannot list the directory.
+  ::unlinkat(directory, kContentsFile, 0);
   ::rmdir(path.c_str());
 }
 
@@ -98,6 +101,7 @@ FabricDirectory::FabricDirectory(const std::string& name, Guid guid) : path_(fab
   if (!is_fabric_name(name)) {
     throw Error(fmt::format("'{}' cannot name a soft fabric", printable(name)), Blame::kUsage);
   }
+  if (guid == Guid{}) throw Error("a port's GUID cannot be zero", Blame::kUsage);
   for (int attempt = 1; !enter(); ++attempt) {
     if (attempt == kAttempts) {
       throw Error(fmt::format("cannot enter the soft fabric at {}; remove that directory", path_));

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "datapath/base/error.h"
+#include "datapath/base/log.h"
 #include "datapath/hca/soft/shm/lane_pair.h"
 
 namespace ipoib::soft {
@@ -109,6 +110,7 @@ class SharedMedium final : public Medium {
   }
 
   bool prepare_to_sleep() override {
+    unanswered_.erase_if([this](SeatIndex seat) { return answer(seat); });
     watched_.erase_if([this](SeatIndex seat) {
       return !pairs_[raw(seat)] || pairs_[raw(seat)]->prepare_to_sleep();
     });
@@ -124,9 +126,12 @@ class SharedMedium final : public Medium {
     const ssize_t size = ::read(bell_.get(), callers.data(), sizeof callers);
     const size_t count = size > 0 ? static_cast<size_t>(size) / sizeof(SeatIndex) : 0;
     for (const SeatIndex seat : std::span(callers).first(count)) {
-      if (raw(seat) >= kMaxSeats) continue;
-      pair_with(seat);
-      watched_.insert(seat);
+      if (raw(seat) >= kMaxSeats || answer(seat)) continue;
+      log::warning(
+          "cannot open the lanes to seat {} of {}; check the limit on open files, and the room in "
+          "/dev/shm",
+          raw(seat), directory_.path());
+      unanswered_.insert(seat);
     }
   }
 
@@ -148,6 +153,13 @@ class SharedMedium final : public Medium {
       bell_ = FileDescriptor(::openat(directory, bell.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC));
     }
     if (!bell_) throw_system_error(errno, "add a port to " + directory_.path());
+  }
+
+  // False if the caller is still there and its lanes cannot be opened yet.
+  bool answer(SeatIndex caller) {
+    if (pair_with(caller) == nullptr && subnet()[caller].incarnation != 0) return false;
+    watched_.insert(caller);
+    return true;
   }
 
   // The lanes to whoever sits there now.
@@ -187,6 +199,8 @@ class SharedMedium final : public Medium {
   // The seats that we look at each turn. Any other rings the bell first.
   SeatSet watched_;
   SeatSet unpublished_;
+  // These have rung, and will not ring again until their lanes are open.
+  SeatSet unanswered_;
   size_t visiting_ = 0;
   unsigned taken_this_visit_ = 0;
   std::optional<uint64_t> seat_changes_seen_;
