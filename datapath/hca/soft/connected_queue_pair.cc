@@ -8,6 +8,13 @@ namespace ipoib::soft {
 namespace {
 
 constexpr uint8_t kRetryForEver = 7;
+// The most that may be unacknowledged. It is less than a lane in shared memory holds, so that
+// datagrams and acknowledgements still pass to a peer that a connection keeps busy.
+constexpr size_t kWindow = 3 * kLargestFrame;
+
+size_t window_share(size_t message_size) {
+  return round_up(sizeof(FrameHeader) + message_size, 64);
+}
 
 uint32_t psn_distance(uint32_t from, uint32_t to) { return (to - from) & kPsnMask; }
 
@@ -44,7 +51,7 @@ class ConnectedQueuePair final : public SoftQueuePair {
   }
 
   void forget_progress() override {
-    sent_ = 0;
+    sent_ = window_used_ = 0;
     timeout_at_ = resume_at_ = kNever;
   }
 
@@ -53,10 +60,10 @@ class ConnectedQueuePair final : public SoftQueuePair {
     return static_cast<uint32_t>(size <= mtu ? 1 : (size + mtu - 1) / mtu);
   }
 
-  uint32_t packets_in(const Send& send) const {
+  static size_t size_of(const Send& send) {
     size_t size = 0;
     for (size_t index = 0; index < send.entry_count; ++index) size += send.entries[index].length;
-    return packets_in(size);
+    return size;
   }
 
   bool forward(Opcode opcode, uint32_t psn, std::span<const Bytes> payload) {
@@ -88,14 +95,18 @@ class ConnectedQueuePair final : public SoftQueuePair {
       if (sent_ == 0) fail_oldest_send(payload ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR);
       return false;
     }
-    if (!forward(Opcode::kSend, next_psn_, payload->parts)) return false;
+    const size_t share = window_share(payload->size);
+    if (window_used_ + share > kWindow || !forward(Opcode::kSend, next_psn_, payload->parts)) {
+      return false;
+    }
+    window_used_ += share;
     next_psn_ = (next_psn_ + packets_in(payload->size)) & kPsnMask;
     ++sent_;
     return true;
   }
 
   void rewind() {
-    sent_ = 0;
+    sent_ = window_used_ = 0;
     next_psn_ = oldest_psn_;
     timeout_at_ = kNever;
   }
@@ -140,8 +151,10 @@ class ConnectedQueuePair final : public SoftQueuePair {
   void complete_before(uint32_t psn) {
     uint32_t acknowledged = psn_distance(oldest_psn_, psn);
     if (acknowledged > kPsnMask / 2) return;
-    while (!sends_.empty() && packets_in(sends_.front()) <= acknowledged) {
-      const uint32_t packets = packets_in(sends_.front());
+    while (!sends_.empty() && packets_in(size_of(sends_.front())) <= acknowledged) {
+      const size_t size = size_of(sends_.front());
+      const uint32_t packets = packets_in(size);
+      if (sent_ != 0) window_used_ -= window_share(size);
       acknowledged -= packets;
       oldest_psn_ = (oldest_psn_ + packets) & kPsnMask;
       complete_oldest_send();
@@ -169,6 +182,7 @@ class ConnectedQueuePair final : public SoftQueuePair {
 
   // As requester. The first `sent_` sends are on their way.
   size_t sent_ = 0;
+  size_t window_used_ = 0;
   uint32_t oldest_psn_ = 0;
   uint32_t next_psn_ = 0;
   unsigned retries_used_ = 0;

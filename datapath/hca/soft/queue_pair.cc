@@ -166,7 +166,9 @@ bool SoftQueuePair::run() {
 }
 
 void SoftQueuePair::become_busy() {
-  if (!std::exchange(is_busy_, true)) device_.busy.push_back(this);
+  if (std::exchange(is_busy_, true)) return;
+  // Datagrams go first, or a connection would take all the room that they are waiting for.
+  device_.busy.insert(type_ == IBV_QPT_UD ? device_.busy.begin() : device_.busy.end(), this);
 }
 
 std::optional<SoftQueuePair::Payload> SoftQueuePair::gather(const Send& send) const {

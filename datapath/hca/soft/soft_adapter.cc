@@ -235,7 +235,7 @@ class SoftAdapter final : public Adapter {
     if (!hears_cm_ || payload.size() != kMadSize || mads_.full()) return;
     const MadPacket packet{.mad = load_array<kMadSize>(payload, 0),
                            .peer = header.source_lid,
-                           .service_level = header.service_level};
+                           .service_level = static_cast<uint8_t>(header.service_level & 0xfU)};
     const auto mad_header = MadHeader::parse(packet.mad);
     if (mad_header && mad_header->management_class == UMAD_CLASS_CM) mads_.push(packet);
   }

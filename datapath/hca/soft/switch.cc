@@ -110,6 +110,8 @@ Reservation Switch::reserve_for_datagram(SeatIndex seat, size_t size, TimePoint 
 
 void Switch::deliver(SeatIndex seat, MutableBytes room, const FrameHeader& header,
                      std::span<const Bytes> payload) {
+  // Room for a frame of any kind shows that the receiver is running.
+  full_since_[raw(seat)] = kNever;
   std::memcpy(room.data(), &header, sizeof header);
   size_t at = sizeof header;
   for (const Bytes part : payload) {
