@@ -25,3 +25,4 @@ add_library(ipoib_datapath STATIC
 target_link_libraries(ipoib_datapath PUBLIC fmt::fmt PkgConfig::ibverbs)
 
 add_subdirectory(hca/soft)
+add_subdirectory(hca/verbs)

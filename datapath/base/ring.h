@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <memory>
 #include <new>
+#include <optional>
 #include <type_traits>
 
 #include "datapath/base/check.h"
@@ -40,6 +41,13 @@ class Ring {
   void pop() {
     IPOIB_CHECK(!empty());
     if (--size_ == 0 || ++first_ == capacity_) first_ = 0;
+  }
+
+  std::optional<T> take() {
+    if (empty()) return std::nullopt;
+    const T item = front();
+    pop();
+    return item;
   }
 
   void clear() { first_ = size_ = 0; }

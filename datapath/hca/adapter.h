@@ -2,18 +2,20 @@
 // completions and queue pair attributes are rdma-core's own structures, and calls that return int
 // give 0 or an errno. Nothing above the seam can tell which adapter lies below.
 //
-// One thread uses an adapter and all that it creates. Creation throws Error. An object must be
-// destroyed before the objects that it was created from.
+// One thread uses an adapter and all that it creates, but for the errands of run_aside(). Creation
+// throws Error. An object must be destroyed before the objects that it was created from.
 #pragma once
 
 #include <infiniband/verbs.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 
 #include "datapath/base/time.h"
+#include "datapath/wire/cm_messages.h"
 #include "datapath/wire/ipoib.h"
 #include "datapath/wire/mad.h"
 
@@ -31,6 +33,9 @@ class Pinned {
 struct AdapterLimits {
   uint32_t queue_depth = 0;
   uint32_t completion_queue_depth = 0;
+  bool has_srq = true;
+  // Whether UD takes IBV_SEND_IP_CSUM and reports IBV_WC_IP_CSUM_OK, for TCP and UDP over IPv4.
+  bool checksums_datagrams = false;
 };
 
 struct PortInfo {
@@ -45,6 +50,8 @@ struct PortInfo {
   uint8_t mtu = 0;
   // The key at index 0.
   Pkey first_pkey{};
+  // What to do about a port that is not active.
+  const char* remedy = "check its cable and the subnet manager";
 };
 
 struct PkeyEntry {
@@ -103,6 +110,10 @@ class QueuePair : public ReceiveRing {
   virtual int detach(const Gid& mgid, Lid mlid) = 0;
 };
 
+// Only a privileged process may give a queue pair a Q_Key with this bit. In a work request, the bit
+// stands for the queue pair's own key.
+inline constexpr uint32_t kControlledQkey = 0x80000000;
+
 // Every queue pair takes this many scatter/gather entries a send, and one a receive.
 inline constexpr int kSendSges = 2;
 
@@ -133,6 +144,31 @@ struct MadPacket {
   Bytes bytes() const { return Bytes(mad).first(size); }
 };
 
+// A successful UD receive.
+struct ReceivedDatagram {
+  ibv_wc* completion = nullptr;
+  MutableBytes grh_slot{};
+  // Cleared if it was sent to a group that its queue pair is not attached to.
+  bool is_wanted = true;
+};
+
+// The kernel's connection manager, which will open a connection for us but never hand us one.
+class ConnectionBroker : public Pinned {
+ public:
+  struct Answer {
+    CmMessage message{};
+    // With a REP: the two terms that the kernel chose for itself when it sent our REQ.
+    uint32_t receive_psn = 0;
+    uint8_t mtu = 0;
+  };
+
+  // Takes what the opening end sends: REQ, RTU, REJ and DREQ.
+  virtual void send(const CmMessage& message) = 0;
+  virtual std::optional<Answer> receive() = 0;
+  // Ends the exchange with that communication ID of ours, at whatever stage.
+  virtual void forget(uint32_t local_id) = 0;
+};
+
 class Adapter : public Pinned {
  public:
   // As the user writes it after --hca.
@@ -148,16 +184,35 @@ class Adapter : public Pinned {
   virtual std::unique_ptr<QueuePair> create_queue_pair(const QueuePairConfig& config) = 0;
   virtual std::unique_ptr<AddressHandle> create_address_handle(const AddressVector& vector) = 0;
 
+  // Call it before reading a batch of datagrams. It puts each completion and GRH in InfiniBand's
+  // form, on a network that has another.
+  virtual void sift(std::span<ReceivedDatagram> /*datagrams*/) {}
+
+  // Runs `work` where it may block without holding up packets, and then `done` on the caller's
+  // thread. Errands run in order, and both halves may run before this returns. `work` may create,
+  // query, modify, attach and destroy queue pairs, and register memory.
+  virtual void run_aside(const std::function<void()>& work, const std::function<void()>& done) {
+    work();
+    done();
+  }
+  // Returns once every errand is done.
+  virtual void finish_errands() {}
+
   // Management datagrams may be lost without notice; their users retry.
   virtual void send_mad(const MadPacket& packet) = 0;
   virtual std::optional<MadPacket> receive_mad() = 0;
   // Asks for the CM datagrams that reach this port's QP1. One program at a time can have them.
   virtual bool claim_connection_management() = 0;
+  virtual std::string why_claim_failed() const { return "another program on the port has QP1"; }
+  // Null where there is none.
+  virtual ConnectionBroker* broker() { return nullptr; }
 
   // The SA keeps one membership a port, with no count, so the port's users count among
   // themselves. release_group() is true for the last of them, who alone may leave.
   virtual void hold_group(const Gid& mgid) = 0;
   virtual bool release_group(const Gid& mgid) = 0;
+  // True once each time that a user who does not count, the kernel, may have left our groups.
+  virtual bool take_membership_doubt() { return false; }
 
   virtual std::optional<AdapterEvent> next_event() = 0;
 

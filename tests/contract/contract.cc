@@ -42,7 +42,9 @@ QueuePairConfig Node::config(ibv_qp_type type) const {
 }
 
 QueuePair& Node::create(const QueuePairConfig& config) {
-  return *queue_pairs_.emplace_back(adapter->create_queue_pair(config));
+  QueuePair& qp = *queue_pairs_.emplace_back(adapter->create_queue_pair(config));
+  if (config.type == IBV_QPT_UD) datagram_qpns_.insert(qp.number());
+  return qp;
 }
 
 ReceiveRing& Node::create_srq(uint32_t depth) {
@@ -122,6 +124,7 @@ bool Node::has_event(ibv_event_type type, Qpn qpn) const {
 }
 
 void Node::turn() {
+  adapter->finish_errands();
   adapter->advance(now());
   completion_events += adapter->take_completion_events();
   while (const auto event = adapter->next_event()) events.push_back(*event);
@@ -133,7 +136,13 @@ void Node::turn() {
 
 void Node::collect_receives() {
   ibv_wc completion{};
-  while (receive_cq->poll({&completion, 1}) == 1) received.push_back(completion);
+  while (receive_cq->poll({&completion, 1}) == 1) {
+    ReceivedDatagram datagram{&completion, receive_buffers_.at(completion.wr_id)};
+    if (completion.status == IBV_WC_SUCCESS && datagram_qpns_.contains(Qpn{completion.qp_num})) {
+      adapter->sift({&datagram, 1});
+    }
+    if (datagram.is_wanted) received.push_back(completion);
+  }
 }
 
 void Contract::TearDown() {

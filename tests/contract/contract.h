@@ -8,6 +8,7 @@
 
 #include <deque>
 #include <functional>
+#include <set>
 
 #include "datapath/base/mapping.h"
 #include "datapath/hca/transitions.h"
@@ -79,6 +80,7 @@ class Node {
   size_t memory_used_ = 0;
   std::unique_ptr<MemoryRegion> region_;
   std::vector<MutableBytes> receive_buffers_;
+  std::set<Qpn> datagram_qpns_;
   std::deque<std::array<ibv_sge, kSendSges>> entries_;
   std::deque<ibv_send_wr> requests_;
   std::vector<std::unique_ptr<AddressHandle>> handles_;

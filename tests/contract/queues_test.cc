@@ -213,7 +213,8 @@ TEST_P(Contract, FailedSendCompletesEvenUnsignalledAndResetRevivesTheQueuePair) 
   const DatagramTarget target = a.target(path(a, b), b.start_datagrams(2).number());
   ASSERT_EQ(send_with_a_bad_key(a, sender, target), 0);
   wait_for(a.sent, 1);
-  EXPECT_EQ(a.sent[0].status, IBV_WC_LOC_PROT_ERR);
+  // Adapters name this fault differently.
+  EXPECT_TRUE(a.sent[0].status == IBV_WC_LOC_PROT_ERR || a.sent[0].status == IBV_WC_LOC_QP_OP_ERR);
   EXPECT_EQ(Qpn{a.sent[0].qp_num}, number);
 
   ASSERT_EQ(move_queue_pair(sender, IBV_QPS_RESET), 0);

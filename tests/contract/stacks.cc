@@ -2,12 +2,43 @@
 
 #include <unistd.h>
 
+#include <sstream>
+
 #include "datapath/hca/soft/shm/shared_medium.h"
 #include "datapath/hca/soft/soft_adapter.h"
+#include "datapath/hca/verbs/ports.h"
 
 namespace ipoib::contract {
+namespace {
+
+Stack real_stack(const std::string& choice) {
+  Stack stack;
+  std::istringstream(choice) >> stack.name >> stack.ports[0] >> stack.ports[1];
+  if (stack.name == "roce" || stack.name == "soft_roce") {
+    stack.lacks = {{Ability::kPartitions, "RoCE has one P_Key"},
+                   {Ability::kSubnetManager, "RoCE has no subnet manager"},
+                   {Ability::kCmDatagrams, "on RoCE the kernel keeps QP1"}};
+  }
+  if (stack.name == "soft_roce" || stack.name == "ib_guest") {
+    stack.lacks.insert(
+        stack.lacks.end(),
+        {{Ability::kSendQueueError, "rxe moves a UD queue pair to ERR, never to SQE"},
+         {Ability::kOversizeDatagramError, "rxe drops an oversize datagram and reports success"},
+         {Ability::kSlotsHeldUntilPolled, "rxe frees a slot as soon as its send is done"}});
+  }
+  if (stack.name == "soft_roce") {
+    stack.lacks.emplace_back(Ability::kLastWqeEvent, "rxe in Linux 6.1 never raises the event");
+  }
+  return stack;
+}
+
+}  // namespace
 
 std::unique_ptr<Adapter> Stack::open(unsigned port) const {
+  if (!ports.at(port).empty()) {
+    return verbs::open_adapter(
+        {.port = ports[port], .own_cm = why_not(Ability::kCmDatagrams).empty()});
+  }
   return soft::make_adapter(
       soft::open_shared_medium("contract-" + std::to_string(getpid()), Guid{0x100U + port}),
       {.event_for_queued_entries = name == "soft_eager"});
@@ -18,6 +49,9 @@ std::string Stack::why_not(Ability ability) const {
   return found != lacks.end() ? found->second : "";
 }
 
-std::vector<Stack> chosen_stacks() { return {{"soft"}, {"soft_eager"}}; }
+std::vector<Stack> chosen_stacks() {
+  if (const char* choice = std::getenv("IPOIB_CONTRACT")) return {real_stack(choice)};
+  return {{"soft"}, {"soft_eager"}};
+}
 
 }  // namespace ipoib::contract

@@ -1,6 +1,7 @@
 // The back ends that the contract suite runs on.
 //
-// By default they are the soft fabric's two temperaments.
+// By default they are the soft fabric's two temperaments. IPOIB_CONTRACT="KIND PORT PORT" names two
+// ports of rdma-core's instead, where KIND is infiniband, roce, soft_roce or ib_guest.
 #pragma once
 
 #include <ostream>
@@ -23,6 +24,8 @@ enum class Ability {
 
 struct Stack {
   std::string name;
+  // Empty on the soft fabric.
+  std::array<std::string, 2> ports{};
   // Each with the reason.
   std::vector<std::pair<Ability, std::string>> lacks{};
 

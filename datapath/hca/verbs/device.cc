@@ -1,0 +1,64 @@
+#include "datapath/hca/verbs/device.h"
+
+#include <fmt/core.h>
+#include <sys/resource.h>
+
+#include <cerrno>
+
+#include "datapath/base/error.h"
+
+namespace ipoib::verbs {
+namespace {
+
+void allow_all_locked_memory() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_MEMLOCK, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_MEMLOCK, &limit);
+}
+
+// Buffers are pinned, and on most adapters so are queues.
+std::string remedy_for(int error) {
+  rlimit limit{};
+  if ((error != ENOMEM && error != EPERM) || ::getrlimit(RLIMIT_MEMLOCK, &limit) != 0 ||
+      limit.rlim_cur == RLIM_INFINITY) {
+    return {};
+  }
+  return fmt::format(
+      "locked memory is limited to {} KiB; raise it with 'ulimit -l unlimited' or "
+      "LimitMEMLOCK=infinity, or grant CAP_IPC_LOCK",
+      limit.rlim_cur / 1024);
+}
+
+}  // namespace
+
+Context open_context(ibv_device& device) {
+  Context context(ibv_open_device(&device));
+  if (context) return context;
+  const int error = errno;
+  throw_system_error(
+      error, fmt::format("open {}", ibv_get_device_name(&device)),
+      fmt::format("this user needs to read and write /dev/infiniband/{}", device.dev_name));
+}
+
+Device::Device(const std::string& device_name, uint8_t port_number)
+    : name(fmt::format("{}/{}", device_name, port_number)), port(port_number) {
+  allow_all_locked_memory();
+  const DeviceList devices;
+  for (ibv_device* device : devices.all()) {
+    if (device_name == ibv_get_device_name(device)) context = open_context(*device);
+  }
+  if (!context) throw_system_error(ENODEV, "open " + device_name, "see ipoibctl ports");
+  if (ibv_query_device(context.get(), &attributes) != 0) fail("read the limits");
+  domain.reset(ibv_alloc_pd(context.get()));
+  if (!domain) fail("create a protection domain");
+  channel.reset(ibv_create_comp_channel(context.get()));
+  if (!channel) fail("create a completion channel");
+}
+
+void Device::fail(std::string_view action) const {
+  const int error = errno;
+  throw_system_error(error, fmt::format("{} on {}", action, name), remedy_for(error));
+}
+
+}  // namespace ipoib::verbs

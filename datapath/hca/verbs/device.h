@@ -1,0 +1,40 @@
+// An open RDMA device and one port of it. Nothing here changes after construction, so any thread
+// may use it.
+#pragma once
+
+#include "datapath/hca/adapter.h"
+#include "datapath/hca/verbs/owned.h"
+
+namespace ipoib::verbs {
+
+class DeviceList {
+ public:
+  DeviceList() : list_(ibv_get_device_list(&count_)) {}
+  std::span<ibv_device*> all() const {
+    return {list_.get(), list_ ? static_cast<size_t>(count_) : 0};
+  }
+
+ private:
+  int count_ = 0;
+  Owned<ibv_device*, ibv_free_device_list> list_;
+};
+
+using Context = Owned<ibv_context, ibv_close_device>;
+
+Context open_context(ibv_device& device);
+
+struct Device {
+  Device(const std::string& device_name, uint8_t port_number);
+
+  // Throws "cannot ACTION on DEVICE/PORT", with errno and what mends it.
+  [[noreturn]] void fail(std::string_view action) const;
+
+  std::string name;
+  uint8_t port;
+  Context context;
+  ibv_device_attr attributes{};
+  Owned<ibv_pd, ibv_dealloc_pd> domain;
+  Owned<ibv_comp_channel, ibv_destroy_comp_channel> channel;
+};
+
+}  // namespace ipoib::verbs

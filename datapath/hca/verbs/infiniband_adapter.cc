@@ -1,0 +1,152 @@
+// A port on an InfiniBand fabric, with its subnet manager, and perhaps the kernel's IPoIB beside
+// us.
+#include <infiniband/umad_sa.h>
+#include <infiniband/umad_types.h>
+
+#include "datapath/hca/transitions.h"
+#include "datapath/hca/verbs/kernel_cm.h"
+#include "datapath/hca/verbs/kernel_interfaces.h"
+#include "datapath/hca/verbs/umad_port.h"
+#include "datapath/hca/verbs/verbs_adapter.h"
+#include "datapath/wire/sa_messages.h"
+
+namespace ipoib::verbs {
+namespace {
+
+class InfinibandAddressHandle final : public AddressHandle {
+ public:
+  // On InfiniBand this resolves nothing, and so does not block.
+  InfinibandAddressHandle(const Device& device, const AddressVector& vector) {
+    ibv_ah_attr attributes = to_verbs(vector, device.port);
+    handle_.reset(ibv_create_ah(device.domain.get(), &attributes));
+    if (!handle_) device.fail("create an address handle");
+  }
+
+  ibv_ah* get() override { return handle_.get(); }
+
+ private:
+  OwnedAddressHandle handle_;
+};
+
+class InfinibandAdapter final : public VerbsAdapter {
+ public:
+  InfinibandAdapter(const PortDescription& port, const Options& options)
+      : VerbsAdapter(port, options),
+        umad_(port.device, port.number),
+        kernel_(poller_, worker_, port.guid) {
+    state_ = read_state({});
+    poller_.watch(umad_.descriptor(), [this] {
+      if (const auto packet = umad_.receive()) deliver(*packet);
+    });
+  }
+  ~InfinibandAdapter() override { worker_.stop(); }
+
+  AdapterLimits limits() const override {
+    AdapterLimits limits = VerbsAdapter::limits();
+    limits.checksums_datagrams = (device_.attributes.device_cap_flags & IBV_DEVICE_UD_IP_CSUM) != 0;
+    return limits;
+  }
+
+  // A table can hold both kinds of membership, and the full one reaches more.
+  std::optional<PkeyEntry> find_pkey(Pkey partition) override {
+    if (partition_of(partition) == 0) return std::nullopt;
+    for (const Pkey pkey : {full_member(partition), Pkey{partition_of(partition)}}) {
+      const auto found = std::ranges::find(state_.pkeys, pkey);
+      if (found == state_.pkeys.end()) continue;
+      return PkeyEntry{pkey, static_cast<uint16_t>(found - state_.pkeys.begin())};
+    }
+    return std::nullopt;
+  }
+
+  std::unique_ptr<QueuePair> create_queue_pair(const QueuePairConfig& config) override {
+    return std::make_unique<VerbsQueuePair>(device_, config);
+  }
+
+  std::unique_ptr<AddressHandle> create_address_handle(const AddressVector& vector) override {
+    return std::make_unique<InfinibandAddressHandle>(device_, vector);
+  }
+
+  void send_mad(const MadPacket& packet) override {
+    const auto request = SaMessage::parse(packet.bytes());
+    if (!request) return umad_.send(packet);
+    // The SA is in the default partition, which need not be at index 0.
+    MadPacket addressed = packet;
+    addressed.pkey_index = find_pkey(kDefaultPkey).value_or(PkeyEntry{}).index;
+    if (request->method == UMAD_SA_METHOD_DELETE &&
+        std::holds_alternative<MemberRecord>(request->record)) {
+      return leave_with_care(addressed, *request);
+    }
+    umad_.send(addressed);
+  }
+
+  bool claim_connection_management() override { return options_.own_cm && umad_.claim_cm(); }
+
+  std::string why_claim_failed() const override {
+    return options_.own_cm ? "--own-cm was given, but the kernel's ib_cm or another program has "
+                             "QP1; unload ib_cm and its users first"
+                           : "QP1 is left to the kernel, since --own-cm was not given";
+  }
+
+  ConnectionBroker* broker() override {
+    if (!broker_) broker_ = open_kernel_cm(poller_, worker_);
+    return broker_.get();
+  }
+
+  bool take_membership_doubt() override { return kernel_.take_doubt(); }
+  void advance(TimePoint now) override { kernel_.advance(now); }
+  TimePoint prepare_to_sleep() override {
+    return std::min(VerbsAdapter::prepare_to_sleep(), kernel_.deadline());
+  }
+
+ private:
+  void complete(PortState& state, const ibv_port_attr& port, const Gid& previous) const override {
+    ibv_context* context = device_.context.get();
+    for (int index = 0; index < port.pkey_tbl_len; ++index) {
+      __be16 pkey = 0;
+      ibv_query_pkey(context, device_.port, index, &pkey);
+      state.pkeys.push_back(Pkey{be16toh(pkey)});
+    }
+    ibv_gid gid{};
+    PortInfo& info = state.info;
+    info.gid = ibv_query_gid(context, device_.port, 0, &gid) == 0 ? Gid{load_array<16>(gid.raw, 0)}
+                                                                  : previous;
+    info.lid = Lid{port.lid};
+    info.sm_lid = Lid{port.sm_lid};
+    info.sm_service_level = port.sm_sl;
+    info.first_pkey = state.pkeys.empty() ? kDefaultPkey : state.pkeys[0];
+    // No event tells of a cable that is plugged in, so a port that is down may have one by now.
+    if (port.state != IBV_PORT_DOWN) {
+      info.remedy = "it has a link, but no subnet manager has set it up; start one, such as opensm";
+    }
+  }
+
+  // Leaves only what the kernel's interfaces do not need, and answers for the SA if that is
+  // nothing.
+  void leave_with_care(MadPacket packet, const SaMessage& asked) {
+    const auto request = std::make_shared<SaMessage>(asked);
+    worker_.run(
+        [request] {
+          auto& member = std::get<MemberRecord>(request->record);
+          member.join_state = safe_to_leave(find_kernel_interfaces(member.port.guid()), member.mgid,
+                                            member.join_state);
+        },
+        [this, packet, request]() mutable {
+          const bool leaves = std::get<MemberRecord>(request->record).join_state != 0;
+          if (!leaves) request->method = request->reply_method();
+          packet.mad = request->encode();
+          leaves ? umad_.send(packet) : deliver(packet);
+        });
+  }
+
+  UmadPort umad_;
+  KernelWatch kernel_;
+  std::unique_ptr<ConnectionBroker> broker_;
+};
+
+}  // namespace
+
+std::unique_ptr<Adapter> open_infiniband(const PortDescription& port, const Options& options) {
+  return std::make_unique<InfinibandAdapter>(port, options);
+}
+
+}  // namespace ipoib::verbs

@@ -1,0 +1,14 @@
+// Outbound connections through librdmacm. With AF_IB the kernel sends our service ID and private
+// data unchanged, so the peer sees an ordinary IPoIB request.
+#pragma once
+
+#include "datapath/hca/adapter.h"
+#include "datapath/hca/verbs/worker.h"
+
+namespace ipoib::verbs {
+
+// Null if the kernel has no rdma_cm device that we can open. The worker must be stopped before
+// the broker goes.
+std::unique_ptr<ConnectionBroker> open_kernel_cm(Poller& poller, Worker& worker);
+
+}  // namespace ipoib::verbs

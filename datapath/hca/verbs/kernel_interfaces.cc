@@ -1,0 +1,169 @@
+#include "datapath/hca/verbs/kernel_interfaces.h"
+
+#include <linux/net_namespace.h>
+#include <linux/rtnetlink.h>
+#include <net/if.h>
+#include <net/if_arp.h>
+#include <netlink/attr.h>
+#include <netlink/msg.h>
+#include <netlink/netlink.h>
+
+#include <cerrno>
+#include <charconv>
+#include <fstream>
+
+#include "datapath/base/error.h"
+#include "datapath/hca/verbs/owned.h"
+#include "datapath/wire/sa_messages.h"
+
+namespace ipoib::verbs {
+namespace {
+
+using Visitor = std::function<void(nlmsghdr&)>;
+
+// With a `target`, the dump is of that network namespace.
+template <typename Header>
+void dump(int type, std::optional<int32_t> target, Visitor visit) {
+  const Owned<nl_sock, nl_socket_free> socket(nl_socket_alloc());
+  const Owned<nl_msg, nlmsg_free> request(nlmsg_alloc_simple(type, NLM_F_DUMP));
+  if (!socket || !request || nl_connect(socket.get(), NETLINK_ROUTE) != 0) return;
+  Header header{};
+  nlmsg_append(request.get(), &header, sizeof header, NLMSG_ALIGNTO);
+  if (target) nla_put_s32(request.get(), IFLA_TARGET_NETNSID, *target);
+  const auto callback = [](nl_msg* message, void* visitor) -> int {
+    (*static_cast<Visitor*>(visitor))(*nlmsg_hdr(message));
+    return NL_OK;
+  };
+  nl_socket_modify_cb(socket.get(), NL_CB_VALID, NL_CB_CUSTOM, callback, &visit);
+  if (nl_send_auto(socket.get(), request.get()) >= 0) nl_recvmsgs_default(socket.get());
+}
+
+std::optional<Gid> gid_in(nlmsghdr& link, int attribute) {
+  const nlattr* address = nlmsg_find_attr(&link, sizeof(ifinfomsg), attribute);
+  if (address == nullptr || nla_len(address) != LinkAddress::kSize) return std::nullopt;
+  return LinkAddress::parse({static_cast<uint8_t*>(nla_data(address)), LinkAddress::kSize}, 0)
+      .id.gid;
+}
+
+// Each line is an index, a name, two counts, and the address in hexadecimal.
+std::set<Gid> groups_of(int interface) {
+  std::set<Gid> groups;
+  std::ifstream table("/proc/thread-self/net/dev_mcast");
+  int index = 0;
+  for (std::string skipped, hex; table >> index >> skipped >> skipped >> skipped >> hex;) {
+    std::array<uint8_t, LinkAddress::kSize> address{};
+    if (index != interface || hex.size() != 2 * address.size()) continue;
+    for (size_t at = 0; at < address.size(); ++at) {
+      std::from_chars(&hex[2 * at], &hex[2 * at + 2], address[at], 16);
+    }
+    groups.insert(LinkAddress::parse(address, 0).id.gid);
+  }
+  return groups;
+}
+
+bool is_infiniband_link(nlmsghdr& message) {
+  return nlmsg_valid_hdr(&message, sizeof(ifinfomsg)) != 0 &&
+         static_cast<ifinfomsg*>(nlmsg_data(&message))->ifi_type == ARPHRD_INFINIBAND;
+}
+
+uint16_t partition_in(const Gid& mgid) { return partition_of(Pkey{load16(mgid.bytes, 4)}); }
+
+}  // namespace
+
+std::vector<KernelInterface> find_kernel_interfaces(Guid port) {
+  // Moving an interface to another namespace gives that namespace an ID in this one.
+  std::vector<std::optional<int32_t>> namespaces{std::nullopt};
+  dump<rtgenmsg>(RTM_GETNSID, std::nullopt, [&](nlmsghdr& message) {
+    if (const nlattr* id = nlmsg_find_attr(&message, sizeof(rtgenmsg), NETNSA_NSID)) {
+      namespaces.emplace_back(nla_get_s32(id));
+    }
+  });
+
+  std::vector<KernelInterface> found;
+  for (const auto& target : namespaces) {
+    dump<ifinfomsg>(RTM_GETLINK, target, [&](nlmsghdr& message) {
+      if (!is_infiniband_link(message)) return;
+      const auto& link = *static_cast<ifinfomsg*>(nlmsg_data(&message));
+      const auto address = gid_in(message, IFLA_ADDRESS);
+      const auto broadcast = gid_in(message, IFLA_BROADCAST);
+      if ((link.ifi_flags & IFF_UP) == 0 || !address || !broadcast || address->guid() != port) {
+        return;
+      }
+      found.push_back({.broadcast = *broadcast});
+      if (!target) found.back().groups = groups_of(link.ifi_index);
+    });
+  }
+  return found;
+}
+
+uint8_t safe_to_leave(const std::vector<KernelInterface>& interfaces, const Gid& mgid,
+                      uint8_t state) {
+  for (const KernelInterface& interface : interfaces) {
+    if (partition_in(interface.broadcast) != partition_in(mgid)) continue;
+    if (mgid == interface.broadcast || !interface.groups || interface.groups->contains(mgid)) {
+      return 0;
+    }
+    // Nothing shows which groups it sends to.
+    state &= join_state::kFull;
+  }
+  return state;
+}
+
+KernelWatch::KernelWatch(Poller& poller, Worker& worker, Guid port)
+    : worker_(worker),
+      port_(port),
+      link_notices_(::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE)) {
+  const sockaddr_nl links{
+      .nl_family = AF_NETLINK, .nl_pad = 0, .nl_pid = 0, .nl_groups = RTMGRP_LINK};
+  if (!link_notices_ ||
+      ::bind(link_notices_.get(), reinterpret_cast<const sockaddr*>(&links), sizeof links) != 0) {
+    throw_system_error(errno, "watch the kernel's IPoIB interfaces");
+  }
+  // Without the privilege for this, we see only our own namespace.
+  const int yes = 1;
+  ::setsockopt(link_notices_.get(), SOL_NETLINK, NETLINK_LISTEN_ALL_NSID, &yes, sizeof yes);
+  poller.watch(link_notices_.get(), [this] { take_link_notices(); });
+}
+
+void KernelWatch::take_link_notices() {
+  // The kernel sends one notice a datagram, and its start is all that we need.
+  struct {
+    nlmsghdr header;
+    ifinfomsg link;
+  } notice{};
+  const ssize_t size = ::recv(link_notices_.get(), &notice, sizeof notice, 0);
+  const bool lost_some = size < 0 && errno == ENOBUFS;
+  if (!lost_some && (size != sizeof notice || notice.link.ifi_type != ARPHRD_INFINIBAND)) return;
+  saw_notice_ = true;
+  look_at_ = kAtOnce;
+}
+
+void KernelWatch::advance(TimePoint now) {
+  now_ = now;
+  if (now >= doubt_at_) {
+    has_doubt_ = true;
+    if (doubts_owed_ > 0) --doubts_owed_;
+    doubt_at_ = interfaces_.empty() ? kNever : now + kDoubtPause;
+    if (doubts_owed_ > 0) doubt_at_ = now + kLookPause;
+  }
+  if (now < look_at_) return;
+  look_at_ = kNever;
+  if (std::exchange(is_looking_, true)) return;
+  const auto found = std::make_shared<std::vector<KernelInterface>>();
+  worker_.run([found, port = port_] { *found = find_kernel_interfaces(port); },
+              [this, found] { take_findings(std::move(*found)); });
+}
+
+void KernelWatch::take_findings(std::vector<KernelInterface> found) {
+  is_looking_ = false;
+  const bool saw_notice = std::exchange(saw_notice_, false);
+  if (saw_notice || found != interfaces_) {
+    doubts_owed_ = 2;
+    doubt_at_ = std::min(doubt_at_, now_ + kLookPause / 4);
+  }
+  interfaces_ = std::move(found);
+  // A notice may have come while we looked.
+  if (saw_notice || !interfaces_.empty()) look_at_ = std::min(look_at_, now_ + kLookPause);
+}
+
+}  // namespace ipoib::verbs

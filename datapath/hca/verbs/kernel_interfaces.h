@@ -1,0 +1,62 @@
+// The kernel's own IPoIB interfaces on our port.
+//
+// The SA keeps one membership a port, and the kernel counts only its own users. So we must not
+// leave a group that it needs, and must join again after it may have left one of ours.
+#pragma once
+
+#include <set>
+#include <vector>
+
+#include "datapath/hca/adapter.h"
+#include "datapath/hca/verbs/worker.h"
+
+namespace ipoib::verbs {
+
+// One that is up.
+struct KernelInterface {
+  Gid broadcast{};
+  // What it listens to. Unknown for one in another network namespace.
+  std::optional<std::set<Gid>> groups{};
+
+  bool operator==(const KernelInterface&) const = default;
+};
+
+// It can block.
+std::vector<KernelInterface> find_kernel_interfaces(Guid port);
+
+// Which bits of `state` can be left without harm to any of them.
+uint8_t safe_to_leave(const std::vector<KernelInterface>& interfaces, const Gid& mgid,
+                      uint8_t state);
+
+class KernelWatch : public Pinned {
+ public:
+  // How often we read what the kernel's interfaces listen to, while there are any.
+  static constexpr Duration kLookPause = 1s;
+  // The kernel also drops our membership of a group that it merely sends to, and shows no sign.
+  static constexpr Duration kDoubtPause = 5s;
+
+  KernelWatch(Poller& poller, Worker& worker, Guid port);
+
+  void advance(TimePoint now);
+  TimePoint deadline() const { return has_doubt_ ? kAtOnce : std::min(look_at_, doubt_at_); }
+  bool take_doubt() { return std::exchange(has_doubt_, false); }
+
+ private:
+  void take_link_notices();
+  void take_findings(std::vector<KernelInterface> found);
+
+  Worker& worker_;
+  Guid port_;
+  FileDescriptor link_notices_;
+  std::vector<KernelInterface> interfaces_;
+  TimePoint now_{};
+  TimePoint look_at_ = kAtOnce;
+  TimePoint doubt_at_ = kNever;
+  bool is_looking_ = false;
+  bool saw_notice_ = false;
+  // The kernel leaves its groups a little after the change that we see, so one doubt is not enough.
+  unsigned doubts_owed_ = 0;
+  bool has_doubt_ = false;
+};
+
+}  // namespace ipoib::verbs

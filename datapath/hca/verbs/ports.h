@@ -1,0 +1,50 @@
+// The machine's RDMA ports, through rdma-core: how to list them, and how to open one.
+#pragma once
+
+#include <vector>
+
+#include "datapath/hca/adapter.h"
+
+namespace ipoib::verbs {
+
+// In ibstat's words.
+struct PortDescription {
+  std::string device;
+  uint8_t number = 0;
+  std::string state;
+  std::string physical_state;
+  std::string link_layer;
+  // Gbit/s.
+  double rate = 0;
+  Lid lid{};
+  uint8_t lmc = 0;
+  Lid sm_lid{};
+  Guid guid{};
+  size_t mtu = 0;
+
+  bool is_active() const { return state == "Active"; }
+  std::string name() const { return device + "/" + std::to_string(number); }
+};
+
+// Empty on a machine with no adapter. Throws if there are adapters and none can be used.
+std::vector<PortDescription> list_ports();
+
+struct Options {
+  // DEVICE or DEVICE/PORT. Empty for the first active port.
+  std::string port{};
+  // InfiniBand only: listen for connections on QP1.
+  bool own_cm = false;
+  // RoCE only.
+  std::optional<unsigned> gid_index{};
+  std::optional<IpAddress> roce_group{};
+  // Behave as an adapter with no shared receive queues.
+  bool avoid_srq = false;
+};
+
+// The port that `wanted` names, as Options::port does.
+const PortDescription& choose_port(const std::vector<PortDescription>& ports,
+                                   std::string_view wanted);
+
+std::unique_ptr<Adapter> open_adapter(const Options& options);
+
+}  // namespace ipoib::verbs

@@ -1,0 +1,102 @@
+#include "datapath/hca/verbs/roce_addresses.h"
+
+#include <ifaddrs.h>
+#include <netinet/in.h>
+
+#include <set>
+
+#include "datapath/hca/verbs/owned.h"
+
+namespace ipoib::verbs {
+namespace {
+
+// An address vector has eight bits for the index.
+constexpr int kLargestGidTable = 256;
+// An IPv4 header fills the second half of the slot.
+constexpr size_t kIpv4HeaderAt = 20;
+
+std::set<Gid> assigned_ipv6_addresses() {
+  std::set<Gid> addresses;
+  ifaddrs* first = nullptr;
+  if (::getifaddrs(&first) != 0) return addresses;
+  const Owned<ifaddrs, ::freeifaddrs> list(first);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET6) continue;
+    const auto* address = reinterpret_cast<const sockaddr_in6*>(entry->ifa_addr);
+    addresses.insert({load_array<16>(address->sin6_addr.s6_addr, 0)});
+  }
+  return addresses;
+}
+
+}  // namespace
+
+bool is_ipv4(const Gid& gid) { return load64(gid.bytes, 0) == 0 && load32(gid.bytes, 8) == 0xffff; }
+
+Gid gid_of(const IpAddress& address) {
+  Gid gid;
+  store16(gid.bytes, 10, 0xffff);
+  store_bytes(gid.bytes, gid.bytes.size() - address.bytes().size(), address.bytes());
+  return gid;
+}
+
+Gid carrier_group(Pkey partition, bool over_ipv4) {
+  if (!over_ipv4) return mgid_for(kIpv4Broadcast, partition);
+  // In 239.192.0.0/14, which RFC 2365 leaves to each organisation.
+  Gid group = gid_of(IpAddress::v4({239, 195, 0, 0}));
+  store16(group.bytes, 14, partition_of(partition));
+  return group;
+}
+
+std::optional<Grh> parse_ip_header(Bytes slot, bool over_ipv4) {
+  if (!over_ipv4) return slot[0] >> 4U == 6 ? std::optional(Grh::parse(slot)) : std::nullopt;
+  const Bytes header = slot.subspan(kIpv4HeaderAt);
+  if (header[0] != 0x45) return std::nullopt;
+  return Grh{.source = gid_of(IpAddress::v4(load_array<4>(header, 12))),
+             .destination = gid_of(IpAddress::v4(load_array<4>(header, 16))),
+             .traffic_class = header[1],
+             .hop_limit = header[8]};
+}
+
+std::vector<GidCandidate> read_gid_table(ibv_context& context, uint8_t port, int length) {
+  const std::set<Gid> assigned = assigned_ipv6_addresses();
+  std::vector<GidCandidate> table;
+  for (int index = 0; index < std::min(length, kLargestGidTable); ++index) {
+    ibv_gid_entry entry{};
+    if (ibv_query_gid_ex(&context, port, index, &entry, 0) != 0 ||
+        entry.gid_type != IBV_GID_TYPE_ROCE_V2) {
+      continue;
+    }
+    const Gid gid{load_array<16>(entry.gid.raw, 0)};
+    table.push_back({gid, static_cast<uint8_t>(index), entry.ndev_ifindex,
+                     is_ipv4(gid) || assigned.contains(gid)});
+  }
+  return table;
+}
+
+std::optional<GidCandidate> choose_gid(const std::vector<GidCandidate>& table,
+                                       std::optional<unsigned> index, const Gid& previous) {
+  const auto rank = [&](const GidCandidate& candidate) {
+    if (index) return candidate.index == *index ? 1 : 0;
+    if (!candidate.is_assigned) return 0;
+    if (candidate.gid == previous) return 3;
+    return is_ipv4(candidate.gid) ? 2 : 1;
+  };
+  const auto best = std::ranges::max_element(table, {}, rank);
+  if (best == table.end() || rank(*best) == 0) return std::nullopt;
+  return *best;
+}
+
+Lid LidTable::lid_of(const Gid& peer) {
+  const size_t home = peer.hash() % kSize;
+  size_t slot = home;
+  for (size_t probe = 0; probe < kProbes; ++probe) {
+    const size_t next = (home + probe) % kSize;
+    if (gids_[next] != peer && gids_[next] != Gid{}) continue;
+    slot = next;
+    break;
+  }
+  gids_[slot] = peer;
+  return Lid{static_cast<uint16_t>(kFirstLid + slot)};
+}
+
+}  // namespace ipoib::verbs

@@ -1,0 +1,56 @@
+// How InfiniBand's names map onto RoCEv2, where a GID is an IP address and there are no LIDs,
+// partitions or MGIDs. Instances on different machines must agree on all but the LIDs.
+#pragma once
+
+#include <vector>
+
+#include "datapath/hca/adapter.h"
+
+namespace ipoib::verbs {
+
+bool is_ipv4(const Gid& gid);
+Gid gid_of(const IpAddress& address);
+
+// The one IP multicast group that carries all of a partition's groups.
+Gid carrier_group(Pkey partition, bool over_ipv4);
+// Partitions are kept apart by Q_Key, since a RoCE port has only the default P_Key.
+constexpr uint32_t qkey_of(Pkey partition) { return 0x0b1b0000U | raw(full_member(partition)); }
+// A multicast datagram names its real group in its immediate data.
+inline uint32_t tag_of(const Gid& mgid) { return static_cast<uint32_t>(mgid.hash()); }
+
+// The addresses in the GRH slot, which holds an IP header. Nothing if it is of the other family.
+std::optional<Grh> parse_ip_header(Bytes slot, bool over_ipv4);
+
+struct GidCandidate {
+  Gid gid{};
+  uint8_t index = 0;
+  unsigned interface = 0;
+  // The port's default GID is in the table even if its interface does not answer to it.
+  bool is_assigned = false;
+};
+
+// The RoCEv2 entries of the port's table. It can block.
+std::vector<GidCandidate> read_gid_table(ibv_context& context, uint8_t port, int length);
+// The entry at `index`, if that is given. Otherwise `previous`, or else the first IPv4 address,
+// or else the first IPv6 one.
+std::optional<GidCandidate> choose_gid(const std::vector<GidCandidate>& table,
+                                       std::optional<unsigned> index, const Gid& previous);
+
+// Stands in for the subnet manager in giving each GID a LID, which means nothing outside this
+// process. It never allocates. When it is crowded, a new GID takes over an old one's LID.
+class LidTable {
+ public:
+  static constexpr Lid kSmLid{1};
+  static constexpr Lid kOwnLid{2};
+
+  Lid lid_of(const Gid& peer);
+
+ private:
+  static constexpr uint16_t kFirstLid = 3;
+  static constexpr size_t kSize = 16384;
+  static constexpr size_t kProbes = 16;
+
+  std::vector<Gid> gids_{kSize};
+};
+
+}  // namespace ipoib::verbs
