@@ -154,11 +154,14 @@ class ConnectedQueuePair final : public SoftQueuePair {
     while (!sends_.empty() && packets_in(size_of(sends_.front())) <= acknowledged) {
       const size_t size = size_of(sends_.front());
       const uint32_t packets = packets_in(size);
-      if (sent_ != 0) window_used_ -= window_share(size);
+      if (sent_ != 0) {
+        --sent_;
+        window_used_ -= window_share(size);
+      }
       acknowledged -= packets;
       oldest_psn_ = (oldest_psn_ + packets) & kPsnMask;
       complete_oldest_send();
-      if (sent_ == 0 || --sent_ == 0) next_psn_ = oldest_psn_;
+      if (sent_ == 0) next_psn_ = oldest_psn_;
       retries_used_ = rnr_retries_used_ = 0;
       timeout_at_ = kNever;
     }
