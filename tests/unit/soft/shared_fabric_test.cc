@@ -375,6 +375,11 @@ TEST_F(SharedFabric, RefusesBadNamesAndAZeroGuid) {
 }
 
 TEST_F(SharedFabric, RunningOutOfDescriptorsAtAnyStepLeavesNothingBehind) {
+  // UBSan opens a pipe when it first meets each class, so it meets them all before the limit.
+  ASSERT_EQ(refusal(), "no error");
+  ASSERT_EQ(error_from([] { throw_system_error(EMFILE, "go on"); }),
+            "cannot go on: Too many open files");
+
   const int lowest_free = FileDescriptor(::dup(STDERR_FILENO)).get();
   std::string error;
   for (int spare = 0; error != "no error"; ++spare) {
