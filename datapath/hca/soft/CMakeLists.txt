@@ -2,6 +2,7 @@ add_library(ipoib_soft STATIC
   connected_queue_pair.cc
   datagram_queue_pair.cc
   device.cc
+  faults.cc
   queue_pair.cc
   queues.cc
   soft_adapter.cc

@@ -6,6 +6,7 @@ Device::Device(Medium& carrier, Temperament chosen)
     : medium(carrier),
       temperament(chosen),
       fabric_switch(carrier),
+      faults(carrier.subnet().faults, carrier.seat().incarnation),
       // The factor is odd, so a process that starts again gets other numbers, as on hardware.
       qpns_issued(static_cast<uint32_t>(carrier.seat().incarnation * 0x9e37)) {
   busy.reserve(kMaxQueuePairs);

@@ -10,6 +10,7 @@
 
 namespace ipoib::soft {
 
+class SoftCompletionQueue;
 class SoftQueuePair;
 
 inline constexpr uint32_t kMaxQueuePairs = 4096;
@@ -42,11 +43,14 @@ struct Device {
   Medium& medium;
   Temperament temperament;
   Switch fabric_switch;
+  FaultInjector faults;
   TimePoint now{};
   // Counts calls of advance().
   uint64_t turn = 0;
 
+  // An entry is zero once the port has been taken out of its partition.
   std::vector<Pkey> pkeys{kDefaultPkey};
+  std::vector<SoftCompletionQueue*> completion_queues;
   std::vector<Region> regions;
   std::unordered_map<uint32_t, AddressVector> address_handles;
   std::unordered_map<Qpn, SoftQueuePair*> queue_pairs;

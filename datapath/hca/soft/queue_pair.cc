@@ -99,7 +99,8 @@ int SoftQueuePair::check_send(const ibv_send_wr& request) const {
       (type_ == IBV_QPT_UD && request.wr.ud.ah == nullptr)) {
     return EINVAL;
   }
-  return completed_ + sends_.size() - released_ < send_depth_ ? 0 : ENOMEM;
+  const bool has_room = completed_ + sends_.size() - released_ < send_depth_;
+  return has_room && !device_.faults.strikes(Fault::kPostFailure) ? 0 : ENOMEM;
 }
 
 int SoftQueuePair::post_send(ibv_send_wr* first, ibv_send_wr** refused) {
@@ -115,6 +116,7 @@ int SoftQueuePair::post_send(ibv_send_wr* first, ibv_send_wr** refused) {
     send.entry_count = static_cast<uint8_t>(request->num_sge);
     std::copy_n(request->sg_list, request->num_sge, send.entries.begin());
     send.signalled = (request->send_flags & IBV_SEND_SIGNALED) != 0;
+    send.is_doomed = device_.faults.strikes(Fault::kSendError);
     if (type_ == IBV_QPT_UD) {
       send.address_handle = request->wr.ud.ah->handle;
       send.remote_qpn = Qpn{request->wr.ud.remote_qpn};
@@ -139,6 +141,7 @@ int SoftQueuePair::post_receive(ibv_recv_wr* first, ibv_recv_wr** refused) {
 
 int SoftQueuePair::attach(const Gid& mgid, Lid mlid) {
   if (type_ != IBV_QPT_UD || !mgid.is_multicast() || !is_multicast(mlid)) return EINVAL;
+  if (device_.faults.strikes(Fault::kAttachFailure)) return ENOMEM;
   detach(mgid, mlid);
   // With any other MLID, the queue pair hears nothing.
   if (mlid == mlid_of(mgid)) device_.attachments.emplace(mgid, this);
@@ -172,6 +175,7 @@ void SoftQueuePair::become_busy() {
 }
 
 std::optional<SoftQueuePair::Payload> SoftQueuePair::gather(const Send& send) const {
+  if (send.is_doomed) return std::nullopt;
   Payload payload;
   for (size_t index = 0; index < send.entry_count; ++index) {
     const auto part = device_.resolve(send.entries[index]);
@@ -222,6 +226,7 @@ void SoftQueuePair::fail_oldest_send(ibv_wc_status status) {
 }
 
 SoftQueuePair::Placement SoftQueuePair::place(Bytes grh_slot, Bytes payload, ibv_wc completion) {
+  if (device_.faults.strikes(Fault::kNotReady)) return Placement::kNoReceive;
   const auto request = receive_ring_.take();
   if (!request) return Placement::kNoReceive;
   const auto buffer = device_.resolve(request->buffer);

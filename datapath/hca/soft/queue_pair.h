@@ -34,6 +34,7 @@ class SoftQueuePair : public QueuePair {
     std::array<ibv_sge, kSendSges> entries;
     uint8_t entry_count;
     bool signalled;
+    bool is_doomed;
     // UD only.
     uint32_t address_handle;
     Qpn remote_qpn;
@@ -54,7 +55,7 @@ class SoftQueuePair : public QueuePair {
   // The sends were flushed or discarded.
   virtual void forget_progress() {}
 
-  // Nothing if an entry is outside registered memory.
+  // Nothing if an entry is outside registered memory, or a fault has doomed the send.
   std::optional<Payload> gather(const Send& send) const;
   FrameHeader header_to(Opcode opcode, const AddressVector& path, Qpn destination) const;
   void become_busy();

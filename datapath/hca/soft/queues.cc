@@ -6,9 +6,17 @@
 
 namespace ipoib::soft {
 
+SoftCompletionQueue::SoftCompletionQueue(Device& device, uint32_t depth)
+    : device_(device), entries_(depth) {
+  device_.completion_queues.push_back(this);
+}
+
+SoftCompletionQueue::~SoftCompletionQueue() { std::erase(device_.completion_queues, this); }
+
 int SoftCompletionQueue::poll(std::span<ibv_wc> completions) {
   if (overrun_) return -EOVERFLOW;
-  const size_t count = std::min(completions.size(), entries_.size());
+  const size_t count = std::min(completions.size(), visible_);
+  visible_ -= count;
   for (ibv_wc& completion : completions.first(count)) {
     const Entry& entry = entries_.front();
     completion = entry.completion;
@@ -17,12 +25,30 @@ int SoftCompletionQueue::poll(std::span<ibv_wc> completions) {
     }
     entries_.pop();
   }
+  sometimes_hurry();
   return static_cast<int>(count);
 }
 
 void SoftCompletionQueue::arm() {
+  sometimes_hurry();
   armed_ = true;
-  if (device_.temperament.event_for_queued_entries && !entries_.empty()) notify();
+  const bool is_eager =
+      device_.temperament.event_for_queued_entries || device_.faults.is_on(Fault::kEagerArming);
+  if ((is_eager && visible_ > 0) || device_.faults.strikes(Fault::kSpuriousEvent)) notify();
+  sometimes_hurry();
+}
+
+void SoftCompletionQueue::reveal(TimePoint by) {
+  for (; visible_ < entries_.size() && entries_[visible_].due_at <= by; ++visible_) notify();
+}
+
+// Hardware completes at any moment, so a late entry may show between any two calls.
+void SoftCompletionQueue::sometimes_hurry() {
+  if (visible_ < entries_.size() && device_.faults.one_in(8)) reveal(kNever);
+}
+
+TimePoint SoftCompletionQueue::deadline() {
+  return armed_ && visible_ < entries_.size() ? entries_[visible_].due_at : kNever;
 }
 
 void SoftCompletionQueue::add(const ibv_wc& completion, Release release) {
@@ -32,8 +58,10 @@ void SoftCompletionQueue::add(const ibv_wc& completion, Release release) {
     device_.raise(IBV_EVENT_CQ_ERR);
     return;
   }
-  entries_.push({completion, release});
-  notify();
+  if (release.queue_pair != nullptr && device_.faults.strikes(Fault::kLostCompletion)) return;
+  entries_.push(
+      {completion, release, device_.now + device_.faults.time_up_to(Fault::kLateCompletion)});
+  reveal(device_.now);
 }
 
 void SoftCompletionQueue::add_failure(uint64_t wr_id, ibv_wc_status status, Qpn qpn,
@@ -65,7 +93,8 @@ void SoftCompletionQueue::notify() {
 
 int SoftReceiveRing::post_receive(ibv_recv_wr* first, ibv_recv_wr** refused) {
   for (ibv_recv_wr* request = first; request != nullptr; request = request->next) {
-    if (request->num_sge != 1 || requests_.full()) {
+    if (request->num_sge != 1 || requests_.full() ||
+        device_.faults.strikes(Fault::kReceivePostFailure)) {
       *refused = request;
       return request->num_sge != 1 ? EINVAL : ENOMEM;
     }

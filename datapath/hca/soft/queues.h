@@ -14,7 +14,8 @@ class SoftCompletionQueue final : public CompletionQueue {
     uint64_t sends = 0;
   };
 
-  SoftCompletionQueue(Device& device, uint32_t depth) : device_(device), entries_(depth) {}
+  SoftCompletionQueue(Device& device, uint32_t depth);
+  ~SoftCompletionQueue() override;
 
   int poll(std::span<ibv_wc> completions) override;
   void arm() override;
@@ -25,16 +26,25 @@ class SoftCompletionQueue final : public CompletionQueue {
   // The queue pair's entries stay, and may be polled after it is gone.
   void disown(const SoftQueuePair& queue_pair);
 
+  // Lets the late entries that are due by then be polled.
+  void reveal(TimePoint by);
+  // When a late entry will raise an event.
+  TimePoint deadline();
+
  private:
   struct Entry {
     ibv_wc completion;
     Release release;
+    TimePoint due_at;
   };
 
   void notify();
+  void sometimes_hurry();
 
   Device& device_;
   Ring<Entry> entries_;
+  // The entries past this many are late.
+  size_t visible_ = 0;
   Random noise_{0};
   bool armed_ = false;
   bool overrun_ = false;

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "datapath/base/error.h"
+#include "datapath/hca/soft/delay_line.h"
 #include "datapath/hca/soft/queue_pair.h"
 #include "datapath/hca/soft/subnet_administrator.h"
 
@@ -17,6 +18,17 @@ constexpr size_t kFramesPerTurn = 128;
 constexpr size_t kBytesPerTurn = size_t{256} * 1024;
 constexpr size_t kMadQueueDepth = 512;
 constexpr size_t kPkeyTableSize = 128;
+constexpr Duration kReorderTime = 1ms;
+
+// What a port raises events about.
+struct Standing {
+  bool is_active;
+  uint32_t sm_starts;
+  uint32_t renumberings;
+  uint32_t exclusion_changes;
+
+  bool operator==(const Standing&) const = default;
+};
 
 class SoftRegion final : public MemoryRegion {
  public:
@@ -61,8 +73,9 @@ class SoftAdapter final : public Adapter {
         port_(medium_->seat().port),
         gid_(Gid::of_port(Guid{subnet_[port_].guid.load()})),
         device_(*medium_, temperament),
-        active_(is_plugged_in()),
-        sm_starts_(subnet_.sm_starts) {}
+        standing_(read_standing()) {
+    strike_out_lost_pkeys();
+  }
 
   std::string name() const override { return medium_->name(); }
   AdapterLimits limits() const override { return {kMaxQueueDepth, kMaxCompletionQueueDepth}; }
@@ -72,20 +85,24 @@ class SoftAdapter final : public Adapter {
             .number = 1,
             .adapter = gid_.guid(),
             .gid = gid_,
-            .lid = lid_of(port_),
+            .lid = subnet_.lid(port_),
             .sm_lid = kSmLid,
             .mtu = kPortMtu,
             .first_pkey = kDefaultPkey};
   }
 
-  // The fabric admits every partition, so the table fills as keys are asked for.
+  // The fabric admits nearly every partition, so the table fills as keys are asked for. A key that
+  // comes back gets another index while there is one, as it may from a real subnet manager.
   std::optional<PkeyEntry> find_pkey(Pkey partition) override {
     std::vector<Pkey>& table = device_.pkeys;
     const Pkey pkey = full_member(partition);
-    const auto index = static_cast<uint16_t>(std::ranges::find(table, pkey) - table.begin());
-    if (partition_of(pkey) == 0 || index == kPkeyTableSize) return std::nullopt;
-    if (index == table.size()) table.push_back(pkey);
-    return PkeyEntry{pkey, index};
+    if (!subnet_.admits(port_, pkey)) return std::nullopt;
+    auto entry = std::ranges::find(table, pkey);
+    if (entry == table.end() && table.size() < kPkeyTableSize) entry = table.emplace(table.end());
+    if (entry == table.end()) entry = std::ranges::find(table, Pkey{});
+    if (entry == table.end()) return std::nullopt;
+    *entry = pkey;
+    return PkeyEntry{pkey, static_cast<uint16_t>(entry - table.begin())};
   }
 
   std::unique_ptr<MemoryRegion> register_memory(MutableBytes memory) override {
@@ -120,8 +137,9 @@ class SoftAdapter final : public Adapter {
   void send_mad(const MadPacket& packet) override {
     if (!is_plugged_in() || packet.pkey_index >= device_.pkeys.size()) return;
     if (packet.peer == kSmLid) {
+      if (device_.faults.strikes(Fault::kMadLoss)) return;
       const auto reply = answer_sa_request(*medium_, packet.bytes());
-      if (reply && !mads_.full()) mads_.push({.mad = *reply, .peer = kSmLid});
+      if (reply) take_mad({.mad = *reply, .peer = kSmLid});
       return;
     }
     const Bytes payload = packet.mad;
@@ -148,8 +166,11 @@ class SoftAdapter final : public Adapter {
   void advance(TimePoint now) override {
     device_.now = now;
     ++device_.turn;
+    device_.faults.refresh();
     notice_port_changes();
+    for (SoftCompletionQueue* queue : device_.completion_queues) queue->reveal(now);
     receive_frames();
+    release_late_arrivals();
     std::erase_if(device_.busy, [](SoftQueuePair* queue_pair) { return !queue_pair->run(); });
     medium_->flush();
   }
@@ -158,11 +179,11 @@ class SoftAdapter final : public Adapter {
 
   TimePoint prepare_to_sleep() override {
     if (device_.completion_events != 0 || !device_.events.empty() || !mads_.empty() ||
-        active_ != is_plugged_in() || sm_starts_ != subnet_.sm_starts ||
-        !medium_->prepare_to_sleep()) {
+        standing_ != read_standing() || (!late_frames_.full() && !medium_->prepare_to_sleep())) {
       return kAtOnce;
     }
-    TimePoint deadline = kNever;
+    TimePoint deadline = std::min(late_frames_.deadline(), late_mads_.deadline());
+    for (auto* queue : device_.completion_queues) deadline = std::min(deadline, queue->deadline());
     for (const SoftQueuePair* busy : device_.busy) deadline = std::min(deadline, busy->deadline());
     return deadline;
   }
@@ -181,35 +202,80 @@ class SoftAdapter final : public Adapter {
 
   bool is_plugged_in() const { return subnet_[port_].cable_pulled == 0; }
 
+  Standing read_standing() const {
+    return {is_plugged_in(), subnet_.sm_starts, subnet_.renumberings, subnet_.exclusion_changes};
+  }
+
   void notice_port_changes() {
-    if (active_ != is_plugged_in()) {
-      active_ = !active_;
-      device_.raise(active_ ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+    const Standing before = std::exchange(standing_, read_standing());
+    if (standing_.is_active != before.is_active) {
+      device_.raise(standing_.is_active ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
     }
-    const uint32_t sm_starts = subnet_.sm_starts;
-    if (std::exchange(sm_starts_, sm_starts) != sm_starts)
-      device_.raise(IBV_EVENT_CLIENT_REREGISTER);
+    if (standing_.renumberings != before.renumberings) device_.raise(IBV_EVENT_LID_CHANGE);
+    if (standing_.sm_starts != before.sm_starts) device_.raise(IBV_EVENT_CLIENT_REREGISTER);
+    if (standing_.exclusion_changes != before.exclusion_changes) {
+      strike_out_lost_pkeys();
+      device_.raise(IBV_EVENT_PKEY_CHANGE);
+    }
+  }
+
+  void strike_out_lost_pkeys() {
+    std::ranges::replace_if(
+        device_.pkeys, [this](Pkey pkey) { return !subnet_.admits(port_, pkey); }, Pkey{});
   }
 
   void receive_frames() {
     size_t bytes = 0;
     for (size_t frames = 0; frames < kFramesPerTurn && bytes < kBytesPerTurn; ++frames) {
       const Bytes frame = medium_->peek();
-      if (frame.empty()) return;
-      if (active_ && frame.size() >= sizeof(FrameHeader)) {
-        FrameHeader header;
-        std::memcpy(&header, frame.data(), sizeof header);
-        if (!receive_frame(header, frame.subspan(sizeof header))) return;
-      }
+      if (frame.empty() || !pass_through_faults(frame)) return;
       medium_->consume();
       bytes += frame.size();
     }
   }
 
-  // False to leave the frame on the wire until the next turn.
-  bool receive_frame(const FrameHeader& header, Bytes payload) {
+  // This and receive_frame() are false to leave the frame where it is until a later turn.
+  bool pass_through_faults(Bytes frame) {
+    FaultInjector& faults = device_.faults;
+    if (late_frames_.full()) return false;
+    if (faults.strikes(Fault::kLoss)) return true;
+    // A delay that has just been shortened reorders nothing.
+    TimePoint due_at = in_order_at_ =
+        std::max(in_order_at_, device_.now + faults.time(Fault::kDelay));
+    if (faults.strikes(Fault::kReorder)) due_at += kReorderTime;
+    if (due_at <= device_.now && device_.now < late_frames_.deadline()) return receive_frame(frame);
+    late_frames_.hold({frame.begin(), frame.end()}, due_at);
+    return true;
+  }
+
+  void release_late_arrivals() {
+    for (size_t frames = 0; frames < kFramesPerTurn; ++frames) {
+      const auto* frame = late_frames_.due(device_.now);
+      if (frame == nullptr || !receive_frame(*frame)) break;
+      late_frames_.pop();
+    }
+    for (; const MadPacket* packet = late_mads_.due(device_.now); late_mads_.pop()) {
+      if (!mads_.full()) mads_.push(*packet);
+    }
+  }
+
+  void take_mad(const MadPacket& packet) {
+    FaultInjector& faults = device_.faults;
+    if (faults.strikes(Fault::kMadLoss)) return;
+    for (int copies = faults.strikes(Fault::kMadDuplicate) ? 2 : 1; copies > 0; --copies) {
+      const Duration delay = faults.time_up_to(Fault::kMadDelay);
+      if (delay == 0s && !mads_.full()) mads_.push(packet);
+      if (delay != 0s && !late_mads_.full()) late_mads_.hold(packet, device_.now + delay);
+    }
+  }
+
+  bool receive_frame(Bytes frame) {
+    if (!standing_.is_active || frame.size() < sizeof(FrameHeader)) return true;
+    FrameHeader header;
+    std::memcpy(&header, frame.data(), sizeof header);
+    const Bytes payload = frame.subspan(sizeof header);
     if (is_multicast(header.destination_lid)) return receive_multicast(header, payload);
-    if (header.destination_lid != lid_of(port_) ||
+    if (header.destination_lid != lid_of(port_, standing_.renumberings) ||
         (header.has_grh != 0 && header.destination_gid != gid_)) {
       return true;
     }
@@ -232,12 +298,12 @@ class SoftAdapter final : public Adapter {
   }
 
   void receive_management(const FrameHeader& header, Bytes payload) {
-    if (!hears_cm_ || payload.size() != kMadSize || mads_.full()) return;
+    if (!hears_cm_ || payload.size() != kMadSize) return;
     const MadPacket packet{.mad = load_array<kMadSize>(payload, 0),
                            .peer = header.source_lid,
                            .service_level = static_cast<uint8_t>(header.service_level & 0xfU)};
     const auto mad_header = MadHeader::parse(packet.mad);
-    if (mad_header && mad_header->management_class == UMAD_CLASS_CM) mads_.push(packet);
+    if (mad_header && mad_header->management_class == UMAD_CLASS_CM) take_mad(packet);
   }
 
   std::unique_ptr<Medium> medium_;
@@ -248,8 +314,11 @@ class SoftAdapter final : public Adapter {
   Ring<MadPacket> mads_{kMadQueueDepth};
   bool hears_cm_ = false;
   // As last reported by an event.
-  bool active_;
-  uint32_t sm_starts_;
+  Standing standing_;
+
+  DelayLine<std::vector<uint8_t>> late_frames_;
+  TimePoint in_order_at_{};
+  DelayLine<MadPacket> late_mads_;
 };
 
 }  // namespace

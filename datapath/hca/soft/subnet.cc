@@ -60,6 +60,11 @@ MemberRecord load_parameters(const Membership& membership) {
           .hop_limit = static_cast<uint8_t>(service)};
 }
 
+// The port's index plus one, or zero for every port, and then the partition.
+uint32_t encode(const Exclusion& exclusion) {
+  return (exclusion.port ? raw(*exclusion.port) + 1U : 0) << 16U | raw(full_member(exclusion.pkey));
+}
+
 void forget_memberships(Subnet& subnet, PortIndex port) {
   for (Membership& membership : used_memberships(subnet, port)) membership.tag = 0;
   ++subnet.membership_changes;
@@ -165,6 +170,51 @@ void Subnet::restart_sm() {
   for (uint16_t index = 0; index < kMaxPorts; ++index) forget_memberships(*this, PortIndex{index});
   sm_off = 0;
   ++sm_starts;
+}
+
+void Subnet::renumber() {
+  ++renumberings;
+  restart_sm();
+}
+
+bool Subnet::exclude(const Exclusion& exclusion) {
+  const uint32_t wanted = encode(exclusion);
+  if (std::ranges::any_of(exclusions, [&](const auto& entry) { return entry == wanted; })) {
+    return true;
+  }
+  for (auto& entry : exclusions) {
+    if (uint32_t vacant = 0; entry.compare_exchange_strong(vacant, wanted)) {
+      ++exclusion_changes;
+      return true;
+    }
+  }
+  return false;
+}
+
+void Subnet::readmit(const Exclusion& exclusion) {
+  const uint32_t compared = exclusion.port ? ~0U : 0xffffU;
+  for (auto& entry : exclusions) {
+    uint32_t seen = entry;
+    if ((seen & compared) == encode(exclusion)) entry.compare_exchange_strong(seen, 0);
+  }
+  ++exclusion_changes;
+}
+
+bool Subnet::admits(PortIndex port, Pkey pkey) const {
+  return partition_of(pkey) != 0 && std::ranges::none_of(exclusions, [&](const auto& entry) {
+           return entry == encode({pkey}) || entry == encode({pkey, port});
+         });
+}
+
+std::vector<Exclusion> Subnet::list_exclusions() const {
+  std::vector<Exclusion> all;
+  for (const uint32_t entry : exclusions) {
+    const uint32_t port = entry >> 16U;
+    if (entry == 0 || port > kMaxPorts) continue;
+    all.push_back({Pkey{static_cast<uint16_t>(entry)}});
+    if (port != 0) all.back().port = PortIndex{static_cast<uint16_t>(port - 1)};
+  }
+  return all;
 }
 
 }  // namespace ipoib::soft

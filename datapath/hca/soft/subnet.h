@@ -7,7 +7,9 @@
 
 #include <atomic>
 #include <optional>
+#include <vector>
 
+#include "datapath/hca/soft/faults.h"
 #include "datapath/wire/sa_messages.h"
 
 namespace ipoib::soft {
@@ -29,10 +31,14 @@ inline constexpr uint8_t kPortRate = 16;        // 100 Gbit/s
 // The join states that create a group and keep it in being.
 inline constexpr uint8_t kKeepsGroup = join_state::kFull | join_state::kSendOnlyFull;
 
-constexpr Lid lid_of(PortIndex port) { return Lid{static_cast<uint16_t>(raw(port) + 2)}; }
-constexpr std::optional<PortIndex> port_at(Lid lid) {
+// Each renumbering gives every port the LID that its neighbour had.
+constexpr Lid lid_of(PortIndex port, uint32_t renumberings = 0) {
+  return Lid{static_cast<uint16_t>((raw(port) + renumberings % kMaxPorts) % kMaxPorts + 2)};
+}
+constexpr std::optional<PortIndex> port_at(Lid lid, uint32_t renumberings = 0) {
   if (raw(lid) < 2 || raw(lid) - 2 >= kMaxPorts) return std::nullopt;
-  return PortIndex{static_cast<uint16_t>(raw(lid) - 2)};
+  return PortIndex{
+      static_cast<uint16_t>((raw(lid) - 2U + kMaxPorts - renumberings % kMaxPorts) % kMaxPorts)};
 }
 
 // A QPN's high bits name its seat, so processes on one port need not agree on numbers.
@@ -57,6 +63,14 @@ struct Seat {
   PortIndex port{};
   // Differs for every process that has sat there, and is never zero.
   uint64_t incarnation = 0;
+};
+
+inline constexpr size_t kMaxExclusions = 64;
+
+// A partition that one port, or every port, is not in.
+struct Exclusion {
+  Pkey pkey{};
+  std::optional<PortIndex> port{};
 };
 
 struct Subnet {
@@ -91,6 +105,13 @@ struct Subnet {
   std::atomic<uint32_t> sm_starts;
   // The MTU code of broadcast groups; zero for the default.
   std::atomic<uint32_t> group_mtu;
+  std::atomic<uint32_t> renumberings;
+
+  // Every port is in every partition but these. Each is an Exclusion, or zero while it is free.
+  std::array<std::atomic<uint32_t>, kMaxExclusions> exclusions;
+  std::atomic<uint32_t> exclusion_changes;
+
+  FaultSettings faults;
 
   std::array<Port, kMaxPorts> ports;
   std::array<SeatRecord, kMaxSeats> seats;
@@ -100,6 +121,7 @@ struct Subnet {
   Port& operator[](PortIndex port) { return ports[raw(port)]; }
   SeatRecord& operator[](SeatIndex seat) { return seats[raw(seat)]; }
 
+  Lid lid(PortIndex port) const { return lid_of(port, renumberings); }
   std::optional<PortIndex> find_port(Guid guid);
   // The GUID's port, or a port that no GUID has had. Nothing once all have been taken.
   std::optional<PortIndex> claim_port(Guid guid);
@@ -122,6 +144,15 @@ struct Subnet {
 
   // A subnet manager that starts knows of no membership, and asks every client to join again.
   void restart_sm();
+  // As a subnet manager does that starts with no memory of the LIDs that it gave.
+  void renumber();
+
+  // False if the table is full.
+  bool exclude(const Exclusion& exclusion);
+  // With no port, it ends every exclusion from that partition.
+  void readmit(const Exclusion& exclusion);
+  bool admits(PortIndex port, Pkey pkey) const;
+  std::vector<Exclusion> list_exclusions() const;
 };
 
 }  // namespace ipoib::soft

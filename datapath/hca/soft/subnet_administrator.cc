@@ -9,6 +9,7 @@ namespace {
 constexpr uint32_t kBroadcastQkey = 0x0b1b;
 // 268 ms: a receiver here is a process, which can be descheduled.
 constexpr uint8_t kPacketLife = 16;
+constexpr uint8_t kFasterRate = 17;  // 200 Gbit/s
 
 constexpr uint64_t kNeededToJoin =
     UMAD_SA_MCM_COMP_MASK_MGID | UMAD_SA_MCM_COMP_MASK_PORT_GID | UMAD_SA_MCM_COMP_MASK_JOIN_STATE;
@@ -48,11 +49,14 @@ class Administrator {
     const auto source = reachable_port(path.source);
     const auto destination = reachable_port(path.destination);
     if (!asks(path_component::kPkey)) path.pkey = kDefaultPkey;
-    if (!source || !destination || partition_of(path.pkey) == 0) return SaStatus::kNoRecords;
+    if (!source || !destination || !subnet_.admits(*source, path.pkey) ||
+        !subnet_.admits(*destination, path.pkey)) {
+      return SaStatus::kNoRecords;
+    }
     path = {.destination = path.destination,
             .source = path.source,
-            .destination_lid = lid_of(*destination),
-            .source_lid = lid_of(*source),
+            .destination_lid = subnet_.lid(*destination),
+            .source_lid = subnet_.lid(*source),
             .reversible = true,
             .pkey = full_member(path.pkey),
             .mtu = Selected::exactly(kPortMtu),
@@ -90,14 +94,17 @@ class Administrator {
     return {.qkey = kBroadcastQkey,
             .mtu = Selected::exactly(decode_mtu(mtu) != 0 ? mtu : kDefaultGroupMtu),
             .pkey = pkey,
-            .rate = Selected::exactly(kPortRate),
+            .rate = Selected::exactly(subnet_.faults.take(Fault::kGroupTooFast) ? kFasterRate
+                                                                                : kPortRate),
             .scope = kLinkLocalScope};
   }
 
   std::optional<MemberRecord> existing_group(const Gid& mgid) {
     const Pkey pkey = pkey_in(mgid);
     const bool is_broadcast = partition_of(pkey) != 0 && mgid == mgid_for(kIpv4Broadcast, pkey);
-    return is_broadcast ? broadcast_group(pkey) : subnet_.find_group(mgid);
+    if (!is_broadcast) return subnet_.find_group(mgid);
+    if (subnet_.faults.take(Fault::kNoBroadcastGroup)) return std::nullopt;
+    return broadcast_group(pkey);
   }
 
   MemberRecord new_group(MemberRecord asked) const {
@@ -145,9 +152,12 @@ class Administrator {
           !has_same_service(broadcast_group(pkey_in(asked.mgid)), asked)) {
         return SaStatus::kInvalidRequest;
       }
+      if (subnet_.faults.take(Fault::kNoMlids)) return SaStatus::kNoResources;
       group = new_group(asked);
     }
-    if (!is_compatible(*group, asked)) return SaStatus::kInvalidRequest;
+    if (!is_compatible(*group, asked) || !subnet_.admits(own_port(), group->pkey)) {
+      return SaStatus::kInvalidRequest;
+    }
 
     group->mgid = asked.mgid;
     group->port = asked.port;

@@ -25,7 +25,7 @@ Switch::Switch(Medium& medium)
 
 bool Switch::forward(FrameHeader header, std::span<const Bytes> payload, TimePoint now) {
   if (subnet_[seat_.port].cable_pulled != 0) return true;
-  header.source_lid = lid_of(seat_.port);
+  header.source_lid = subnet_.lid(seat_.port);
   header.source_gid = gid_;
   if (is_multicast(header.destination_lid)) return forward_to_group(header, payload, now);
 
@@ -40,7 +40,7 @@ bool Switch::forward(FrameHeader header, std::span<const Bytes> payload, TimePoi
 }
 
 std::optional<SeatIndex> Switch::unicast_seat(const FrameHeader& header) {
-  const auto port = port_at(header.destination_lid);
+  const auto port = port_at(header.destination_lid, subnet_.renumberings);
   if (!port) return std::nullopt;
   auto seat = seat_of(header.destination_qpn);
   if (header.opcode == Opcode::kManagement) {
