@@ -9,6 +9,7 @@ namespace {
 constexpr uint32_t kOwnQkey = 0x80000000;
 
 void send_as_datagram(LocalPort& port, const Correspondent& to, const Mad& mad, TimePoint now) {
+  port.counters.add(Count::kTxGenerated);
   UdChannel* channel = port.datapath.find_datagram_channel(to.local_endpoint);
   Packet packet = port.datapath.pool().take(kIpoibHeaderSize + mad.size());
   // It may overdraw the share, or a saturated link could never open a connection.

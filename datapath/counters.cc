@@ -11,6 +11,7 @@ std::string_view name_of(Count count) {
     case Count::kTxRcPackets: return "tx_rc_packets";
     case Count::kTxRcBytes: return "tx_rc_bytes";
     case Count::kTxHostFrames: return "tx_host_frames";
+    case Count::kTxGenerated: return "tx_generated";
     case Count::kTxSegmented: return "tx_segmented";
     case Count::kTxFragmented: return "tx_fragmented";
     case Count::kTxTooBigErrors: return "tx_too_big_errors";
@@ -27,6 +28,7 @@ std::string_view name_of(Count count) {
     case Count::kRxRcBytes: return "rx_rc_bytes";
     case Count::kRxMulticast: return "rx_multicast";
     case Count::kRxOwnEchoes: return "rx_own_echoes";
+    case Count::kRxCmMessages: return "rx_cm_messages";
     case Count::kRxHostFrames: return "rx_host_frames";
     case Count::kRxCoalesced: return "rx_coalesced";
     case Count::kRxPostFailures: return "rx_post_failures";

@@ -29,7 +29,7 @@ struct HostState {
 class HostPort : public Pinned {
  public:
   // Appends a bounded batch of Ethernet frames, each with its Offload noted. Takes none without a
-  // large buffer to put it in. True if it took any, even one that it counted and dropped.
+  // large buffer to put it in. Counts each that it takes, and each that it drops; true if any.
   virtual bool receive(PacketPool& pool, PacketList& frames, Counters& counters) = 0;
   // Never waits. Returns how many the host refused.
   virtual size_t deliver(std::span<const HostFrame> frames) = 0;

@@ -85,6 +85,7 @@ std::optional<Drop> Inbound::take(const Arrival& arrival, bool has_carrier, Time
 
 std::optional<Drop> Inbound::take_cm_message(const Arrival& arrival, TimePoint now) {
   if (arrival.connection != nullptr || is_to_group(arrival)) return Drop::kRxMalformed;
+  counters_.add(Count::kRxCmMessages);
   AddressVector back{.lid = arrival.source_lid, .service_level = arrival.service_level};
   if (arrival.grh) {
     constexpr uint8_t kLargestHopLimit = 255;

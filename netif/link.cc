@@ -20,9 +20,7 @@ Link::Link(Adapter& adapter, HostPort& host, const LinkConfig& config)
       router_(control_, endpoints_, neighbours_, announcer_, host, config.mode),
       transmitter_(control_.port(), endpoints_, neighbours_, router_, announcer_, host),
       inbound_(control_, endpoints_, neighbours_, host) {
-  if (config.follows_group_mtu && config.mode == Mode::kDatagram) {
-    automatic_mtu_ = default_mtu(config.mode);
-  }
+  if (config.follows_group_mtu) automatic_mtu_ = default_mtu(config.mode);
   follow_control_plane(kAtOnce);
 }
 
@@ -85,7 +83,8 @@ void Link::follow_control_plane(TimePoint now) {
 }
 
 void Link::follow_group_mtu(const MemberRecord& broadcast) {
-  const size_t mtu = decode_mtu(broadcast.mtu.code) - kIpoibHeaderSize;
+  const size_t mtu = mode() == Mode::kConnected ? kConnectedMtu
+                                                : decode_mtu(broadcast.mtu.code) - kIpoibHeaderSize;
   if (!automatic_mtu_ || automatic_mtu_ == mtu) return;
   automatic_mtu_ = mtu;
   host_.set_mtu(mtu);

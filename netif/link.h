@@ -13,7 +13,7 @@ struct LinkConfig {
   Mode mode = Mode::kDatagram;
   // With none, the link follows the key at index 0.
   std::optional<Pkey> pkey{};
-  // Whether the host's MTU follows the broadcast group's, until the host sets another.
+  // Whether the host's MTU follows the mode and the broadcast group, until the host sets another.
   bool follows_group_mtu = true;
   DatapathConfig datapath{};
   uint64_t seed = 0;
@@ -30,6 +30,7 @@ class Link {
 
   void set_host(const HostState& host, TimePoint now);
   void set_host_groups(std::vector<IpAddress> groups);
+  void set_mode(Mode mode) { router_.set_mode(mode); }
 
   // One turn, in which each kind of work has a bounded share. True if there was any.
   bool poll(TimePoint now);

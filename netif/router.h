@@ -65,6 +65,11 @@ class Router {
          Announcer& announcer, HostPort& host, Mode mode);
 
   Mode mode() const { return mode_; }
+  // A connection that falls out of use sends what it holds, and expires in its own time.
+  void set_mode(Mode mode) {
+    mode_ = mode;
+    ++port_.revision;
+  }
 
   // The route for a translated packet, whose next hop `cache` belongs to.
   const Route& route_for(const Packet& packet, CachedRoute& cache, TimePoint now) {

@@ -47,6 +47,7 @@ bool Transmitter::poll(TimePoint now) {
   while (from_announcer_.size() < kAnnouncementsPerTurn) {
     Packet frame = announcer_.next(datapath_.pool());
     if (!frame) break;
+    counters_.add(Count::kTxGenerated);
     stage(std::move(frame), from_announcer_);
   }
   moved |= place_all(from_announcer_, now);
@@ -70,7 +71,6 @@ size_t Transmitter::backlog() const {
 bool Transmitter::read_host() {
   PacketList frames;
   const bool took_any = host_.receive(datapath_.pool(), frames, counters_);
-  counters_.add(Count::kTxHostFrames, frames.size());
   while (!frames.empty()) stage(frames.pop(), from_host_);
   return took_any;
 }
@@ -197,6 +197,7 @@ void Transmitter::send(Packet packet, const CutPlan& plan, const Route& route, S
   PacketNotes& notes = packet.notes();
   notes.cut = plan;
   notes.target = route.target;
+  counters_.add(Count::kTxGenerated, plan.piece_count(payload_of(packet).size()) - 1);
   if (plan.kind == CutPlan::Kind::kTcpSegments) {
     counters_.add(Count::kTxSegmented);
   } else {

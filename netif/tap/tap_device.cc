@@ -113,6 +113,7 @@ bool TapDevice::receive(PacketPool& pool, PacketList& frames, Counters& counters
     frames.push(pool.compact(std::move(frame)));
     bytes += size;
   }
+  counters.add(Count::kTxHostFrames, count);
   return count > 0;
 }
 
