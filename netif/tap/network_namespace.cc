@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 
 #include <cerrno>
+#include <filesystem>
+#include <set>
 
 #include "datapath/base/check.h"
 #include "datapath/base/error.h"
@@ -37,6 +39,19 @@ NetworkNamespace NetworkNamespace::named(const std::string& name) {
                             printable(name)));
   }
   return NetworkNamespace(std::move(file));
+}
+
+std::string namespace_label() {
+  // Only the initial namespace has this setting.
+  if (::access("/proc/sys/net/core/netdev_max_backlog", F_OK) == 0) return {};
+  std::set<std::string> names;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/run/netns", ignored)) {
+    if (std::filesystem::equivalent(entry, "/proc/thread-self/ns/net", ignored)) {
+      names.insert(entry.path().filename());
+    }
+  }
+  return names.empty() ? std::to_string(NetworkNamespace::current().inode()) : *names.begin();
 }
 
 NamespaceVisit::NamespaceVisit(const NetworkNamespace& destination)

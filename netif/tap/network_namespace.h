@@ -27,6 +27,11 @@ class NetworkNamespace {
   uint64_t inode_ = 0;
 };
 
+// What tells the calling thread's namespace from the machine's others. It is empty for the initial
+// one, and otherwise the name that `ip netns` has for it, so both outlast a reboot. One with no
+// name has only its inode.
+std::string namespace_label();
+
 // Puts the calling thread in a namespace for as long as it lives. Sockets and files under
 // /proc/thread-self/net that are opened meanwhile belong there.
 class NamespaceVisit {

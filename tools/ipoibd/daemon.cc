@@ -30,11 +30,12 @@ LinkConfig link_config(const Options& options) {
 }
 
 TapConfig tap_config(const Options& options, const PortInfo& port) {
-  return {
-      .name = options.name,
-      .mac = interface_mac(port.gid.guid(), options.pkey.value_or(port.first_pkey), options.name),
-      .mtu = options.mtu.value_or(default_mtu(options.mode)),
-      .addresses = options.addresses};
+  // Two containers on one port may each have an ib0, and their link-local addresses must differ.
+  const std::string identity = options.netns.value_or(namespace_label()) + '/' + options.name;
+  return {.name = options.name,
+          .mac = interface_mac(port.gid.guid(), options.pkey.value_or(port.first_pkey), identity),
+          .mtu = options.mtu.value_or(default_mtu(options.mode)),
+          .addresses = options.addresses};
 }
 
 }  // namespace
