@@ -13,6 +13,7 @@
 #include <cstring>
 
 #include "datapath/base/error.h"
+#include "datapath/wire/ipoib.h"
 
 namespace ipoib {
 namespace {
@@ -76,6 +77,18 @@ int note_tap_owner(nl_msg* message, void* owners) {
                                                                 nla_get_u32(owner));
   }
   return NL_OK;
+}
+
+bool shows_ipv6_off(nlmsghdr* notice, const Mac& mac) {
+  if (notice->nlmsg_type != RTM_NEWLINK) return false;
+  const nlattr* address = nlmsg_find_attr(notice, sizeof(ifinfomsg), IFLA_ADDRESS);
+  const nlattr* mtu = nlmsg_find_attr(notice, sizeof(ifinfomsg), IFLA_MTU);
+  if (address == nullptr || mtu == nullptr ||
+      nla_memcmp(address, mac.bytes.data(), Mac::kSize) != 0) {
+    return false;
+  }
+  return (static_cast<const ifinfomsg*>(nlmsg_data(notice))->ifi_flags & IFF_UP) == 0 ||
+         nla_get_u32(mtu) < kSmallestIpv6Mtu;
 }
 
 }  // namespace
@@ -188,23 +201,27 @@ void RouteSocket::listen_to(const NetworkNamespace& other) {
 
 int RouteSocket::descriptor() const { return nl_socket_get_fd(socket_.get()); }
 
-bool RouteSocket::take_notices_about(int index) {
+Notices RouteSocket::take_notices_about(int index, const Mac& mac) {
   constexpr int kBudget = 64;
   // A notice is one message, and both kinds have the index in the same place.
   struct Notice {
     nlmsghdr header;
     ifinfomsg link;
+    std::array<uint8_t, 4096> attributes;
   };
   static_assert(offsetof(ifinfomsg, ifi_index) == offsetof(ifaddrmsg, ifa_index));
 
-  bool is_concerned = false;
+  Notices notices;
   for (int count = 0; count < kBudget; ++count) {
     Notice notice{};
-    const bool has_one = ::recv(descriptor(), &notice, sizeof notice, MSG_DONTWAIT) >= 0;
-    if (!has_one && errno != ENOBUFS) break;
-    is_concerned |= !has_one || notice.link.ifi_index == index;
+    const ssize_t size = ::recv(descriptor(), &notice, sizeof notice, MSG_DONTWAIT);
+    if (size < 0 && errno != ENOBUFS) break;
+    if (size >= 0 && notice.link.ifi_index != index) continue;
+    notices.may_concern_interface = true;
+    notices.ipv6_was_off |= nlmsg_ok(&notice.header, static_cast<int>(size)) != 0 &&
+                            shows_ipv6_off(&notice.header, mac);
   }
-  return is_concerned;
+  return notices;
 }
 
 }  // namespace ipoib

@@ -34,6 +34,12 @@ struct InterfaceChange {
   const NetworkNamespace* move_to = nullptr;
 };
 
+struct Notices {
+  bool may_concern_interface = false;
+  // It was down, or its MTU was too small, if only for a moment.
+  bool ipv6_was_off = false;
+};
+
 class RouteSocket {
  public:
   RouteSocket();
@@ -54,8 +60,8 @@ class RouteSocket {
   // Hears of another namespace too, without keeping it alive.
   void listen_to(const NetworkNamespace& other);
   int descriptor() const;
-  // Takes a bounded number of notices. True if any may be about the interface.
-  bool take_notices_about(int index);
+  // Takes a bounded number. Other namespaces use the same indexes, so the MAC is needed too.
+  Notices take_notices_about(int index, const Mac& mac);
 
  private:
   std::unique_ptr<nl_sock, void (*)(nl_sock*)> socket_;

@@ -55,6 +55,8 @@ TapPort::TapPort(TapConfig config, const NetworkNamespace& destination)
   socket.change_interface(index_, change);
   socket.change_interface(index_, {.brings_up = true});
   for (const IpPrefix& prefix : config_.addresses) socket.add_address(index_, prefix);
+  // These tell of our own doing.
+  notices_.take_notices_about(index_, config_.mac);
   look_again();
 }
 
@@ -95,7 +97,9 @@ void TapPort::note_membership_report() {
 }
 
 void TapPort::take_notices() {
-  if (notices_.take_notices_about(index_)) look_again();
+  const Notices notices = notices_.take_notices_about(index_, config_.mac);
+  if (notices.ipv6_was_off) had_ipv6_ = false;
+  if (notices.may_concern_interface) look_again();
 }
 
 TimePoint TapPort::next_deadline() const {
@@ -132,7 +136,9 @@ void TapPort::read_interface(Link& link, TimePoint now) {
     const auto info = socket.find_interface(place_.name);
     if (!info) return;
     index_ = info->index;
-    if (!std::exchange(was_up_, info->is_up) && info->is_up) restore_addresses(socket);
+    config_.mac = info->mac;
+    const bool has_ipv6 = info->is_up && info->mtu >= kSmallestIpv6Mtu;
+    if (!std::exchange(had_ipv6_, has_ipv6) && has_ipv6) restore_addresses(socket);
     state = {info->is_up, info->mtu, info->mac, socket.usable_addresses(index_),
              forwards_ipv6(place_.name)};
   });
@@ -142,7 +148,8 @@ void TapPort::read_interface(Link& link, TimePoint now) {
   membership_alarm_.ring_by(now);
 }
 
-// The kernel keeps IPv4 addresses while an interface is down, but forgets IPv6 ones.
+// The kernel keeps IPv4 addresses while an interface is down or has a small MTU, but forgets IPv6
+// ones.
 void TapPort::restore_addresses(RouteSocket& socket) const {
   for (const IpPrefix& prefix : config_.addresses) {
     if (prefix.address.is_v6()) socket.add_address(index_, prefix);

@@ -69,7 +69,7 @@ class TapPort final : public HostPort {
   TapDevice device_;
   InterfacePlace place_;
   int index_ = 0;
-  bool was_up_ = true;
+  bool had_ipv6_ = true;
   std::optional<LinkAddress> alias_;
   Alarm interface_alarm_;
   Alarm membership_alarm_;
