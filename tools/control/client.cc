@@ -1,6 +1,8 @@
 #include "tools/control/client.h"
 
 #include <fmt/core.h>
+#include <poll.h>
+#include <sys/syscall.h>
 
 #include <cerrno>
 
@@ -28,7 +30,7 @@ FileDescriptor dial(const std::string& name, uid_t owner) {
     if (errno == EAGAIN) throw_silent(name);
     throw_system_error(errno, "connect to " + printable(address.sun_path));
   }
-  if (peer_of(connection) != owner) {
+  if (const auto peer = peer_of(connection); !peer || peer->uid != owner) {
     throw Error(fmt::format("{} does not belong to the owner of {}; remove it",
                             printable(address.sun_path), printable(name)));
   }
@@ -36,6 +38,10 @@ FileDescriptor dial(const std::string& name, uid_t owner) {
 }
 
 }  // namespace
+
+void throw_other_version(const std::string& name) {
+  throw Error(fmt::format("the daemon of {} is of another version; restart it", printable(name)));
+}
 
 Client Client::connect(const std::string& name) {
   const auto owners = RouteSocket().tap_owners();
@@ -68,18 +74,21 @@ std::string Client::ask(std::string_view command) {
     line += more;
   }
   auto reply = line.ends_with('\n') ? Reply::parse(line) : std::nullopt;
-  if (!reply) {
-    throw Error(
-        fmt::format("the daemon of {} is of another version; restart it", printable(name_)));
-  }
+  if (!reply) throw_other_version(name_);
   reply->body.pop_back();
   if (reply->status != 0) throw Error(printable(reply->body), static_cast<Blame>(reply->status));
   return reply->body;
 }
 
-void Client::wait_for_exit() {
+void Client::stop_daemon() {
+  // There is none for a daemon outside our PID namespace. Its hanging up must then do.
+  const FileDescriptor process(
+      static_cast<int>(::syscall(SYS_pidfd_open, peer_of(connection_).value().pid, 0)));
+  ask("down");
   while (!receive().empty()) {
   }
+  pollfd end{process.get(), POLLIN, 0};
+  if (process && ::poll(&end, 1, kExchangeLimit / 1ms) == 0) throw_silent(name_);
 }
 
 std::string Client::receive() {

@@ -7,6 +7,9 @@
 
 namespace ipoib::control {
 
+// For a reply that makes no sense.
+[[noreturn]] void throw_other_version(const std::string& name);
+
 class Client {
  public:
   // The daemon of one interface in this network namespace.
@@ -16,7 +19,8 @@ class Client {
 
   // Returns JSON. A client asks once.
   std::string ask(std::string_view command);
-  void wait_for_exit();
+  // Asks the daemon to stop, and returns when it has ended.
+  void stop_daemon();
 
  private:
   Client(std::string name, FileDescriptor connection)

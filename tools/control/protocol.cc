@@ -36,13 +36,13 @@ sockaddr_un socket_address(uid_t owner, const InterfacePlace& place) {
   return address;
 }
 
-std::optional<uid_t> peer_of(const FileDescriptor& connection) {
+std::optional<ucred> peer_of(const FileDescriptor& connection) {
   ucred credentials{};
   socklen_t size = sizeof credentials;
   if (::getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) {
     return std::nullopt;
   }
-  return credentials.uid;
+  return credentials;
 }
 
 }  // namespace ipoib::control

@@ -33,7 +33,7 @@ std::string runtime_directory(uid_t owner);
 // Two namespaces can each have an ib0, so the socket's name holds both.
 sockaddr_un socket_address(uid_t owner, const InterfacePlace& place);
 
-// The user at the other end.
-std::optional<uid_t> peer_of(const FileDescriptor& connection);
+// The process and the user at the other end.
+std::optional<ucred> peer_of(const FileDescriptor& connection);
 
 }  // namespace ipoib::control

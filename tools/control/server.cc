@@ -24,6 +24,11 @@ void prepare_directory(const std::string& path) {
   }
 }
 
+ino_t inode_at(const char* path) {
+  struct stat status{};
+  return ::lstat(path, &status) == 0 ? status.st_ino : 0;
+}
+
 bool would_block(ssize_t result) { return result < 0 && errno == EAGAIN; }
 
 }  // namespace
@@ -38,15 +43,21 @@ void Server::follow(const InterfacePlace& place) {
   ::unlink(address.sun_path);
   place_ = place;
   listener_ = FileDescriptor(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  if (::bind(listener_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
-      ::chmod(address.sun_path, 0666) != 0 || ::listen(listener_.get(), kMaxClients) != 0) {
+  const bool is_bound =
+      ::bind(listener_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+  if (is_bound) socket_file_ = inode_at(address.sun_path);
+  if (!is_bound || ::chmod(address.sun_path, 0666) != 0 ||
+      ::listen(listener_.get(), kMaxClients) != 0) {
     throw_system_error(errno, "listen on " + printable(address.sun_path), kDirectoryRemedy);
   }
   poller_.watch(listener_.get(), EPOLLIN, kListenerToken);
 }
 
 void Server::stop_listening() {
-  if (listener_) ::unlink(socket_address(::geteuid(), place_).sun_path);
+  if (!listener_) return;
+  // Once our interface is renamed or deleted, another daemon may take its name, and this path.
+  const sockaddr_un address = socket_address(::geteuid(), place_);
+  if (inode_at(address.sun_path) == socket_file_) ::unlink(address.sun_path);
   listener_ = {};
 }
 
@@ -67,17 +78,18 @@ TimePoint Server::next_deadline() const {
 void Server::accept(TimePoint now) {
   FileDescriptor connection(
       ::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-  const auto user = peer_of(connection);
-  if (!user) return;
+  const auto peer = peer_of(connection);
+  if (!peer) return;
   if (clients_.size() == kMaxClients) {
     const auto reader =
         std::ranges::find_if(clients_, [](const auto& entry) { return !entry.second.may_change; });
     clients_.erase(reader != clients_.end() ? reader : clients_.begin());
   }
   poller_.watch(connection.get(), EPOLLIN | EPOLLOUT | EPOLLET, ++clients_accepted_);
-  clients_.emplace(clients_accepted_, Client{.connection = std::move(connection),
-                                             .may_change = *user == 0 || *user == ::geteuid(),
-                                             .deadline = now + kExchangeLimit});
+  clients_.emplace(clients_accepted_,
+                   Client{.connection = std::move(connection),
+                          .may_change = peer->uid == 0 || peer->uid == ::geteuid(),
+                          .deadline = now + kExchangeLimit});
 }
 
 bool Server::serve(Client& client) {

@@ -54,6 +54,7 @@ class Server {
   Poller poller_;
   InterfacePlace place_;
   FileDescriptor listener_;
+  ino_t socket_file_ = 0;
   // Oldest first.
   std::map<uint64_t, Client> clients_;
   uint64_t clients_accepted_ = 0;

@@ -12,7 +12,7 @@ using control::Client;
 
 struct Request {
   std::string command;
-  std::string name;
+  std::optional<std::string> name;
   bool wants_json = false;
   // For `up`.
   std::vector<std::string> daemon_arguments;
@@ -32,18 +32,19 @@ std::optional<Request> parse_request(int count, const char* const* arguments) {
   app.add_flag("-j,--json", request.wants_json, "Print JSON");
   app.require_subcommand(0, 1);
 
+  const auto take_name = [&](const std::string& name) { request.name = name; };
   // All that follows it is ipoibd's to read, --help included.
   CLI::App* up =
       app.add_subcommand("up", "Start a daemon, and wait for carrier: up NAME [ipoibd's options]");
   up->allow_extras()->set_help_flag();
   app.add_subcommand("show", "Describe one interface, or all")
       ->fallthrough()
-      ->add_option("NAME", request.name, "The interface")
+      ->add_option_function<std::string>("NAME", take_name, "The interface")
       ->type_name("");
   for (const auto& [command, help] : kInterfaceCommands) {
     app.add_subcommand(command, help)
         ->fallthrough()
-        ->add_option("NAME", request.name, "The interface")
+        ->add_option_function<std::string>("NAME", take_name, "The interface")
         ->required()
         ->type_name("");
   }
@@ -82,13 +83,20 @@ std::optional<Request> parse_request(int count, const char* const* arguments) {
 }
 
 Json ask(const std::string& name, std::string_view command) {
-  return Json::parse(Client::connect(name).ask(command));
+  Json report = Json::parse(Client::connect(name).ask(command), nullptr, false);
+  const bool is_table = report.is_array() && std::ranges::all_of(report, [](const Json& row) {
+                          return row.is_object();
+                        });
+  if (command == "show" || command == "stats" ? !report.is_object() : !is_table) {
+    control::throw_other_version(name);
+  }
+  return report;
 }
 
 Json fetch_report(const Request& request) {
-  if (request.command != "show") return ask(request.name, request.command);
+  if (request.command != "show") return ask(*request.name, request.command);
   Json all = Json::array();
-  for (const auto& name : request.name.empty() ? Client::interfaces() : std::vector{request.name}) {
+  for (const auto& name : request.name ? std::vector{*request.name} : Client::interfaces()) {
     all.push_back(ask(name, request.command));
   }
   return all;
@@ -96,11 +104,7 @@ Json fetch_report(const Request& request) {
 
 void carry_out(const Request& request) {
   if (request.command == "up") become_daemon(request.daemon_arguments);
-  if (request.command == "down") {
-    Client client = Client::connect(request.name);
-    client.ask(request.command);
-    return client.wait_for_exit();
-  }
+  if (request.command == "down") return Client::connect(*request.name).stop_daemon();
   const Json report = fetch_report(request);
   const std::string text =
       request.wants_json ? report.dump(-1, ' ', true) + '\n' : to_text(request.command, report);

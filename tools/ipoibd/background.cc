@@ -1,6 +1,7 @@
 #include "tools/ipoibd/background.h"
 
 #include <fcntl.h>
+#include <sys/wait.h>
 
 #include <cerrno>
 
@@ -10,17 +11,6 @@ namespace ipoib {
 namespace {
 
 constexpr std::string_view kAction = "start in the background";
-
-void await_outcome(const FileDescriptor& pipe) {
-  std::string line;
-  std::array<char, 512> buffer{};
-  for (ssize_t size = 0; (size = ::read(pipe.get(), buffer.data(), buffer.size())) > 0;) {
-    line.append(buffer.data(), static_cast<size_t>(size));
-  }
-  const auto outcome = control::Reply::parse(line);
-  if (!outcome) throw Error("the daemon ended while starting; run it in the foreground to see why");
-  if (outcome->status != 0) throw Error(outcome->body, static_cast<Blame>(outcome->status));
-}
 
 // Whoever reads the first process's output must see it end.
 void let_go_of_caller(int kept) {
@@ -42,7 +32,7 @@ std::optional<StartReport> StartReport::detach() {
   if (daemon < 0) throw_system_error(errno, kAction);
   if (daemon > 0) {
     to_caller = {};
-    await_outcome(from_daemon);
+    await_outcome(from_daemon, daemon);
     return std::nullopt;
   }
   from_daemon = {};
@@ -50,9 +40,21 @@ std::optional<StartReport> StartReport::detach() {
   return StartReport(std::move(to_caller));
 }
 
-void StartReport::send(const control::Reply& outcome) {
+void StartReport::await_outcome(const FileDescriptor& pipe, pid_t daemon) {
+  std::string line;
+  std::array<char, 512> buffer{};
+  for (ssize_t size = 0; (size = ::read(pipe.get(), buffer.data(), buffer.size())) > 0;) {
+    line.append(buffer.data(), static_cast<size_t>(size));
+  }
+  if (!line.starts_with(kGoesOn)) ::waitpid(daemon, nullptr, 0);
+  const auto outcome = control::Reply::parse(line.erase(0, 1));
+  if (!outcome) throw Error("the daemon ended while starting; run it in the foreground to see why");
+  if (outcome->status != 0) throw Error(outcome->body, static_cast<Blame>(outcome->status));
+}
+
+void StartReport::write(char fate, const control::Reply& outcome) {
   const FileDescriptor pipe = std::move(pipe_);
-  const std::string line = outcome.encode();
+  const std::string line = fate + outcome.encode();
   // If the caller has gone, nobody wants to know.
   if (pipe) std::ignore = ::write(pipe.get(), line.data(), line.size());
 }

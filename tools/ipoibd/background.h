@@ -18,10 +18,19 @@ class StartReport {
 
   bool is_awaited() const { return static_cast<bool>(pipe_); }
   // Only the first is sent.
-  void send(const control::Reply& outcome);
+  void send(const control::Reply& outcome) { write(kGoesOn, outcome); }
+  // The first process then waits for the daemon to end, so that its caller finds nothing left.
+  void send_last_words(const control::Reply& outcome) { write(kEnds, outcome); }
 
  private:
+  // The first byte on the pipe.
+  static constexpr char kGoesOn = '+';
+  static constexpr char kEnds = '-';
+
   explicit StartReport(FileDescriptor pipe) : pipe_(std::move(pipe)) {}
+
+  static void await_outcome(const FileDescriptor& pipe, pid_t daemon);
+  void write(char fate, const control::Reply& outcome);
 
   FileDescriptor pipe_;
 };

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sys/resource.h>
 
 #include <cstdio>
@@ -14,6 +15,14 @@ void allow_many_descriptors() {
   if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Otherwise a descriptor of ours would take the place of one that the caller closed, and get the
+// log, or be closed when we detach.
+void fill_standard_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
+  }
 }
 
 void serve(const Options& options, StartReport& report) {
@@ -35,6 +44,7 @@ void serve(const Options& options, StartReport& report) {
 }
 
 int run(int count, const char* const* arguments) {
+  fill_standard_streams();
   StartReport report;
   control::Reply failure;
   try {
@@ -52,7 +62,7 @@ int run(int count, const char* const* arguments) {
   } catch (const std::exception& error) {
     failure = {raw(Blame::kOperation), error.what()};
   }
-  report.send(failure);
+  report.send_last_words(failure);
   std::fprintf(stderr, "ipoibd: %s\n", failure.body.c_str());
   return failure.status;
 }
