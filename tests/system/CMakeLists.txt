@@ -1,0 +1,17 @@
+# Real daemons in real network namespaces, for any test program that links it.
+add_library(ipoib_lab STATIC
+  lab/lab.cc
+  lab/process.cc
+  lab/sandbox.cc
+  lab/sockets.cc
+  lab/stranger.cc)
+target_link_libraries(ipoib_lab PUBLIC ipoib_tap ipoib_soft nlohmann_json::nlohmann_json)
+target_compile_definitions(ipoib_lab PRIVATE IPOIBD_PATH="$<TARGET_FILE:ipoibd>"
+                                             IPOIBCTL_PATH="$<TARGET_FILE:ipoibctl>")
+add_dependencies(ipoib_lab ipoibd ipoibctl)
+
+ipoib_add_tests(system
+  SOURCES commands_test.cc interface_test.cc robustness_test.cc traffic_test.cc
+  LIBRARIES ipoib_lab)
+target_compile_definitions(system_tests PRIVATE CMAKE_PATH="${CMAKE_COMMAND}"
+                                                BUILD_DIRECTORY="${PROJECT_BINARY_DIR}")

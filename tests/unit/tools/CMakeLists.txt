@@ -1,0 +1,1 @@
+ipoib_add_tests(tools SOURCES memberships_test.cc LIBRARIES ipoib_tap)
