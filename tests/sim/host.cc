@@ -1,0 +1,264 @@
+#include "tests/sim/host.h"
+
+#include <netinet/icmp6.h>
+#include <netinet/ip_icmp.h>
+
+#include "datapath/wire/arp.h"
+#include "datapath/wire/checksum.h"
+#include "datapath/wire/icmp.h"
+#include "datapath/wire/neighbour_discovery.h"
+
+namespace ipoib::sim {
+namespace {
+
+constexpr size_t kFramesPerBatch = 32;
+constexpr size_t kUdpLengthAt = 4;
+constexpr size_t kUdpChecksumAt = 6;
+constexpr size_t kUdpHeaderSize = 8;
+constexpr size_t kIcmpHeaderSize = 8;
+// Close to the top, so that sequence numbers wrap.
+constexpr uint32_t kFirstSequence = 0xfffff000;
+
+MutableBytes payload_of(std::vector<uint8_t>& frame) {
+  return MutableBytes(frame).subspan(EthernetHeader::kSize);
+}
+
+}  // namespace
+
+Host::Host(HostId id, Ledger& ledger) : id_(id), ledger_(ledger) {
+  const auto high = static_cast<uint8_t>((id + 1) >> 8U);
+  const auto low = static_cast<uint8_t>(id + 1);
+  state = {.is_up = true,
+           .mac = {{2, 0, 0, 0, high, low}},
+           .addresses = {IpAddress::v4({10, 0, high, low}),
+                         IpAddress::v6({0xfd, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, high, low})}};
+  join(solicited_node_group(address(true)));
+}
+
+std::vector<IpAddress> Host::groups() const { return {groups_.begin(), groups_.end()}; }
+void Host::join(const IpAddress& group) { has_changed_ |= groups_.insert(group).second; }
+void Host::leave(const IpAddress& group) { has_changed_ |= groups_.erase(group) != 0; }
+
+void Host::set_state(const HostState& wanted) {
+  state = wanted;
+  has_changed_ = true;
+}
+
+void Host::set_mtu(size_t mtu) {
+  state.mtu = mtu;
+  has_changed_ = true;
+}
+
+void Host::lose_interface() {
+  queue_.clear();
+  neighbours.clear();
+  has_carrier = false;
+  frames_taken = frames_delivered = 0;
+  ++restarts_;
+}
+
+std::optional<IpAddress> Host::neighbour_at(const Mac& mac) {
+  const auto found = std::ranges::find(neighbours, mac, [](auto& entry) { return entry.second; });
+  return found != neighbours.end() ? std::optional(found->first) : std::nullopt;
+}
+
+std::vector<uint8_t> Host::start_frame(const Mac& to, EtherType type, size_t size) const {
+  std::vector<uint8_t> frame(EthernetHeader::kSize + size);
+  EthernetHeader{to, state.mac, type}.write(frame);
+  return frame;
+}
+
+Mac Host::mac_for(const IpAddress& to) const {
+  if (to == kIpv4Broadcast) return kBroadcastMac;
+  return to.is_multicast() ? multicast_mac(to) : neighbours.at(to);
+}
+
+void Host::send_frame(std::vector<uint8_t> frame, const Offload& offload) {
+  queue_.push_back({std::move(frame), offload});
+  has_new_frames_ = true;
+}
+
+void Host::ask_for(const IpAddress& neighbour) {
+  if (neighbour.is_v6()) {
+    auto frame =
+        start_frame(mac_for(solicited_node_group(neighbour)), EtherType::kIpv6, kEthernetNdSize);
+    write_solicitation(payload_of(frame), address(true), state.mac, neighbour);
+    return send_frame(std::move(frame));
+  }
+  auto frame = start_frame(kBroadcastMac, EtherType::kArp, EthernetArp::kSize);
+  EthernetArp{.sender = state.mac, .sender_ip = address(), .target_ip = neighbour}.write(
+      payload_of(frame));
+  send_frame(std::move(frame));
+}
+
+MessageId Host::send(const Message& message) {
+  const MessageId id = ledger_.add(id_, message);
+  const bool is_v6 = message.to.is_v6();
+  const bool is_tcp = message.protocol == IpProtocol::kTcp;
+  auto frame =
+      start_frame(mac_for(message.to), is_v6 ? EtherType::kIpv6 : EtherType::kIpv4, message.size);
+  const MutableBytes packet = payload_of(frame);
+  const size_t transport_at =
+      write_ip_header(packet, address(is_v6), message.to, message.protocol, 0);
+  if (!is_v6) {
+    // The TTL keeps the fragments of one run of the daemon apart from those of the next.
+    packet[ipv4::kTtlAt] = restarts_;
+    store16(packet, ipv4::kIdAt, id);
+    store16(packet, ipv4::kFragmentAt, message.dont_fragment ? ipv4::kDontFragment : 0);
+  }
+  set_ip_length(packet, message.size);
+
+  const MutableBytes transport = packet.subspan(transport_at);
+  store32(transport, 0, id);
+  if (is_tcp) {
+    store32(transport, tcp::kSequenceAt, kFirstSequence);
+    transport[tcp::kOffsetAt] = tcp::kHeaderSize / 4 << 4U;
+    transport[tcp::kFlagsAt] = tcp::kAck | tcp::kPsh;
+  } else {
+    store16(transport, kUdpLengthAt, transport.size());
+  }
+  store_bytes(packet, message.header_size(), ledger_.payload(id));
+
+  // The checksum is left to the link, as Linux leaves it.
+  const auto checksum_at = static_cast<uint16_t>(is_tcp ? tcp::kChecksumAt : kUdpChecksumAt);
+  const IpHeader header{.protocol = message.protocol, .is_v6 = is_v6};
+  store16(transport, checksum_at, fold(header.pseudo_header_sum(packet) + transport.size()));
+  send_frame(std::move(frame),
+             {true, static_cast<uint16_t>(transport_at), checksum_at, message.segment_size});
+  return id;
+}
+
+bool Host::receive(PacketPool& pool, PacketList& frames, Counters& counters) {
+  size_t count = 0;
+  for (; count < kFramesPerBatch && !queue_.empty() && pool.has_large(); ++count) {
+    Packet packet = pool.take(queue_.front().frame.size());
+    store_bytes(packet.bytes(), 0, queue_.front().frame);
+    packet.notes().offload = queue_.front().offload;
+    frames.push(std::move(packet));
+    queue_.pop_front();
+  }
+  frames_taken += count;
+  counters.add(Count::kTxHostFrames, count);
+  return count > 0;
+}
+
+size_t Host::deliver(std::span<const HostFrame> frames) {
+  if (refuses_frames || !state.is_up) return frames.size();
+  for (const HostFrame& frame : frames) {
+    ++frames_delivered;
+    last_frame.clear();
+    for (const Bytes piece : frame.pieces)
+      last_frame.insert(last_frame.end(), piece.begin(), piece.end());
+    const auto ethernet = EthernetHeader::parse(last_frame);
+    require(ethernet &&
+                (ethernet->destination == state.mac || ethernet->destination.is_multicast()) &&
+                !ethernet->source.is_multicast() && ethernet->source != state.mac,
+            "a frame is from a peer, and to this host");
+    if (ethernet->type == EtherType::kArp) {
+      take_arp(payload_of(last_frame));
+    } else {
+      take_ip(payload_of(last_frame), ethernet->type, frame.offload);
+    }
+  }
+  return 0;
+}
+
+void Host::take_arp(Bytes message) {
+  const auto arp = EthernetArp::parse(message);
+  require(arp.has_value(), "ARP arrives in Ethernet's form");
+  const bool is_for_us = arp->target_ip == address();
+  if (is_for_us || neighbours.contains(arp->sender_ip)) neighbours[arp->sender_ip] = arp->sender;
+  if (!is_for_us || arp->operation != ArpOperation::kRequest) return;
+  auto frame = start_frame(arp->sender, EtherType::kArp, EthernetArp::kSize);
+  EthernetArp{ArpOperation::kReply, state.mac, address(), arp->sender, arp->sender_ip}.write(
+      payload_of(frame));
+  send_frame(std::move(frame));
+}
+
+bool Host::listens_to(const IpAddress& destination) const {
+  return destination == address(destination.is_v6()) || destination == kIpv4Broadcast ||
+         destination == kAllHosts || destination == kAllNodes || groups_.contains(destination);
+}
+
+void Host::take_ip(MutableBytes packet, EtherType type, const Offload& offload) {
+  const auto header = IpHeader::parse(packet, type);
+  require(header && header->length == packet.size() &&
+              (header->is_v6 || sum_is_valid(sum_of(packet.first(header->transport_at)))),
+          "an IP header arrives sound");
+  if (!listens_to(header->destination(packet))) return;
+  if (header->is_fragment) return take_fragment(packet, *header);
+
+  const Bytes transport = header->transport(packet);
+  if (offload.needs_checksum) {
+    const MutableBytes covered = packet.subspan(offload.checksum_start);
+    store16(covered, offload.checksum_offset, checksum_from(sum_of(covered)));
+  }
+  require(header->protocol == IpProtocol::kIcmp ? sum_is_valid(sum_of(transport))
+                                                : header->transport_checksum_is_valid(packet),
+          "checksums are complete and right");
+  if (header->protocol == IpProtocol::kUdp) {
+    ledger_.note_arrival(id_, load32(transport, 0), 0, transport.subspan(kUdpHeaderSize));
+  } else if (header->protocol == IpProtocol::kTcp) {
+    ledger_.note_arrival(id_, load32(transport, 0),
+                         load32(transport, tcp::kSequenceAt) - kFirstSequence,
+                         transport.subspan(tcp::kHeaderSize));
+  } else if (is_neighbour_discovery(packet, *header)) {
+    take_nd(packet, *header);
+  } else {
+    take_error(packet, *header);
+  }
+}
+
+void Host::take_nd(Bytes packet, const IpHeader& header) {
+  const auto message = NdMessage<Mac>::parse(packet, header);
+  require(message.has_value(), "neighbour discovery arrives in Ethernet's form");
+  const bool was_asked_for = !header.destination(packet).is_multicast();
+  if (message->type == NdType::kNeighbourAdvertisement && message->addresses.target &&
+      (was_asked_for || neighbours.contains(message->target_ip))) {
+    neighbours[message->target_ip] = *message->addresses.target;
+  }
+  if (message->type != NdType::kNeighbourSolicitation || message->target_ip != address(true))
+    return;
+
+  const IpAddress asker = header.source(packet);
+  neighbours[asker] = message->addresses.source.value();
+  auto frame = start_frame(mac_for(asker), EtherType::kIpv6, kEthernetNdSize);
+  write_unsolicited_advertisement(payload_of(frame), address(true), state.mac, false);
+  store_bytes(payload_of(frame), ipv6::kDestinationAt, asker.bytes());
+  seal_icmpv6(payload_of(frame), ipv6::kHeaderSize);
+  send_frame(std::move(frame));
+}
+
+void Host::take_error(Bytes packet, const IpHeader& header) {
+  const Bytes error = header.transport(packet);
+  require(header.is_v6 ? error[0] == ICMP6_PACKET_TOO_BIG
+                       : error[0] == ICMP_DEST_UNREACH && error[1] == ICMP_FRAG_NEEDED,
+          "the only error is \"too big\"");
+  const size_t ports_at = kIcmpHeaderSize + (header.is_v6 ? ipv6::kHeaderSize : ipv4::kHeaderSize);
+  ledger_.note_too_big(id_, load32(error, ports_at), load32(error, 4));
+}
+
+void Host::take_fragment(Bytes packet, const IpHeader& header) {
+  const uint64_t key =
+      hash_bytes(header.addresses(packet), uint64_t{packet[ipv4::kTtlAt]} << 48U |
+                                               uint64_t{load16(packet, ipv4::kIdAt)} << 32U);
+  const unsigned field = load16(packet, ipv4::kFragmentAt);
+  const Bytes data = header.transport(packet);
+  const size_t at = ipv4::kHeaderSize + (field & ipv4::kOffsetMask) * size_t{8};
+
+  Reassembly& whole = reassemblies_[key];
+  whole.packet.resize(std::max(whole.packet.size(), at + data.size()));
+  store_bytes(whole.packet, 0, packet.first(ipv4::kHeaderSize));
+  store_bytes(whole.packet, at, data);
+  whole.bytes += data.size();
+  if ((field & ipv4::kMoreFragments) == 0) whole.total = at + data.size();
+  if (ipv4::kHeaderSize + whole.bytes != whole.total) return;
+
+  std::vector<uint8_t> done = std::move(whole.packet);
+  reassemblies_.erase(key);
+  store16(done, ipv4::kFragmentAt, 0);
+  set_ip_length(done, done.size());
+  take_ip(done, EtherType::kIpv4, {});
+}
+
+}  // namespace ipoib::sim

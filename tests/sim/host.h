@@ -1,0 +1,86 @@
+// As much of a host's IP stack as a link can tell: a queue like a TAP's, ARP and neighbour
+// discovery, group filters and reassembly. It has no timers, so it never nudges the link.
+#pragma once
+
+#include <deque>
+#include <set>
+
+#include "netif/host_port.h"
+#include "tests/sim/ledger.h"
+
+namespace ipoib::sim {
+
+class Host final : public HostPort {
+ public:
+  Host(HostId id, Ledger& ledger);
+
+  IpAddress address(bool v6 = false) const { return state.addresses.at(v6 ? 1 : 0); }
+  std::vector<IpAddress> groups() const;
+  void join(const IpAddress& group);
+  void leave(const IpAddress& group);
+  void set_state(const HostState& wanted);
+  // As when the daemon, and so its interface, has gone.
+  void lose_interface();
+
+  void ask_for(const IpAddress& neighbour);
+  // The neighbour of a unicast message must be in `neighbours`.
+  MessageId send(const Message& message);
+  void send_frame(std::vector<uint8_t> frame, const Offload& offload = {});
+  size_t queued() const { return queue_.size(); }
+
+  // What wakes the daemon. Each is true once.
+  bool take_new_frames() { return std::exchange(has_new_frames_, false); }
+  bool take_change() { return std::exchange(has_changed_, false); }
+  bool has_news() const { return has_new_frames_ || has_changed_; }
+
+  bool receive(PacketPool& pool, PacketList& frames, Counters& counters) override;
+  size_t deliver(std::span<const HostFrame> frames) override;
+  void set_carrier(bool carrier) override { has_carrier = carrier; }
+  void set_mtu(size_t mtu) override;
+  std::optional<IpAddress> neighbour_at(const Mac& mac) override;
+  void note_membership_report() override {}
+
+  // Change it through set_state().
+  HostState state;
+  bool has_carrier = false;
+  bool refuses_frames = false;
+  std::map<IpAddress, Mac> neighbours;
+
+  // Since the interface appeared.
+  uint64_t frames_taken = 0;
+  uint64_t frames_delivered = 0;
+  // The last one, whole.
+  std::vector<uint8_t> last_frame;
+
+ private:
+  struct Outgoing {
+    std::vector<uint8_t> frame;
+    Offload offload;
+  };
+
+  struct Reassembly {
+    std::vector<uint8_t> packet;
+    size_t bytes = 0;
+    size_t total = 0;
+  };
+
+  std::vector<uint8_t> start_frame(const Mac& to, EtherType type, size_t size) const;
+  Mac mac_for(const IpAddress& to) const;
+  bool listens_to(const IpAddress& destination) const;
+  void take_arp(Bytes message);
+  void take_ip(MutableBytes packet, EtherType type, const Offload& offload);
+  void take_nd(Bytes packet, const IpHeader& header);
+  void take_error(Bytes packet, const IpHeader& header);
+  void take_fragment(Bytes packet, const IpHeader& header);
+
+  HostId id_;
+  Ledger& ledger_;
+  std::set<IpAddress> groups_;
+  std::deque<Outgoing> queue_;
+  std::map<uint64_t, Reassembly> reassemblies_;
+  uint8_t restarts_ = 0;
+  bool has_new_frames_ = false;
+  bool has_changed_ = true;
+};
+
+}  // namespace ipoib::sim

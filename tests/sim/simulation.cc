@@ -1,0 +1,402 @@
+#include "tests/sim/simulation.h"
+
+#include <fmt/core.h>
+
+#include "datapath/base/log.h"
+#include "tests/sim/world.h"
+
+namespace ipoib::sim {
+namespace {
+
+using soft::Fault;
+using soft::FaultUnit;
+
+constexpr std::array<IpAddress, 2> kGroups = {
+    IpAddress::v4({239, 1, 2, 3}),
+    IpAddress::v6({0xff, 5, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 3})};
+// These slow a link down, but give it no excuse to lose or reorder anything.
+constexpr std::array<Fault, 4> kHarmlessFaults = {Fault::kLateCompletion, Fault::kSpuriousEvent,
+                                                  Fault::kEagerArming, Fault::kMadDuplicate};
+// With those alone, no host is sent more datagrams than it has buffers for.
+constexpr uint32_t kAmpleReceives = 2048;
+constexpr size_t kSmallestPiece = 200;
+// The longest backoff of a join or a path, the SA's timeouts, and the watchdog's.
+constexpr Duration kHealingTime = 45s;
+constexpr Duration kLongestConnectionBackoff = 64s;
+
+class Simulation {
+ public:
+  explicit Simulation(const Run& run)
+      : run_(run), random_(hash_combine(1, run.seed)), world_(run.seed), is_gentle_(one_in(4)) {}
+
+  void play() {
+    populate();
+    for (size_t steps = 10 + below(50); steps > 0; --steps) {
+      if (!is_gentle_ && one_in(2)) disturb();
+      if (one_in(3)) turn_a_knob();
+      if (!one_in(4)) send_burst();
+      let_time_pass();
+    }
+    heal();
+    check_rest();
+    if (is_gentle_) check_nothing_was_lost();
+    check_traffic_flows();
+    check_rest();
+    stop_all();
+  }
+
+  Outcome outcome() {
+    Outcome outcome{
+        .failure = {},
+        .digest = hash_combine(world_.ledger().digest(), world_.now().time_since_epoch().count()),
+        .messages = world_.ledger().size(),
+        .watchdog_timeouts = watchdog_timeouts_};
+    for (const auto& info : soft::kFaults)
+      outcome.strikes[raw(info.fault)] = world_.strikes(info.fault);
+    return outcome;
+  }
+
+  template <typename... Arguments>
+  void trace(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+    if (!run_.is_traced) return;
+    fmt::print("{:11.6f} {}\n", std::chrono::duration<double>(world_.now() - started_at_).count(),
+               fmt::format(format, std::forward<Arguments>(arguments)...));
+  }
+
+  void trace_counters() {
+    for (const Node& node : world_.nodes()) {
+      if (!node.link || !run_.is_traced) continue;
+      std::string counters;
+      for (const auto& [name, value] : node.link->counters().list()) {
+        if (value != 0) counters += fmt::format(" {}={}", name, value);
+      }
+      trace("host {}: backlog={}{} {}", node.id, node.link->backlog(), counters,
+            node.link->control().why_no_carrier());
+    }
+  }
+
+ private:
+  struct Sent {
+    MessageId id;
+    HostId to;
+  };
+
+  size_t below(size_t limit) { return random_.next() % limit; }
+  bool one_in(size_t odds) { return below(odds) == 0; }
+  template <typename T>
+  T any_of(std::initializer_list<T> choices) {
+    return choices.begin()[below(choices.size())];
+  }
+  Node& any_node() { return world_.nodes()[below(world_.nodes().size())]; }
+  Node& any_node_but(const Node& other) {
+    const size_t count = world_.nodes().size();
+    return world_.nodes()[(other.id + 1 + below(count - 1)) % count];
+  }
+
+  void populate() {
+    const size_t drawn = one_in(200) ? 7 + below(30) : kFewestHosts + below(4);
+    const size_t hosts = run_.hosts.value_or(drawn);
+    // Their announcements alone would overrun any ring.
+    if (hosts > 100) is_gentle_ = false;
+    pkey_ = any_of({kDefaultPkey, Pkey{0x8001}});
+    world_.fabric().set_lane_capacity(any_of<size_t>({4096, 100'000, soft::kLaneCapacity}));
+    for (size_t index = 0; index < hosts; ++index) {
+      Node& node = world_.add(draw_config(index));
+      for (const IpAddress& group : kGroups) {
+        if (one_in(2)) node.host.join(group);
+      }
+    }
+    world_.run_for(is_gentle_ ? 1s : any_of<Duration>({0s, 1s}));
+  }
+
+  NodeConfig draw_config(size_t index) {
+    NodeConfig config{.link = {.mode = any_of({Mode::kDatagram, Mode::kConnected}), .pkey = pkey_},
+                      .temperament = {.event_for_queued_entries = one_in(2)}};
+    DatapathConfig& queues = config.link.datapath;
+    queues.send_depth = any_of({2U, 3U, 4U, 16U, 64U});
+    queues.datagram_receive_depth = is_gentle_ ? kAmpleReceives : any_of({2U, 8U, 64U});
+    queues.connected_receive_depth = any_of({2U, 16U});
+    if (config.link.mode == Mode::kDatagram && one_in(3)) queues.connected_receive_depth = 0;
+    // Only one interface of a port hears QP1, so this also brings in the other carrier.
+    if (index > 0 && one_in(6)) config.guid = world_.nodes()[0].link->address().id.gid.guid();
+    trace("host {}: {}, rings {} {} {}{}", index,
+          config.link.mode == Mode::kConnected ? "connected" : "datagram", queues.send_depth,
+          queues.datagram_receive_depth, queues.connected_receive_depth,
+          config.guid ? ", on the port of host 0" : "");
+    return config;
+  }
+
+  void turn_a_knob() {
+    const soft::FaultInfo& info =
+        soft::kFaults[is_gentle_ ? raw(kHarmlessFaults[below(kHarmlessFaults.size())])
+                                 : below(soft::kFaultCount)];
+    uint32_t level = 1;
+    if (info.unit == FaultUnit::kChance) level = any_of({10'000U, 100'000U, 500'000U});
+    if (info.unit == FaultUnit::kTime) level = is_gentle_ ? 500 : any_of({50U, 5'000U, 300'000U});
+    if (one_in(4)) level = 0;
+    trace("{} {}", info.name, level);
+    world_.set_fault(info.fault, level);
+  }
+
+  void disturb() {
+    Node& node = any_node();
+    if (!node.link) {
+      trace("host {} starts", node.id);
+      return world_.start(node);
+    }
+    one_in(3) ? disturb_subnet(node) : disturb_host(node);
+  }
+
+  void disturb_subnet(const Node& node) {
+    soft::Subnet& subnet = world_.change_subnet();
+    const soft::Exclusion exclusion{pkey_,
+                                    one_in(3) ? std::nullopt : std::optional(world_.port_of(node))};
+    switch (below(7)) {
+      case 0: trace("the SM stops"), subnet.sm_off = 1; break;
+      case 1: trace("the SM starts"), subnet.restart_sm(); break;
+      case 2: trace("the SM gives new LIDs"), subnet.renumber(); break;
+      case 3:
+        subnet.group_mtu = any_of({3U, 4U, 5U});
+        trace("the groups' MTU becomes {}", decode_mtu(subnet.group_mtu));
+        subnet.restart_sm();
+        break;
+      case 4:
+        trace("{} loses the P_Key",
+              exclusion.port ? fmt::format("host {}", node.id) : "every host");
+        subnet.exclude(exclusion);
+        break;
+      case 5: trace("the P_Key returns"), subnet.readmit({pkey_}); break;
+      default:
+        const bool plugs = subnet[world_.port_of(node)].cable_pulled != 0;
+        trace("the cable of host {} is {}", node.id, plugs ? "plugged in" : "pulled");
+        world_.set_cable(node, plugs);
+    }
+  }
+
+  void disturb_host(Node& node) {
+    HostState state = node.host.state;
+    const IpAddress& group = kGroups[below(kGroups.size())];
+    switch (below(8)) {
+      case 0: trace("host {} is killed", node.id), retire(node), World::kill(node); break;
+      case 1: trace("host {} stops", node.id), retire(node), world_.stop(node); break;
+      case 2:
+        node.is_frozen = !node.is_frozen;
+        trace("host {} {}", node.id, node.is_frozen ? "freezes" : "thaws");
+        break;
+      case 3:
+        if (node.config.link.datapath.connected_receive_depth == 0) break;
+        trace("host {} changes its mode", node.id);
+        node.link->set_mode(node.link->mode() == Mode::kConnected ? Mode::kDatagram
+                                                                  : Mode::kConnected);
+        node.wake_at = kAtOnce;
+        break;
+      case 4:
+        node.host.set_mtu(any_of<size_t>({1280, 2044, 9000, kConnectedMtu}));
+        trace("host {} sets its MTU to {}", node.id, node.host.state.mtu);
+        break;
+      case 5:
+        state.is_up = !state.is_up;
+        trace("host {} goes {}", node.id, state.is_up ? "up" : "down");
+        node.host.set_state(state);
+        break;
+      case 6: trace("host {} joins {}", node.id, to_string(group)), node.host.join(group); break;
+      default: trace("host {} leaves {}", node.id, to_string(group)), node.host.leave(group);
+    }
+  }
+
+  // Its counters are about to go.
+  void retire(const Node& node) {
+    check_books(node);
+    watchdog_timeouts_ += node[Count::kTxWatchdogTimeouts];
+    require(watchdog_timeouts_ == 0 || world_.strikes(Fault::kLostCompletion) > 0,
+            "the watchdog fires only for completions that were withheld");
+    require(node[Drop::kRxBadChecksum] + node[Drop::kRxMalformed] + node[Drop::kTxMalformed] +
+                    node[Drop::kMadMalformed] ==
+                0,
+            "no packet is malformed");
+  }
+
+  Message draw_message(const Node& from, const IpAddress& to) {
+    Message message{.to = to};
+    const bool is_unicast = !to.is_multicast() && to != kIpv4Broadcast;
+    if (is_unicast && one_in(3)) message.protocol = IpProtocol::kTcp;
+    const size_t mtu = from.host.state.mtu;
+    message.size =
+        std::min(mtu, any_of<size_t>({64, 100, 1500, 2044, 2045, 4093, mtu, 64 + below(mtu)}));
+    if (message.protocol == IpProtocol::kTcp && one_in(2)) {
+      message.size = 64 + below(0xffff - 64);
+      message.segment_size =
+          static_cast<uint16_t>(any_of<size_t>({kSmallestPiece, 1460, mtu - 60}));
+    }
+    message.dont_fragment = !is_unicast || one_in(2);
+    return message;
+  }
+
+  void send_burst() {
+    Node& from = any_node();
+    Node& to = any_node_but(from);
+    if (!from.link || !from.host.has_carrier) return;
+    IpAddress address = to.host.address(one_in(2));
+    if (one_in(5)) {
+      address = one_in(3) ? kIpv4Broadcast : kGroups[below(kGroups.size())];
+    } else if (!from.host.neighbours.contains(address)) {
+      trace("host {} asks for {}", from.id, to_string(address));
+      if (!is_gentle_) return from.host.ask_for(address);
+      require(world_.resolve(from, address), "a neighbour answers");
+    }
+
+    Message message = draw_message(from, address);
+    const size_t count = message.size > 4096 ? any_of({1, 3, one_in(8) ? 40 : 6})
+                                             : any_of({1, 9, one_in(8) ? 600 : 30});
+    trace("host {} sends {} of {} bytes to {}", from.id, count, message.size, to_string(address));
+    const bool is_listening =
+        !address.is_multicast() || std::ranges::count(to.host.groups(), address) != 0;
+    for (size_t index = 0; index < count; ++index) {
+      datagrams_ += 1 + message.size /
+                            std::clamp<size_t>(message.segment_size - 1U, kSmallestPiece / 2, 1900);
+      if (is_gentle_ && datagrams_ > kAmpleReceives * 3 / 4) return;
+      const MessageId id = from.host.send(message);
+      if (is_listening) sent_.push_back({id, to.id});
+      // Small ones between large ones show whether a flow keeps its order.
+      if (one_in(8)) message = draw_message(from, address);
+    }
+  }
+
+  void let_time_pass() {
+    // A few turns leave work half done for the next step to disturb.
+    if (one_in(2)) {
+      for (size_t turns = below(8); turns > 0; --turns) world_.turn();
+    } else {
+      world_.run_for(any_of<Duration>({100us, 2ms, 50ms, 400ms, 2s, one_in(8) ? 25s : 5ms}));
+    }
+  }
+
+  void heal() {
+    trace("healing");
+    soft::Subnet& subnet = world_.change_subnet();
+    subnet.faults.clear();
+    // A subnet manager that was only out of reach comes back with no event.
+    if (subnet.sm_off != 0 && one_in(2)) subnet.restart_sm();
+    subnet.sm_off = 0;
+    if (!subnet.list_exclusions().empty()) subnet.readmit({pkey_});
+    for (Node& node : world_.nodes()) {
+      subnet[world_.port_of(node)].cable_pulled = 0;
+      node.is_frozen = false;
+      HostState state = node.host.state;
+      if (!std::exchange(state.is_up, true)) node.host.set_state(state);
+      if (!node.link) world_.start(node);
+    }
+    world_.run_for(kHealingTime);
+  }
+
+  void check_rest() {
+    for (const Node& node : world_.nodes()) {
+      require(node.host.has_carrier, "carrier returns");
+      check_at_rest(node);
+    }
+  }
+
+  void check_nothing_was_lost() {
+    const Ledger& ledger = world_.ledger();
+    for (const auto [id, to] : sent_) {
+      require(ledger.has_arrived(id, to) || ledger.refused_at(id) != 0,
+              "with no harmful fault, a packet arrives or its sender is told why not");
+    }
+    require(ledger.overtaken() == 0, "with no harmful fault, each flow keeps its order");
+  }
+
+  // A connection whose far end has gone shows it only when it is used, at the cost of what is on
+  // it. So the first round may lose packets, and the second none.
+  void check_traffic_flows() {
+    std::vector<std::pair<Node*, Node*>> pairs;
+    const size_t count = std::min<size_t>(2 * world_.nodes().size(), 16);
+    pairs.reserve(count);
+    while (pairs.size() < count) {
+      Node& from = any_node();
+      pairs.emplace_back(&from, &any_node_but(from));
+    }
+    for (const auto& [from, to] : pairs) exchange(*from, *to);
+    world_.run_for(kLongestConnectionBackoff + 10s);
+    for (const auto& [from, to] : pairs)
+      require(exchange(*from, *to), "traffic flows after healing");
+    world_.run_for(5s);
+  }
+
+  bool exchange(Node& from, Node& to) {
+    trace("host {} tries host {}", from.id, to.id);
+    if (!world_.resolve(from, to.host.address()) || !world_.resolve(from, to.host.address(true))) {
+      return false;
+    }
+    std::vector<Message> messages = {{.to = to.host.address()},
+                                     {.to = to.host.address(true),
+                                      .size = 9000,
+                                      .protocol = IpProtocol::kTcp,
+                                      .segment_size = 1200},
+                                     {.to = kIpv4Broadcast}};
+    for (const IpAddress& group : kGroups) {
+      if (std::ranges::count(to.host.groups(), group) != 0) messages.push_back({.to = group});
+    }
+    std::vector<MessageId> ids;
+    const auto all_arrive = [&] {
+      ids.clear();
+      for (const Message& message : messages) ids.push_back(from.host.send(message));
+      const auto has_arrived = [&](MessageId id) { return world_.ledger().has_arrived(id, to.id); };
+      return world_.run_until([&] { return std::ranges::all_of(ids, has_arrived); }, 1s);
+    };
+    if (!all_arrive()) return false;
+    if (from.link->mode() == Mode::kDatagram ||
+        to.config.link.datapath.connected_receive_depth == 0) {
+      return true;
+    }
+    // This can only go by RC.
+    messages = {{.to = to.host.address(), .size = 5000}};
+    return all_arrive();
+  }
+
+  void stop_all() {
+    trace("stopping");
+    for (Node& node : world_.nodes()) retire(node);
+    for (Node& node : world_.nodes()) node.link->shut_down(world_.now());
+    for (Node& node : world_.nodes()) world_.stop(node);
+    if (!is_gentle_) return;
+    for (const IpAddress& group : {kIpv4Broadcast, kAllNodes, kGroups[0], kGroups[1]}) {
+      require(!world_.fabric().subnet().find_group(mgid_for(group, pkey_)),
+              "no membership outlasts a clean exit");
+    }
+  }
+
+  const Run& run_;
+  Random random_;
+  World world_;
+  TimePoint started_at_ = world_.now();
+  // Only harmless faults.
+  bool is_gentle_;
+  Pkey pkey_{};
+  std::vector<Sent> sent_;
+  size_t datagrams_ = 0;
+  uint64_t watchdog_timeouts_ = 0;
+};
+
+}  // namespace
+
+Outcome simulate(const Run& run) {
+  Simulation simulation(run);
+  if (run.is_traced) {
+    log::set_sink([&](log::Level, std::string_view line) { simulation.trace("    {}", line); },
+                  log::Level::kDebug);
+  }
+  std::string failure;
+  try {
+    simulation.play();
+  } catch (const std::exception& error) {
+    simulation.trace_counters();
+    failure = fmt::format("{}; replay it with: simulate --trace --seed {}{}", error.what(),
+                          run.seed, run.hosts ? fmt::format(" --hosts {}", *run.hosts) : "");
+  }
+  log::set_sink({}, log::Level::kWarning);
+  Outcome outcome = simulation.outcome();
+  outcome.failure = failure;
+  return outcome;
+}
+
+}  // namespace ipoib::sim

@@ -1,0 +1,89 @@
+// Hosts with the production engine on one soft fabric, on virtual time.
+//
+// A link runs only while a daemon would: after its bell, a new frame from its host, or its own
+// deadline. Time passes only while every link sleeps. So a lost wake-up shows as a stall, and
+// settle() shows what happens with no timer at all.
+#pragma once
+
+#include <functional>
+
+#include "datapath/hca/soft/soft_adapter.h"
+#include "netif/link.h"
+#include "tests/sim/host.h"
+#include "tests/support/memory_fabric.h"
+
+namespace ipoib::sim {
+
+struct NodeConfig {
+  LinkConfig link{};
+  soft::Temperament temperament{};
+  // With none, it has a port of its own.
+  std::optional<Guid> guid{};
+};
+
+struct Node {
+  Node(HostId number, const NodeConfig& chosen, Ledger& ledger);
+
+  uint64_t operator[](Count count) const { return link->counters()[count]; }
+  uint64_t operator[](Drop drop) const { return link->counters()[drop]; }
+
+  HostId id;
+  NodeConfig config;
+  Host host;
+  // Both are null while its daemon is dead.
+  std::unique_ptr<Adapter> adapter;
+  std::unique_ptr<Link> link;
+  // As by SIGSTOP.
+  bool is_frozen = false;
+  TimePoint wake_at = kAtOnce;
+};
+
+class World {
+ public:
+  explicit World(uint64_t seed = 0);
+
+  TimePoint now() const { return now_; }
+  Ledger& ledger() { return ledger_; }
+  std::deque<Node>& nodes() { return nodes_; }
+  testing::MemoryFabric& fabric() { return fabric_; }
+  // Wakes every link, as `ipoibctl fabric set` does.
+  soft::Subnet& change_subnet();
+  void set_fault(soft::Fault fault, uint32_t level) { change_subnet().faults.set(fault, level); }
+  void set_cable(const Node& node, bool is_plugged_in);
+  soft::PortIndex port_of(const Node& node);
+  uint64_t strikes(soft::Fault fault) { return fabric_.subnet().faults.strikes[raw(fault)]; }
+
+  // Adds a host and starts its daemon.
+  Node& add(const NodeConfig& config);
+  void start(Node& node);
+  // As by SIGKILL, and as by SIGTERM.
+  static void kill(Node& node);
+  void stop(Node& node);
+
+  // Each link that is awake takes one turn. False if none was.
+  bool turn();
+  // Until every link sleeps. No time passes.
+  void settle();
+  void run_for(Duration time);
+  // False if it is still not so after `limit`.
+  bool run_until(const std::function<bool()>& condition, Duration limit);
+  // Lets the host find the address's MAC. False if it cannot.
+  bool resolve(Node& node, const IpAddress& address);
+
+ private:
+  bool is_awake(const Node& node) const;
+  void take_turn(Node& node);
+  TimePoint next_wake() const;
+
+  Random random_;
+  TimePoint now_{1h};
+  Ledger ledger_;
+  testing::MemoryFabric fabric_;
+  std::deque<Node> nodes_;
+};
+
+// What must hold of a link at any moment, and of one whose traffic has stopped. Both throw.
+void check_books(const Node& node);
+void check_at_rest(const Node& node);
+
+}  // namespace ipoib::sim
