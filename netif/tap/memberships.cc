@@ -12,9 +12,8 @@ namespace {
 
 template <typename Number>
 bool parse_hex(std::string_view digits, Number& value) {
-  const char* end = std::to_address(digits.end());
   return digits.size() == 2 * sizeof value &&
-         std::from_chars(digits.data(), end, value, 16).ptr == end;
+         std::from_chars(digits.begin(), digits.end(), value, 16).ptr == digits.end();
 }
 
 }  // namespace

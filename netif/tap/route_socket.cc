@@ -184,7 +184,7 @@ void RouteSocket::subscribe() {
 }
 
 // Notices come from each namespace that has an ID in the socket's own.
-void RouteSocket::listen_to(const NetworkNamespace& other) {
+void RouteSocket::listen_to(const NetworkNamespace& other) const {
   constexpr std::string_view kAction = "watch the interface's network namespace";
   const int on = 1;
   if (::setsockopt(descriptor(), SOL_NETLINK, NETLINK_LISTEN_ALL_NSID, &on, sizeof on) != 0) {
@@ -201,7 +201,7 @@ void RouteSocket::listen_to(const NetworkNamespace& other) {
 
 int RouteSocket::descriptor() const { return nl_socket_get_fd(socket_.get()); }
 
-Notices RouteSocket::take_notices_about(int index, const Mac& mac) {
+Notices RouteSocket::take_notices_about(int index, const Mac& mac) const {
   constexpr int kBudget = 64;
   // A notice is one message, and both kinds have the index in the same place.
   struct Notice {

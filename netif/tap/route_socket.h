@@ -58,10 +58,10 @@ class RouteSocket {
   // Turns this socket into one that only hears of changes to interfaces and addresses.
   void subscribe();
   // Hears of another namespace too, without keeping it alive.
-  void listen_to(const NetworkNamespace& other);
+  void listen_to(const NetworkNamespace& other) const;
   int descriptor() const;
   // Takes a bounded number. Other namespaces use the same indexes, so the MAC is needed too.
-  Notices take_notices_about(int index, const Mac& mac);
+  Notices take_notices_about(int index, const Mac& mac) const;
 
  private:
   std::unique_ptr<nl_sock, void (*)(nl_sock*)> socket_;

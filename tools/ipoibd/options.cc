@@ -61,23 +61,24 @@ CLI::Option* add(CLI::App& app, const std::string& option, const std::string& va
 
 void describe_link(CLI::App& app, Options& options) {
   add(app, "--hca", "PORT", "soft:FABRIC, a soft fabric that is made on first use",
-      [&](auto option, auto text) {
+      [&](const auto& option, const auto& text) {
         options.hca = require(text.empty() ? std::nullopt : std::optional(text), option, text,
                               "the name of a port");
       });
-  add(app, "--mode", "MODE", "datagram (the default) or connected", [&](auto option, auto text) {
-    options.mode = one_of({named(Mode::kDatagram), named(Mode::kConnected)}, option, text);
-  });
+  add(app, "--mode", "MODE", "datagram (the default) or connected",
+      [&](const auto& option, const auto& text) {
+        options.mode = one_of({named(Mode::kDatagram), named(Mode::kConnected)}, option, text);
+      });
   app.add_flag("--datagram-only", options.refuses_connections,
                "Refuse peers' connections too, and save their receive buffers");
   add(app, "--pkey", "KEY", "The partition (default: the key at index 0)",
-      [&](auto option, auto text) {
+      [&](const auto& option, const auto& text) {
         options.pkey = require(parse_pkey(text), option, text,
                                "a partition key from 0x0001 to 0xffff, other than 0x8000");
       });
   add(app, "--guid", "GUID",
       "Which port of a soft fabric (default: one for each network namespace)",
-      [&](auto option, auto text) {
+      [&](const auto& option, const auto& text) {
         options.guid = require(parse_guid(text), option, text, "a GUID such as 0x0002c90300001895");
       });
 }
@@ -87,11 +88,11 @@ void describe_interface(CLI::App& app, Options& options) {
       ->required()
       ->type_name("");
   add(app, "--mtu", "N", "Default: the broadcast group's less 4, or 65520 in connected mode",
-      [&](auto option, auto text) {
+      [&](const auto& option, const auto& text) {
         options.mtu = number_between(kSmallestIpv4Mtu, kConnectedMtu, option, text);
       });
   add(app, "--address", "CIDR", "An IPv4 or IPv6 address; may be repeated",
-      [&](auto option, auto text) {
+      [&](const auto& option, const auto& text) {
         auto prefix = IpPrefix::parse(text);
         if (prefix && (prefix->address.is_multicast() || prefix->address.is_unspecified())) {
           prefix.reset();
@@ -101,24 +102,26 @@ void describe_interface(CLI::App& app, Options& options) {
       })
       ->take_all();
   add(app, "--netns", "NAME", "Put the interface in this network namespace",
-      [&](auto /*option*/, auto text) { options.netns = text; });
+      [&](const auto& /*option*/, const auto& text) { options.netns = text; });
 }
 
 void describe_daemon(CLI::App& app, Options& options) {
-  add(app, "--send-queue", "N", "Depth of each send ring, 2 to 8192", [&](auto option, auto text) {
-    options.send_queue = number_between(kShallowestQueue, kDeepestQueue, option, text);
-  });
+  add(app, "--send-queue", "N", "Depth of each send ring, 2 to 8192",
+      [&](const auto& option, const auto& text) {
+        options.send_queue = number_between(kShallowestQueue, kDeepestQueue, option, text);
+      });
   add(app, "--recv-queue", "N", "Depth of each receive ring, 2 to 8192",
-      [&](auto option, auto text) {
+      [&](const auto& option, const auto& text) {
         options.receive_queue = number_between(kShallowestQueue, kDeepestQueue, option, text);
       });
-  add(app, "--poll", "MODE", "event, adaptive (the default) or busy", [&](auto option, auto text) {
-    options.poll =
-        one_of({named(PollMode::kEvent), named(PollMode::kAdaptive), named(PollMode::kBusy)},
-               option, text);
-  });
+  add(app, "--poll", "MODE", "event, adaptive (the default) or busy",
+      [&](const auto& option, const auto& text) {
+        options.poll =
+            one_of({named(PollMode::kEvent), named(PollMode::kAdaptive), named(PollMode::kBusy)},
+                   option, text);
+      });
   add(app, "--log-level", "LEVEL", "debug, info (the default) or warning",
-      [&](auto option, auto text) {
+      [&](const auto& option, const auto& text) {
         options.log_level = one_of<log::Level>({{"debug", log::Level::kDebug},
                                                 {"info", log::Level::kInfo},
                                                 {"warning", log::Level::kWarning}},
