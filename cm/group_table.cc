@@ -61,6 +61,8 @@ void GroupTable::forget_all() {
 void GroupTable::rejoin_all() {
   send_only_state_ = join_state::kSendOnlyFull;
   for (auto& [mgid, group] : groups_) {
+    // A join in flight has the old broadcast group's terms, and may be answered by the old SA.
+    if (group.is_counted) group.query = {};
     group.is_stale = true;
     group.retry_at = kAtOnce;
   }

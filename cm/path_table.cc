@@ -57,7 +57,9 @@ void PathTable::heard_from(const Gid& gid, Lid lid, TimePoint now) {
 
 void PathTable::refresh_all() {
   for (auto& [gid, path] : paths_) {
-    path.is_stale = path.state == Reachability::kReady;
+    // A query in flight may be answered by the old SA.
+    path.query = {};
+    path.is_stale = path.state != Reachability::kFailed;
     path.failures = 0;
     path.retry_at = kAtOnce;
   }
