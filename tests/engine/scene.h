@@ -1,0 +1,102 @@
+// What the engine's tests share: a world on virtual time, and short ways to use it.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "tests/sim/world.h"
+
+namespace ipoib::sim {
+
+using soft::Fault;
+using soft::kCertain;
+
+inline constexpr IpAddress kGroupV4 = IpAddress::v4({239, 1, 2, 3});
+inline constexpr IpAddress kGroupV6 =
+    IpAddress::v6({0xff, 5, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 3});
+
+inline NodeConfig in_mode(Mode mode, uint32_t send_depth = 256) {
+  return {.link = {.mode = mode, .datapath = {.send_depth = send_depth}}};
+}
+
+inline NodeConfig datagram_only() { return {.link = {.datapath = {.connected_receive_depth = 0}}}; }
+
+class Scene : public ::testing::Test {
+ protected:
+  using Ids = std::vector<MessageId>;
+
+  // With carrier, and its announcements over.
+  Node& add(const NodeConfig& config = {}) {
+    Node& node = world.add(config);
+    world.run_for(1s);
+    EXPECT_TRUE(node.host.has_carrier);
+    return node;
+  }
+
+  void introduce(Node& from, Node& to) {
+    ASSERT_TRUE(world.resolve(from, to.host.address()));
+    ASSERT_TRUE(world.resolve(from, to.host.address(true)));
+  }
+
+  // Also finds the path, and opens the connection if there is to be one.
+  void warm_up(Node& from, Node& to) {
+    introduce(from, to);
+    ASSERT_TRUE(reaches(from, to));
+    world.run_for(2s);
+  }
+
+  static Ids burst(Node& from, const Message& message, size_t count) {
+    Ids ids(count);
+    for (MessageId& id : ids) id = from.host.send(message);
+    return ids;
+  }
+
+  size_t arrived(const Ids& ids, const Node& at) {
+    return static_cast<size_t>(std::ranges::count_if(
+        ids, [&](MessageId id) { return world.ledger().has_arrived(id, at.id); }));
+  }
+
+  bool all_arrive(const Ids& ids, const Node& at, Duration limit) {
+    return world.run_until([&] { return arrived(ids, at) == ids.size(); }, limit);
+  }
+
+  // With no timer.
+  bool reaches(Node& from, Node& to, const Message& message) {
+    return all_arrive(burst(from, message, 1), to, 0s);
+  }
+  bool reaches(Node& from, Node& to) { return reaches(from, to, {.to = to.host.address()}); }
+
+  static size_t connections(const Node& node, Connection::State state) {
+    return static_cast<size_t>(
+        std::ranges::count_if(node.link->control().connections().entries(),
+                              [&](const auto& entry) { return entry.second.state == state; }));
+  }
+
+  static const Group* group_of(const Node& node, const IpAddress& address) {
+    const auto& groups = node.link->control().groups().entries();
+    const auto found = groups.find(mgid_for(address, node.link->control().pkey()));
+    return found != groups.end() ? &found->second : nullptr;
+  }
+
+  void expect_all_at_rest() {
+    for (const Node& node : world.nodes()) {
+      if (node.link && !node.is_frozen) {
+        EXPECT_NO_THROW(check_at_rest(node)) << "host " << node.id;
+      }
+    }
+  }
+
+  World world;
+};
+
+class InBothModes : public Scene, public ::testing::WithParamInterface<Mode> {};
+
+inline const auto kBothModes = ::testing::Values(Mode::kDatagram, Mode::kConnected);
+inline std::string mode_name(const ::testing::TestParamInfo<Mode>& info) {
+  return info.param == Mode::kConnected ? "Connected" : "Datagram";
+}
+
+inline bool mentions(std::string_view text, std::string_view words) {
+  return text.find(words) != std::string_view::npos;
+}
+
+}  // namespace ipoib::sim
