@@ -5,12 +5,10 @@
 namespace ipoib {
 namespace {
 
-constexpr Duration kWatchdogTick = 1s;
-
 // Faults a queue whose completions have stopped. Returns when to look again.
 TimePoint watch(SendQueue& queue, Duration limit, TimePoint now, Counters& counters) {
   if (queue.state() != SendQueue::State::kFaulted && queue.outstanding() > 0 &&
-      queue.has_made_no_progress_for(limit, now)) {
+      queue.watch(now, kWatchdogTick) >= limit) {
     counters.add(Count::kTxWatchdogTimeouts);
     queue.fault("the adapter stopped completing sends");
   }

@@ -10,6 +10,7 @@ namespace ipoib {
 inline constexpr Duration kDrainLimit = 500ms;
 // The watchdog is a last resort, for an adapter that completes nothing.
 inline constexpr Duration kWatchdogLimit = 5s;
+inline constexpr Duration kWatchdogTick = 1s;
 
 // One endpoint's UD queue pair. It lasts as long as the link, and keeps its QPN through faults.
 class UdChannel {

@@ -110,7 +110,7 @@ void Datapath::retire(std::unique_ptr<AddressHandle> handle) {
 
 void Datapath::send(SendQueue& queue, Packet packet, TimePoint now) {
   reaper_.send(queue, std::move(packet), now);
-  alarm_.ring_by(now + kWatchdogLimit);
+  alarm_.ring_by(now + kWatchdogTick);
 }
 
 Datapath::Batch Datapath::receive() {

@@ -8,6 +8,8 @@ namespace ipoib {
 namespace {
 
 constexpr size_t kLongestChain = 64;
+// Only a completion shows progress, and an RC peer may take its time over each message.
+constexpr uint32_t kRcSignalInterval = 8;
 
 size_t piece_count(const PacketBuffer& packet) {
   return packet.notes.cut.piece_count(packet.contents.size() - kIpoibHeaderSize);
@@ -86,8 +88,12 @@ void SendQueue::pump() {
       counters_.add(Count::kTxQueueStops);
       break;
     }
-    // One completion stands for the whole chain.
-    chain.requests[chain.length - 1].send_flags = IBV_SEND_SIGNALED;
+    // One completion stands for all the sends before it.
+    const size_t interval = config_.transport == IBV_QPT_RC ? kRcSignalInterval : kLongestChain;
+    for (size_t count = interval; count < chain.length; count += interval) {
+      chain.requests[count - 1].send_flags |= IBV_SEND_SIGNALED;
+    }
+    chain.requests[chain.length - 1].send_flags |= IBV_SEND_SIGNALED;
 
     ibv_send_wr* refused = chain.requests.data();
     const int error = qp_.post_send(chain.requests.data(), &refused);
@@ -95,7 +101,7 @@ void SendQueue::pump() {
     const size_t accepted =
         error == 0 ? chain.length : static_cast<size_t>(refused - chain.requests.data());
     record_posted(chain, accepted);
-    if (accepted > 0) last_is_signalled_ = accepted == chain.length;
+    if (accepted > 0) last_is_signalled_ = accepted == chain.length || accepted % interval == 0;
     if (error != 0) drop_front(Drop::kTxPostFailed);
   }
   if (!last_is_signalled_) fault("a failed post left sends that will never complete");
@@ -191,6 +197,13 @@ void SendQueue::retire_oldest(std::optional<Drop> loss) {
     counters_.add(Count::kTxRcPackets);
     counters_.add(Count::kTxRcBytes, oldest.size);
   }
+}
+
+Duration SendQueue::watch(TimePoint now, Duration tick) {
+  if (progress_at_ >= watched_at_) watched_for_ = {};
+  watched_for_ += std::min(now - std::max(progress_at_, watched_at_), tick);
+  watched_at_ = now;
+  return watched_for_;
 }
 
 void SendQueue::fault(const char* cause) {

@@ -62,6 +62,10 @@ class SendQueue {
     return !is_idle() && now - progress_at_ >= time;
   }
 
+  // For how long it has been seen to make none. A look counts for at most `tick`, so the time that
+  // this process spends stopped is not held against the adapter.
+  Duration watch(TimePoint now, Duration tick);
+
   // Packets are numbered from zero as they are pushed.
   uint64_t pushed() const { return pushed_; }
   bool has_finished_before(uint64_t number) const;
@@ -98,6 +102,8 @@ class SendQueue {
   size_t large_in_ring_ = 0;
   bool last_is_signalled_ = true;
   TimePoint progress_at_{};
+  TimePoint watched_at_{};
+  Duration watched_for_{};
 };
 
 }  // namespace ipoib
