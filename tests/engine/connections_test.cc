@@ -7,6 +7,7 @@ namespace {
 
 using State = Connection::State;
 
+// After introduce(b, a), a has answered b, and so has its path but no connection.
 class Connections : public Scene {
  protected:
   Node& a = add(in_mode(Mode::kConnected));
@@ -37,7 +38,7 @@ TEST_F(Connections, CrossingRequestsAreBothAccepted) {
 }
 
 TEST_F(Connections, WhileOneFormsWhatFitsUsesDatagramsAndEachFlowKeepsItsOrder) {
-  introduce(a, b);
+  introduce(b, a);
   world.set_fault(Fault::kMadDelay, 100'000);
   const Ids before = burst(a, {.to = b.host.address()}, 3);
   const Ids large = burst(a, {.to = b.host.address(), .size = 9000}, 1);
@@ -73,7 +74,7 @@ TEST_F(Connections, FormThroughLostLateAndDuplicateMessages) {
 }
 
 TEST_F(Connections, TrafficFallsBackToDatagramsWhenRequestsGoUnanswered) {
-  introduce(a, b);
+  introduce(b, a);
   world.set_fault(Fault::kMadLoss, kCertain);
   const Message fragmentable{.to = b.host.address(), .size = 9000, .dont_fragment = false};
   EXPECT_TRUE(all_arrive(burst(a, fragmentable, 1), b, 4s));
@@ -194,7 +195,8 @@ class MixedPeers : public Scene {
 };
 
 TEST_F(MixedPeers, H1_APacketAtTheLimitArrivesWhole) {
-  for (const IpAddress& to : {peer.host.address(), peer.host.address(true), kIpv4Broadcast, kGroupV4, kGroupV6}) {
+  for (const IpAddress& to :
+       {peer.host.address(), peer.host.address(true), kIpv4Broadcast, kGroupV4, kGroupV6}) {
     for (const bool df : {false, true}) {
       EXPECT_EQ(error_for({.to = to, .size = kUsualDatagramMtu, .dont_fragment = df}), 0U);
     }

@@ -115,7 +115,8 @@ TEST_F(Face, AMacThatNobodyAnswersForIsCounted) {
 TEST_F(Face, UnicastFromAnUnknownSenderComesFromTheReservedMac) {
   Stranger stranger(world, a);
   std::vector<uint8_t> packet(ipv4::kHeaderSize);
-  write_ip_header(packet, IpAddress::v4({10, 0, 9, 9}), IpAddress::v4({10, 0, 9, 8}), IpProtocol{99}, 0);
+  write_ip_header(packet, IpAddress::v4({10, 0, 9, 9}), IpAddress::v4({10, 0, 9, 8}),
+                  IpProtocol{99}, 0);
   const auto source_of_next = [&] {
     stranger.send(EtherType::kIpv4, packet);
     world.settle();

@@ -38,7 +38,8 @@ TEST_F(Limits, AnArpFloodThatTheHostAnswersStopsNoTraffic) {
   Stranger stranger(world, a);
   std::array<uint8_t, IpoibArp::kSize> request{};
   for (size_t number = 0; number < 3 * Transmitter::kMaxNextHops / 2; ++number) {
-    IpoibArp{.sender = made_up(number), .sender_ip = numbered(11, number), .target_ip = a.host.address()}
+    IpoibArp{
+        .sender = made_up(number), .sender_ip = numbered(11, number), .target_ip = a.host.address()}
         .write(request);
     stranger.send(EtherType::kArp, request);
     if (number % 512 == 0) {
@@ -53,7 +54,8 @@ TEST_F(Limits, AnArpFloodThatTheHostAnswersStopsNoTraffic) {
 
 TEST_F(Limits, OneNeighbourKeepsOnlyItsNewestAddresses) {
   Stranger stranger(world, a);
-  for (size_t number = 0; number < 100; ++number) stranger.announce(numbered(11, number), made_up(0));
+  for (size_t number = 0; number < 100; ++number)
+    stranger.announce(numbered(11, number), made_up(0));
   world.settle();
   EXPECT_EQ(a.link->neighbours().find(numbered(11, 99))->ips.size(), Neighbour::kMaxIps);
   EXPECT_EQ(a.link->neighbours().find(numbered(11, 0)), nullptr);
@@ -78,7 +80,8 @@ TEST_F(Limits, AReqFloodNeitherGrowsTheTableNorKeepsOutARealPeer) {
 
 TEST_F(Limits, GroupsPastTheLimitAreCounted) {
   const size_t before = a.host.groups().size();
-  for (size_t number = 0; number < GroupTable::kMaxWanted + 50; ++number) a.host.join(numbered(239, number));
+  for (size_t number = 0; number < GroupTable::kMaxWanted + 50; ++number)
+    a.host.join(numbered(239, number));
   world.settle();
   EXPECT_EQ(a[Count::kGroupsRefused], before + 50);
   EXPECT_TRUE(reaches(b, a, {.to = numbered(239, 5)}));

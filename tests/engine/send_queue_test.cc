@@ -246,7 +246,8 @@ TEST_F(Scene, S1_StalledPeersCannotHoldTheWholePool) {
     stuck.is_frozen = true;
   }
   for (Node& node : world.nodes()) {
-    if (node.is_frozen) burst(server, {.to = node.host.address(), .size = 9000}, kShareLargePackets);
+    if (node.is_frozen)
+      burst(server, {.to = node.host.address(), .size = 9000}, kShareLargePackets);
   }
   EXPECT_TRUE(all_arrive(burst(server, {.to = healthy.host.address()}, 1), healthy, 4 * kPatience));
 }
@@ -318,7 +319,9 @@ TEST(Simulation, ASeedReplaysExactly) {
   }
 }
 
-TEST(Simulation, RunsThreeHundredHosts) { EXPECT_EQ(simulate({.seed = 1, .hosts = 300}).failure, ""); }
+TEST(Simulation, RunsThreeHundredHosts) {
+  EXPECT_EQ(simulate({.seed = 1, .hosts = 300}).failure, "");
+}
 
 }  // namespace
 }  // namespace ipoib::sim

@@ -179,7 +179,7 @@ TEST_F(Subnet, S5_AJoinAnsweredByTheOldSmIsMadeAgain) {
 TEST_F(Subnet, S6_TheNewestAddressWinsWhenAPeerMovesTwiceDuringAPathQuery) {
   Node& a = add();
   Node& newest = add();
-  Node& between = add();
+
   const IpAddress ip = newest.host.address();
   Stranger stranger(world, a);
   a.host.neighbours[ip] = {};
@@ -187,10 +187,11 @@ TEST_F(Subnet, S6_TheNewestAddressWinsWhenAPeerMovesTwiceDuringAPathQuery) {
   world.settle();
 
   world.set_fault(Fault::kMadDelay, 100'000);
-  for (const Node* holder : {&between, &newest}) {
+  const LinkAddress between{{Qpn{0x99}, stranger.address().id.gid}};
+  for (const LinkAddress& address : {between, newest.link->address()}) {
     a.host.send({.to = ip});
     world.settle();
-    stranger.announce(ip, holder->link->address());
+    stranger.announce(ip, address);
     world.settle();
   }
   // What was waiting for either of the earlier addresses follows it too.

@@ -115,7 +115,7 @@ class Simulation {
     DatapathConfig& queues = config.link.datapath;
     queues.send_depth = any_of({2U, 3U, 4U, 16U, 64U});
     queues.datagram_receive_depth = is_gentle_ ? kAmpleReceives : any_of({2U, 8U, 64U});
-    queues.connected_receive_depth = any_of({2U, 16U});
+    queues.connected_receive_depth = is_gentle_ ? 256 : any_of({2U, 16U});
     if (config.link.mode == Mode::kDatagram && one_in(3)) queues.connected_receive_depth = 0;
     // Only one interface of a port hears QP1, so this also brings in the other carrier.
     if (index > 0 && one_in(6)) config.guid = world_.nodes()[0].link->address().id.gid.guid();

@@ -60,7 +60,9 @@ void FaultInjector::refresh() {
 }
 
 bool FaultInjector::roll(Fault fault) {
-  if (random_.next() % kCertain >= levels_[raw(fault)]) return false;
+  if (kFaults[raw(fault)].unit == kChance && random_.next() % kCertain >= levels_[raw(fault)]) {
+    return false;
+  }
   ++settings_.strikes[raw(fault)];
   return true;
 }

@@ -264,6 +264,8 @@ void SoftQueuePair::enter_error() {
   if (own_ring_) {
     flush_receives();
   } else {
+    // The event promises that every receive's completion is in the CQ.
+    receive_cq_.reveal(kNever);
     device_.raise(IBV_EVENT_QP_LAST_WQE_REACHED, qpn_);
   }
 }

@@ -32,9 +32,9 @@ int SoftCompletionQueue::poll(std::span<ibv_wc> completions) {
 void SoftCompletionQueue::arm() {
   sometimes_hurry();
   armed_ = true;
-  const bool is_eager =
-      device_.temperament.event_for_queued_entries || device_.faults.is_on(Fault::kEagerArming);
-  if ((is_eager && visible_ > 0) || device_.faults.strikes(Fault::kSpuriousEvent)) notify();
+  const bool is_eager = visible_ > 0 && (device_.temperament.event_for_queued_entries ||
+                                         device_.faults.strikes(Fault::kEagerArming));
+  if (is_eager || device_.faults.strikes(Fault::kSpuriousEvent)) notify();
   sometimes_hurry();
 }
 
