@@ -140,6 +140,7 @@ bool Datapath::describe(Arrival& arrival, const ibv_wc& completion, MutableBytes
                         bool is_datagram) {
   const size_t packet_at = is_datagram ? kGrhSize : 0;
   if (completion.byte_len < packet_at + kIpoibHeaderSize || completion.byte_len > buffer.size()) {
+    counters_.add(Count::kRxPackets);
     counters_.add(Drop::kRxMalformed);
     return false;
   }
@@ -156,6 +157,7 @@ bool Datapath::describe(Arrival& arrival, const ibv_wc& completion, MutableBytes
   }
   RcChannel* connection = find_connection(Qpn{completion.qp_num});
   if (connection == nullptr) {
+    counters_.add(Count::kRxPackets);
     counters_.add(Drop::kRxUnknownQueuePair);
     return false;
   }

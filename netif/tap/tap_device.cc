@@ -79,7 +79,7 @@ NetworkNamespace TapDevice::network_namespace() const {
   return NetworkNamespace(std::move(found));
 }
 
-void TapDevice::set_carrier(bool carrier) {
+void TapDevice::set_carrier(bool carrier) const {
   const int value = carrier ? 1 : 0;
   // Deletion is noticed and reported elsewhere.
   if (::ioctl(descriptor(), TUNSETCARRIER, &value) != 0 && errno != EBADFD) {

@@ -21,7 +21,7 @@ class TapDevice {
   std::string name() const;
   NetworkNamespace network_namespace() const;
 
-  void set_carrier(bool carrier);
+  void set_carrier(bool carrier) const;
 
   // Watch it edge-triggered, and call note_readable() at each edge.
   int descriptor() const { return descriptor_.get(); }

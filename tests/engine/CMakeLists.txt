@@ -7,6 +7,19 @@ add_library(engine_cases OBJECT
 target_link_libraries(engine_cases PUBLIC ipoib_sim GTest::gtest)
 ipoib_add_tests(engine LIBRARIES engine_cases)
 
+# The same tests, with one of the engine's files replaced by a faulty copy. The linker then leaves
+# the library's own copy out.
+set(mutant_source ${CMAKE_CURRENT_BINARY_DIR}/mutant.cc)
+file(TOUCH ${mutant_source})
+add_executable(mutant EXCLUDE_FROM_ALL ${mutant_source})
+target_link_libraries(mutant PRIVATE engine_cases GTest::gtest_main)
+target_compile_options(mutant PRIVATE -w)
+if(NOT IPOIB_SANITIZE)
+  add_test(NAME EachGuardIsNeeded
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/put-faults-back ${PROJECT_BINARY_DIR})
+  set_tests_properties(EachGuardIsNeeded PROPERTIES LABELS guards TIMEOUT 600)
+endif()
+
 # It replaces operator new, which the sanitizers do too.
 if(NOT IPOIB_SANITIZE)
   ipoib_add_tests(allocation SOURCES allocation_test.cc LIBRARIES ipoib_sim)

@@ -143,7 +143,7 @@ void check_books(const Node& node) {
               node[Count::kRxHostFrames] == node.host.frames_delivered,
           "the link's counts of frames are the host's");
   // Each error that we make is offered to the host like a packet from the fabric.
-  require(node[Count::kRxPackets] + node[Count::kTxTooBigErrors] ==
+  require(node[Count::kRxPackets] + node[Drop::kRxCompletionError] + node[Count::kTxTooBigErrors] ==
               node[Count::kRxHostFrames] + node[Count::kRxCoalesced] + node[Count::kRxCmMessages] +
                   drops_named(node, "rx_drop_"),
           "every packet that is received is delivered, or is under a named counter");
