@@ -238,8 +238,14 @@ void GroupTable::leave(const Gid& mgid, Group& group) {
   if (!std::exchange(group.is_counted, false) || !port_.adapter.release_group(mgid) || state == 0) {
     return;
   }
-  group.query = sa_.ask(group_leave(port_.info.gid, mgid, state),
-                        [this](const auto& /*reply*/, TimePoint now) { alarm_.ring_by(now); });
+  // Another interface of the port may join before an attempt gets through.
+  const auto has_no_user = [this, mgid] {
+    port_.adapter.hold_group(mgid);
+    return port_.adapter.release_group(mgid);
+  };
+  group.query = sa_.ask(
+      group_leave(port_.info.gid, mgid, state),
+      [this](const auto& /*reply*/, TimePoint now) { alarm_.ring_by(now); }, has_no_user);
 }
 
 void GroupTable::release(const Gid& mgid, Group& group) {

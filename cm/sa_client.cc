@@ -15,9 +15,10 @@ bool answers(const SaMessage& reply, const SaMessage& request) {
 
 SaClient::SaClient(LocalPort& port) : port_(port), next_number_(low_half(port.random.next())) {}
 
-SaClient::Query SaClient::ask(const SaMessage& request, Handler handler) {
+SaClient::Query SaClient::ask(const SaMessage& request, Handler handler,
+                              std::function<bool()> is_due) {
   const uint64_t number = next_number_++;
-  requests_.emplace(number, Request{request, std::move(handler)})
+  requests_.emplace(number, Request{request, std::move(handler), std::move(is_due)})
       .first->second.message.transaction = low_half(number);
   port_.counters.add(Count::kSaRequests);
   alarm_.ring_by(kAtOnce);
@@ -54,17 +55,16 @@ void SaClient::poll(TimePoint now) {
   size_t in_flight = 0;
   for (auto& [number, request] : requests_) {
     if (in_flight++ == kWindow) break;
-    if (now >= request.deadline && request.attempts == kAttempts) {
+    if (now >= request.deadline &&
+        (request.attempts == kAttempts || (request.is_due && !request.is_due()))) {
+      if (request.attempts == kAttempts) port_.counters.add(Count::kSaTimeouts);
       given_up.push_back(number);
       continue;
     }
     if (now >= request.deadline) transmit(request, now);
     alarm_.ring_by(request.deadline);
   }
-  for (const uint64_t number : given_up) {
-    port_.counters.add(Count::kSaTimeouts);
-    finish(number, std::nullopt, now);
-  }
+  for (const uint64_t number : given_up) finish(number, std::nullopt, now);
 }
 
 // Every attempt has the same transaction ID, so a late reply still counts.

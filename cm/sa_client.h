@@ -41,7 +41,9 @@ class SaClient {
 
   explicit SaClient(LocalPort& port);
 
-  [[nodiscard]] Query ask(const SaMessage& request, Handler handler);
+  // If `is_due` is false before any attempt, the request ends as though unanswered.
+  [[nodiscard]] Query ask(const SaMessage& request, Handler handler,
+                          std::function<bool()> is_due = {});
   // Sends what is in flight again at once, to a subnet manager that has just appeared.
   void hurry();
 
@@ -53,6 +55,7 @@ class SaClient {
   struct Request {
     SaMessage message;
     Handler handler;
+    std::function<bool()> is_due;
     unsigned attempts = 0;
     TimePoint deadline = kAtOnce;
   };

@@ -63,6 +63,13 @@ TEST_F(Connections, DoNotOvertakeDatagramsThatAreStillQueued) {
   EXPECT_EQ(world.ledger().overtaken(), 0U);
 }
 
+TEST_F(Connections, FormAtOnceOverAWireThatIsFull) {
+  introduce(b, a);
+  world.fabric().set_lane_capacity(4096);
+  burst(a, {.to = kIpv4Broadcast, .size = 2000}, 20);
+  EXPECT_TRUE(reaches(a, b, {.to = b.host.address(), .size = 9000}));
+}
+
 TEST_F(Connections, FormThroughLostLateAndDuplicateMessages) {
   introduce(a, b);
   world.set_fault(Fault::kMadLoss, kCertain / 4);

@@ -74,6 +74,22 @@ TEST_F(Subnet, H3_InterfacesOnOnePortTalkAndNeitherCutsTheOtherOff) {
   EXPECT_TRUE(reaches(far, a, {.to = kIpv4Broadcast}));
 }
 
+TEST_F(Subnet, H3_ALeaveIsNotRepeatedOnceAnotherInterfaceHasJoined) {
+  Node& leaver = add({.guid = Guid{7}});
+  Node& joiner = add({.guid = Guid{7}});
+  Node& far = add();
+  leaver.host.join(kGroupV4);
+  world.settle();
+  world.set_fault(Fault::kMadLoss, kCertain);
+  leaver.host.leave(kGroupV4);
+  world.settle();
+
+  world.set_fault(Fault::kMadLoss, 0);
+  joiner.host.join(kGroupV4);
+  world.run_for(5s);
+  EXPECT_TRUE(reaches(far, joiner, {.to = kGroupV4}));
+}
+
 TEST_F(Subnet, PartitionsAreApart) {
   Node& a = add({.link = {.pkey = Pkey{0x8001}}});
   Node& b = add({.link = {.pkey = Pkey{0x8001}}});

@@ -142,12 +142,8 @@ class SoftAdapter final : public Adapter {
       if (reply) take_mad({.mad = *reply, .peer = kSmLid});
       return;
     }
-    const Bytes payload = packet.mad;
-    device_.fabric_switch.forward({.opcode = Opcode::kManagement,
-                                   .service_level = packet.service_level,
-                                   .pkey = device_.pkeys[packet.pkey_index],
-                                   .destination_lid = packet.peer},
-                                  {&payload, 1}, device_.now);
+    if (!unsent_mads_.full()) unsent_mads_.push(packet);
+    forward_mads();
     medium_->flush();
   }
 
@@ -171,6 +167,7 @@ class SoftAdapter final : public Adapter {
     for (SoftCompletionQueue* queue : device_.completion_queues) queue->reveal(now);
     receive_frames();
     release_late_arrivals();
+    forward_mads();
     std::erase_if(device_.busy, [](SoftQueuePair* queue_pair) { return !queue_pair->run(); });
     medium_->flush();
   }
@@ -182,7 +179,8 @@ class SoftAdapter final : public Adapter {
         standing_ != read_standing() || (!late_frames_.full() && !medium_->prepare_to_sleep())) {
       return kAtOnce;
     }
-    TimePoint deadline = std::min(late_frames_.deadline(), late_mads_.deadline());
+    TimePoint deadline =
+        std::min({late_frames_.deadline(), late_mads_.deadline(), mads_blocked_until_});
     for (auto* queue : device_.completion_queues) deadline = std::min(deadline, queue->deadline());
     for (const SoftQueuePair* busy : device_.busy) deadline = std::min(deadline, busy->deadline());
     return deadline;
@@ -222,6 +220,22 @@ class SoftAdapter final : public Adapter {
   void strike_out_lost_pkeys() {
     std::ranges::replace_if(
         device_.pkeys, [this](Pkey pkey) { return !subnet_.admits(port_, pkey); }, Pkey{});
+  }
+
+  // Like any datagram, a MAD waits for room on the wire.
+  void forward_mads() {
+    for (mads_blocked_until_ = kNever; !unsent_mads_.empty(); unsent_mads_.pop()) {
+      const MadPacket& packet = unsent_mads_.front();
+      const Bytes payload = packet.mad;
+      if (!device_.fabric_switch.forward({.opcode = Opcode::kManagement,
+                                          .service_level = packet.service_level,
+                                          .pkey = device_.pkeys[packet.pkey_index],
+                                          .destination_lid = packet.peer},
+                                         {&payload, 1}, device_.now)) {
+        mads_blocked_until_ = device_.fabric_switch.discard_deadline();
+        return;
+      }
+    }
   }
 
   void receive_frames() {
@@ -312,6 +326,8 @@ class SoftAdapter final : public Adapter {
   Gid gid_;
   Device device_;
   Ring<MadPacket> mads_{kMadQueueDepth};
+  Ring<MadPacket> unsent_mads_{kMadQueueDepth};
+  TimePoint mads_blocked_until_ = kNever;
   bool hears_cm_ = false;
   // As last reported by an event.
   Standing standing_;

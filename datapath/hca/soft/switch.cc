@@ -32,9 +32,10 @@ bool Switch::forward(FrameHeader header, std::span<const Bytes> payload, TimePoi
   const auto seat = unicast_seat(header);
   if (!seat) return true;
   const size_t size = frame_size(payload);
-  const Reservation reservation = header.opcode == Opcode::kDatagram
-                                      ? reserve_for_datagram(*seat, size, now)
-                                      : medium_.reserve(*seat, size);
+  const Reservation reservation =
+      header.opcode == Opcode::kDatagram || header.opcode == Opcode::kManagement
+          ? reserve_for_datagram(*seat, size, now)
+          : medium_.reserve(*seat, size);
   if (reservation.passage == Passage::kOpen) deliver(*seat, reservation.room, header, payload);
   return reservation.passage != Passage::kFull;
 }
