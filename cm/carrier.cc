@@ -5,9 +5,6 @@
 namespace ipoib {
 namespace {
 
-// In a work request, a Q_Key with its top bit set stands for the queue pair's own.
-constexpr uint32_t kOwnQkey = 0x80000000;
-
 void send_as_datagram(LocalPort& port, const Correspondent& to, const Mad& mad, TimePoint now) {
   port.counters.add(Count::kTxGenerated);
   UdChannel* channel = port.datapath.find_datagram_channel(to.local_endpoint);
@@ -24,7 +21,7 @@ void send_as_datagram(LocalPort& port, const Correspondent& to, const Mad& mad, 
   }
   write_ipoib_header(packet.bytes(), EtherType::kConnectionManagement);
   store_bytes(packet.bytes(), kIpoibHeaderSize, mad);
-  packet.notes().target = {handle->get(), to.remote_endpoint, kOwnQkey};
+  packet.notes().target = {handle->get(), to.remote_endpoint, kControlledQkey};
   port.datapath.send(channel->queue(), std::move(packet), now);
   port.datapath.retire(std::move(handle));
   port.datapath.flush();
@@ -35,6 +32,7 @@ void send_as_datagram(LocalPort& port, const Correspondent& to, const Mad& mad, 
 void send_cm_message(LocalPort& port, const Correspondent& to, const CmMessage& message,
                      TimePoint now) {
   if (to.carrier == Carrier::kDatagram) return send_as_datagram(port, to, message.encode(), now);
+  if (to.carrier == Carrier::kKernel) return port.adapter.broker()->send(message);
   port.adapter.send_mad({.mad = message.encode(),
                          .peer = to.path.lid,
                          .service_level = to.path.service_level,

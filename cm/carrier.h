@@ -1,5 +1,6 @@
-// The two ways that CM messages travel. QP1 is the standard one, but only one program on a port
-// can hear it. Our own instances can also use their UD queue pairs, which always works.
+// The ways that CM messages travel. QP1 is the standard one, but only one program on a port can
+// hear it. Where that is the kernel, it will speak for us when we open a connection. Our own
+// instances can also use their UD queue pairs, which always works.
 #pragma once
 
 #include "cm/local_port.h"
@@ -7,7 +8,12 @@
 
 namespace ipoib {
 
-enum class Carrier { kQp1, kDatagram };
+enum class Carrier { kQp1, kDatagram, kKernel };
+
+constexpr std::string_view name_of(Carrier carrier) {
+  if (carrier == Carrier::kQp1) return "qp1";
+  return carrier == Carrier::kKernel ? "kernel" : "ud";
+}
 
 // The far end of an exchange.
 struct Correspondent {

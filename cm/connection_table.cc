@@ -1,12 +1,12 @@
 #include "cm/connection_table.h"
 
-#include "datapath/base/error.h"
 #include "datapath/base/log.h"
 
 namespace ipoib {
 namespace {
 
 using State = Connection::State;
+using Awaits = Connection::Awaits;
 
 constexpr Duration kFirstRetry = 1s;
 constexpr Duration kLongestRetry = 64s;
@@ -18,8 +18,8 @@ constexpr Duration kActivityCheck = 10s;
 constexpr Duration kShortestWait = 100ms;
 constexpr Duration kLongestWait = 5s;
 constexpr Duration kDisconnectWait = 250ms;
-// Kept free for connections that are still draining.
-constexpr size_t kInboundReserve = 64;
+// One place in this many is kept free for connections that are still draining.
+constexpr size_t kInboundReserve = 16;
 
 Duration wait_asked_by(const CmMessage& message) {
   return std::clamp(decode_timeout(message.timeout), kShortestWait, kLongestWait);
@@ -28,7 +28,22 @@ Duration wait_asked_by(const CmMessage& message) {
 }  // namespace
 
 void ConnectionTable::listen() {
-  hears_qp1_ = port_.datapath.supports_connections() && port_.adapter.claim_connection_management();
+  if (!port_.datapath.supports_connections()) return;
+  hears_qp1_ = port_.adapter.claim_connection_management();
+  if (!hears_qp1_) broker_ = port_.adapter.broker();
+}
+
+Carrier ConnectionTable::standard_carrier() const {
+  if (hears_qp1_) return Carrier::kQp1;
+  return broker_ != nullptr ? Carrier::kKernel : Carrier::kDatagram;
+}
+
+std::string ConnectionTable::explain_reach() const {
+  if (!port_.datapath.supports_connections()) return "no connections, since they are turned off";
+  if (hears_qp1_) return "RC both ways with every peer, since we listen on QP1";
+  return fmt::format("RC both ways with our own kind; {}. {}",
+                     broker_ != nullptr ? "RC out and UD in with others" : "UD with others",
+                     port_.adapter.why_claim_failed());
 }
 
 const Connection* ConnectionTable::connect(Qpn endpoint, const LinkAddress& peer, const Path& path,
@@ -46,17 +61,16 @@ const Connection* ConnectionTable::connect(Qpn endpoint, const LinkAddress& peer
   RcChannel* channel = open_channel(Datapath::Role::kSender, endpoint, peer.id);
   if (channel == nullptr) return nullptr;
 
-  const Carrier carrier = hears_qp1_ && peer.accepts_rc ? Carrier::kQp1 : Carrier::kDatagram;
+  const Carrier carrier = peer.accepts_rc ? standard_carrier() : Carrier::kDatagram;
   const uint32_t id = outbound_[key] = free_id();
-  Connection& connection =
-      connections_[id] = {.is_outbound = true,
-                          .peer = peer.id,
-                          .correspondent = {carrier, path.vector, peer.id.qpn, endpoint},
-                          .channel = channel,
-                          .failures = failures};
-  const CmMessage request =
-      make_request(port_, local_end(id, *channel), peer.id.qpn, path, carrier);
-  send_and_await(connection, request, request.cm_retries, wait_asked_by(request), now);
+  const Connection& connection = connections_[id] = {
+      .is_outbound = true,
+      .peer = peer.id,
+      .correspondent = {carrier, path.vector, peer.id.qpn, endpoint},
+      .channel = channel,
+      .sent = make_request(port_, local_end(id, *channel), peer.id.qpn, path, carrier),
+      .failures = failures};
+  follow_adapter(id, now);
   return &connection;
 }
 
@@ -74,21 +88,28 @@ void ConnectionTable::close_with(const PeerId& peer, TimePoint now) {
 void ConnectionTable::receive(Bytes mad, const Correspondent& from, TimePoint now) {
   const auto message = CmMessage::parse(mad);
   if (!message) return port_.counters.add(Drop::kMadMalformed);
-  if (message->kind == CmKind::kRequest) return take_request(*message, from, now);
+  take(*message, from, now);
+}
 
-  const uint32_t id = message->remote_id;
+void ConnectionTable::take(const CmMessage& message, const Correspondent& from, TimePoint now) {
+  if (message.kind == CmKind::kRequest) return take_request(message, from, now);
+
+  const uint32_t id = message.remote_id;
   const auto found = connections_.find(id);
   if (found == connections_.end() || found->second.state == State::kFailed ||
       !found->second.correspondent.is_same_as(from) ||
-      (found->second.state != State::kConnecting && found->second.remote_id != message->local_id)) {
-    return take_unmatched(*message, from, now);
+      (found->second.state != State::kConnecting && found->second.remote_id != message.local_id)) {
+    return take_unmatched(message, from, now);
   }
   Connection& connection = found->second;
   const bool is_forming =
       connection.state == State::kConnecting || connection.state == State::kAccepting;
-  switch (message->kind) {
-    case CmKind::kReply: return take_reply(id, *message, now);
-    case CmKind::kReject: return fail(id, "the peer refused: " + to_string(message->reason), now);
+  const bool is_last_word =
+      message.kind == CmKind::kReject || message.kind == CmKind::kDisconnectRequest;
+  if (connection.awaits != Awaits::kPeer && !is_last_word) return;
+  switch (message.kind) {
+    case CmKind::kReply: return take_reply(id, message, now);
+    case CmKind::kReject: return fail(id, "the peer refused: " + to_string(message.reason), now);
     case CmKind::kReadyToUse:
       if (connection.state == State::kAccepting) establish(connection, now);
       return;
@@ -96,10 +117,10 @@ void ConnectionTable::receive(Bytes mad, const Correspondent& from, TimePoint no
       // It buys time at the price of a resend, so a peer cannot keep us waiting for ever.
       if (is_forming && connection.resends_left > 0) {
         --connection.resends_left;
-        connection.deadline = std::max(connection.deadline, now + wait_asked_by(*message));
+        connection.deadline = std::max(connection.deadline, now + wait_asked_by(message));
       }
       return;
-    case CmKind::kDisconnectRequest: take_unmatched(*message, from, now); return erase(id, now);
+    case CmKind::kDisconnectRequest: take_unmatched(message, from, now); return erase(id, now);
     case CmKind::kDisconnectReply:
       if (connection.state == State::kClosing) erase(id, now);
       return;
@@ -137,23 +158,57 @@ void ConnectionTable::take_request(const CmMessage& request, const Correspondent
   RcChannel* channel = open_channel(Datapath::Role::kReceiver, endpoint, peer);
   if (channel == nullptr) return refuse(RejectReason::kNoQueuePair);
 
-  // The queue pair is ready before the REP leaves, since data may come before the RTU.
   const uint32_t id = free_id();
-  const CmMessage reply = make_reply(port_, local_end(id, *channel), request);
-  if (channel->connect(passive_settings(port_, request, reply)) != 0) {
-    port_.datapath.close_connection(*channel, now);
-    return refuse(RejectReason::kNoResources);
+  connections_[id] = {.state = State::kAccepting,
+                      .peer = peer,
+                      .correspondent = {from.carrier, from.path, from.remote_endpoint, endpoint},
+                      .remote_id = request.local_id,
+                      .remote_qpn = request.qpn,
+                      .mtu = kConnectedMtu,
+                      .channel = channel,
+                      .sent = make_reply(port_, local_end(id, *channel), request),
+                      .received = request,
+                      .active_at = now};
+  follow_adapter(id, now);
+}
+
+// Takes the handshake as far as the adapter has come with the queue pair.
+void ConnectionTable::follow_adapter(uint32_t id, TimePoint now) {
+  Connection& connection = connections_.at(id);
+  RcChannel& channel = *connection.channel;
+  const bool is_inbound = !connection.is_outbound;
+  if (channel.is_busy()) return;
+  connection.sent.qpn = channel.qpn();
+  // The queue pair is ready before the REP leaves, since data may come before the RTU.
+  if (is_inbound && connection.awaits == Awaits::kCreation && channel.failure() == nullptr) {
+    start_queue_pair(connection, passive_settings(port_, connection.received, connection.sent));
+    if (channel.is_busy()) return;
   }
-  Connection& connection = connections_[id] = {
-      .state = State::kAccepting,
-      .peer = peer,
-      .correspondent = {from.carrier, from.path, from.remote_endpoint, endpoint},
-      .remote_id = request.local_id,
-      .remote_qpn = request.qpn,
-      .mtu = kConnectedMtu,
-      .channel = channel,
-      .active_at = now};
-  send_and_await(connection, reply, request.cm_retries, wait_asked_by(request), now);
+
+  const bool has_started = std::exchange(connection.awaits, Awaits::kPeer) == Awaits::kStart;
+  const Correspondent peer = connection.correspondent;
+  if (channel.failure() != nullptr) {
+    if (is_inbound || has_started) {
+      reject(connection.received,
+             has_started ? RejectReason::kNoResources : RejectReason::kNoQueuePair, peer, now);
+    }
+    if (!is_inbound) return fail(id, channel.failure(), now);
+    port_.counters.add(Count::kConnectionsRefused);
+    return erase(id, now);
+  }
+  if (!is_inbound && has_started) {
+    establish(connection, now);
+    return send_cm_message(
+        port_, peer, make_answer(CmKind::kReadyToUse, connection.received, peer.local_endpoint),
+        now);
+  }
+  const CmMessage& request = is_inbound ? connection.received : connection.sent;
+  send_and_await(connection, connection.sent, request.cm_retries, wait_asked_by(request), now);
+}
+
+void ConnectionTable::start_queue_pair(Connection& connection, const ConnectedSettings& settings) {
+  connection.awaits = Awaits::kStart;
+  port_.datapath.start_connection(*connection.channel, settings);
 }
 
 bool ConnectionTable::is_repeated(const CmMessage& request, const Correspondent& from,
@@ -170,7 +225,9 @@ bool ConnectionTable::is_repeated(const CmMessage& request, const Correspondent&
     erase(found->first, now);
     return false;
   }
-  if (known.state == State::kAccepting) send_cm_message(port_, from, known.sent, now);
+  if (known.state == State::kAccepting && known.awaits == Awaits::kPeer) {
+    send_cm_message(port_, from, known.sent, now);
+  }
   return true;
 }
 
@@ -187,7 +244,8 @@ void ConnectionTable::make_room_for_inbound(TimePoint now) {
     const std::pair candidate{std::pair{is_established, connection.active_at}, id};
     least_useful = std::min(least_useful.value_or(candidate), candidate);
   }
-  if (count + kInboundReserve >= Datapath::kMaxConnections && least_useful) {
+  const size_t limit = port_.datapath.receiver_limit();
+  if (count + limit / kInboundReserve >= limit && least_useful) {
     disconnect(least_useful->second, now);
   }
 }
@@ -196,32 +254,47 @@ void ConnectionTable::take_reply(uint32_t id, const CmMessage& reply, TimePoint 
   Connection& connection = connections_.at(id);
   if (!connection.is_outbound || connection.state == State::kClosing) return;
   const Correspondent peer = connection.correspondent;
-  if (connection.state == State::kConnecting) {
-    connection.mtu = mtu_offered_by(reply);
-    if (connection.mtu == 0) {
-      reject(reply, RejectReason::kConsumer, peer, now);
-      return fail(id, fmt::format("the peer receives only {} bytes", reply.receive_size), now);
-    }
-    if (const int error = connection.channel->connect(
-            active_settings(port_, peer.path, connection.sent, reply))) {
-      reject(reply, RejectReason::kNoResources, peer, now);
-      return fail(id, "the queue pair would not start: " + describe_errno(error), now);
-    }
-    connection.remote_id = reply.local_id;
-    connection.remote_qpn = reply.qpn;
-    establish(connection, now);
+  if (connection.state != State::kConnecting) {
+    return send_cm_message(port_, peer,
+                           make_answer(CmKind::kReadyToUse, reply, peer.local_endpoint), now);
   }
-  send_cm_message(port_, peer, make_answer(CmKind::kReadyToUse, reply, peer.local_endpoint), now);
+  connection.mtu = mtu_offered_by(reply);
+  if (connection.mtu == 0) {
+    reject(reply, RejectReason::kConsumer, peer, now);
+    return fail(id, fmt::format("the peer receives only {} bytes", reply.receive_size), now);
+  }
+  connection.remote_id = reply.local_id;
+  connection.remote_qpn = reply.qpn;
+  connection.received = reply;
+  start_queue_pair(connection, active_settings(port_, peer.path, connection.sent, reply));
+  follow_adapter(id, now);
+}
+
+void ConnectionTable::take_from_broker(const ConnectionBroker::Answer& answer, TimePoint now) {
+  const auto found = connections_.find(answer.message.remote_id);
+  if (found == connections_.end() || found->second.state == State::kFailed) return;
+  Connection& connection = found->second;
+  if (answer.message.kind == CmKind::kReply) {
+    connection.sent.starting_psn = answer.receive_psn;
+    connection.sent.mtu = answer.mtu;
+  }
+  take(answer.message, Correspondent{connection.correspondent}, now);
 }
 
 void ConnectionTable::poll(TimePoint now) {
-  const bool has_failure = port_.datapath.take_connection_failure();
-  if (!alarm_.take(now) && !has_failure) return;
+  while (const auto answer = broker_ != nullptr ? broker_->receive() : std::nullopt) {
+    take_from_broker(*answer, now);
+  }
+  const bool has_news = port_.datapath.take_connection_news();
+  if (!alarm_.take(now) && !has_news) return;
   for (const uint32_t id : ids()) step(id, now);
 }
 
 void ConnectionTable::step(uint32_t id, TimePoint now) {
   Connection& connection = connections_.at(id);
+  if (connection.channel != nullptr && connection.awaits != Awaits::kPeer) {
+    return follow_adapter(id, now);
+  }
   if (connection.channel != nullptr && connection.channel->failure() != nullptr) {
     return fail(id, connection.channel->failure(), now);
   }
@@ -283,6 +356,7 @@ void ConnectionTable::fail(uint32_t id, std::string problem, TimePoint now) {
     log::info("using datagrams to {}: {}", to_string(connection.peer), problem);
   }
   release_channel(connection, now);
+  if (connection.correspondent.carrier == Carrier::kKernel) broker_->forget(id);
   connection.state = State::kFailed;
   connection.problem = std::move(problem);
   connection.deadline = now + backoff(connection.failures, kFirstRetry, kLongestRetry);
@@ -320,6 +394,7 @@ void ConnectionTable::erase(uint32_t id, TimePoint now) {
     outbound_.erase({connection.correspondent.local_endpoint, connection.peer});
   }
   release_channel(connection, now);
+  if (connection.correspondent.carrier == Carrier::kKernel) broker_->forget(id);
   connections_.erase(id);
 }
 
@@ -339,12 +414,7 @@ uint32_t ConnectionTable::free_id() {
 
 RcChannel* ConnectionTable::open_channel(Datapath::Role role, Qpn endpoint, const PeerId& peer) {
   if (connections_.size() >= kMaxEntries) return nullptr;
-  try {
-    return port_.datapath.open_connection(role, endpoint, peer);
-  } catch (const Error& error) {
-    log::warning("no connection with {}: {}", to_string(peer), error.what());
-    return nullptr;
-  }
+  return port_.datapath.open_connection(role, endpoint, peer);
 }
 
 LocalEnd ConnectionTable::local_end(uint32_t id, const RcChannel& channel) {

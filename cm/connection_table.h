@@ -19,7 +19,11 @@ namespace ipoib {
 struct Connection {
   enum class State { kConnecting, kAccepting, kEstablished, kClosing, kFailed };
 
+  // While it forms, it also waits for the adapter to make its queue pair, and to start it.
+  enum class Awaits { kCreation, kStart, kPeer };
+
   State state = State::kConnecting;
+  Awaits awaits = Awaits::kCreation;
   bool is_outbound = false;
   PeerId peer{};
   Correspondent correspondent{};
@@ -31,6 +35,8 @@ struct Connection {
 
   // The REQ, REP or DREQ that we sent last, and how to send it again.
   CmMessage sent{};
+  // The REQ or REP that we have yet to answer.
+  CmMessage received{};
   unsigned resends_left = 0;
   Duration resend_pause{};
   TimePoint deadline = kNever;
@@ -57,6 +63,10 @@ class ConnectionTable {
   // Takes QP1 if it is free. Without it, only our own instances can connect to us.
   void listen();
   bool hears_qp1() const { return hears_qp1_; }
+  // How we open a connection to a peer that has the RC flag.
+  Carrier standard_carrier() const;
+  // Which peers have RC in which direction, and why.
+  std::string explain_reach() const;
 
   // The outbound connection from `endpoint` to the peer, opened if one is due. Null if none can be.
   const Connection* connect(Qpn endpoint, const LinkAddress& peer, const Path& path, TimePoint now);
@@ -83,6 +93,10 @@ class ConnectionTable {
   void reject(const CmMessage& message, RejectReason reason, const Correspondent& to,
               TimePoint now);
 
+  void take(const CmMessage& message, const Correspondent& from, TimePoint now);
+  void take_from_broker(const ConnectionBroker::Answer& answer, TimePoint now);
+  void follow_adapter(uint32_t id, TimePoint now);
+  void start_queue_pair(Connection& connection, const ConnectedSettings& settings);
   void take_request(const CmMessage& request, const Correspondent& from, TimePoint now);
   bool is_repeated(const CmMessage& request, const Correspondent& from, TimePoint now);
   void make_room_for_inbound(TimePoint now);
@@ -101,6 +115,7 @@ class ConnectionTable {
 
   LocalPort& port_;
   bool hears_qp1_ = false;
+  ConnectionBroker* broker_ = nullptr;
   bool is_open_ = false;
   std::map<uint32_t, Connection> connections_;
   std::map<OutboundKey, uint32_t> outbound_;

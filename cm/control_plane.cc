@@ -37,8 +37,7 @@ std::string ControlPlane::why_no_carrier() const {
   if (broadcast() != nullptr) return {};
   if (!is_enabled_) return "the interface is down; bring it up with ip link";
   if (!port_.info.active) {
-    return fmt::format("port {} is not active; check its cable and the subnet manager",
-                       port_.adapter.name());
+    return fmt::format("port {} is not active; {}", port_.adapter.name(), port_.info.remedy);
   }
   if (!has_pkey_) {
     return fmt::format("the port is not in partition {}; add it in the subnet manager",
@@ -66,6 +65,7 @@ bool ControlPlane::poll(TimePoint now) {
     if (const MemberRecord* group = broadcast()) paths_.set_traffic_class(group->traffic_class);
   }
 
+  if (port_.adapter.take_membership_doubt()) groups_.renew_memberships();
   connections_.poll(now);
   groups_.poll(now);
   paths_.poll(now);
@@ -80,9 +80,13 @@ TimePoint ControlPlane::next_deadline() const {
 
 void ControlPlane::handle(const AdapterEvent& event, TimePoint now) {
   switch (event.type) {
+    case IBV_EVENT_DEVICE_FATAL:
+      throw Error(
+          fmt::format("{} has failed or been removed; start the interface again once "
+                      "ipoibctl ports lists it",
+                      port_.adapter.name()));
     case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_SRQ_ERR:
-    case IBV_EVENT_DEVICE_FATAL:
       throw Error(fmt::format("{} has failed ({}); start the interface again", port_.adapter.name(),
                               ibv_event_type_str(event.type)));
     case IBV_EVENT_PORT_ACTIVE:

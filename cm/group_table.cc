@@ -1,5 +1,8 @@
 #include "cm/group_table.h"
 
+#include <infiniband/umad_sa_mcm.h>
+#include <infiniband/umad_types.h>
+
 #include "datapath/base/error.h"
 #include "datapath/base/log.h"
 
@@ -25,6 +28,21 @@ std::string explain_refusal(SaStatus status, bool is_broadcast, Pkey pkey) {
   return fmt::format("{}: {}", cause, to_string(status));
 }
 
+// Empty if the port can carry the group.
+std::string compare_with_port(const MemberRecord& group, const PortInfo& port) {
+  if (group.mtu.code > port.mtu) {
+    return fmt::format(
+        "the group's MTU of {} is above the port's {}; lower it in the subnet manager",
+        decode_mtu(group.mtu.code), decode_mtu(port.mtu));
+  }
+  if (port.rate == 0 || decode_rate(group.rate.code) <= port.rate) return {};
+  return fmt::format(
+      "the group's rate of {:g} Gbit/s is above the port's {:g}; lower it in the subnet manager, "
+      "or "
+      "see why the link is slow",
+      decode_rate(group.rate.code), port.rate);
+}
+
 AddressVector vector_for(const MemberRecord& record) {
   return {.lid = record.mlid,
           .service_level = record.service_level,
@@ -37,6 +55,11 @@ AddressVector vector_for(const MemberRecord& record) {
 }
 
 }  // namespace
+
+GroupTable::~GroupTable() {
+  forget_all();
+  port_.adapter.finish_errands();
+}
 
 void GroupTable::start() {
   is_started_ = true;
@@ -66,6 +89,11 @@ void GroupTable::rejoin_all() {
     group.is_stale = true;
     group.retry_at = kAtOnce;
   }
+  alarm_.ring_by(kAtOnce);
+}
+
+void GroupTable::renew_memberships() {
+  for (auto& [mgid, group] : groups_) group.is_stale |= group.handle != nullptr;
   alarm_.ring_by(kAtOnce);
 }
 
@@ -135,7 +163,9 @@ void GroupTable::poll(TimePoint now) {
 }
 
 bool GroupTable::step(const Gid& mgid, Group& group, TimePoint now) {
-  if (group.query.is_pending()) return true;
+  if (group.query.is_pending() || (group.attachment && !take_attachment(mgid, group, now))) {
+    return true;
+  }
   if (group.sent_at && now >= *group.sent_at + kSendOnlyLife) group.sent_at.reset();
   if (group.sent_at) alarm_.ring_by(*group.sent_at + kSendOnlyLife);
 
@@ -177,20 +207,50 @@ void GroupTable::take_join_reply(const Gid& mgid, Group& group, uint8_t asked_st
     return;
   }
   if (!reply) {
-    group.problem = "the subnet manager does not answer; check that one is running";
-  } else if (reply->status != SaStatus::kSuccess) {
-    group.problem = explain_refusal(reply->status, is_broadcast_mgid(mgid), port_.pkey.pkey);
-  } else {
-    group.problem = adopt(mgid, group, std::get<MemberRecord>(reply->record), now);
+    // Silence says nothing about the group, so one that worked stays in use.
+    return conclude(mgid, group, "the subnet manager does not answer; check that one is running",
+                    now);
   }
+  if (reply->status == SaStatus::kInvalidRequest && is_broadcast_mgid(mgid)) {
+    return investigate(mgid, group);
+  }
+  std::string problem =
+      reply->status == SaStatus::kSuccess
+          ? adopt(mgid, group, std::get<MemberRecord>(reply->record), now)
+          : explain_refusal(reply->status, is_broadcast_mgid(mgid), port_.pkey.pkey);
+  if (group.attachment) {
+    take_attachment(mgid, group, now);
+    return;
+  }
+  if (!problem.empty()) release(mgid, group);
+  conclude(mgid, group, std::move(problem), now);
+}
+
+// The SA gives one status for several causes, and the group's own record tells them apart.
+void GroupTable::investigate(const Gid& mgid, Group& group) {
+  release(mgid, group);
+  const SaMessage question{.method = UMAD_METHOD_GET,
+                           .components = UMAD_SA_MCM_COMP_MASK_MGID,
+                           .record = MemberRecord{.mgid = mgid}};
+  group.query = sa_.ask(question, [this, mgid, &group](const auto& reply, TimePoint now) {
+    std::string problem;
+    if (reply && reply->status == SaStatus::kSuccess) {
+      problem = compare_with_port(std::get<MemberRecord>(reply->record), port_.info);
+    }
+    if (problem.empty())
+      problem = explain_refusal(SaStatus::kInvalidRequest, true, port_.pkey.pkey);
+    conclude(mgid, group, std::move(problem), now);
+  });
+}
+
+void GroupTable::conclude(const Gid& mgid, Group& group, std::string problem, TimePoint now) {
+  alarm_.ring_by(kAtOnce);
+  group.problem = std::move(problem);
   if (group.problem.empty()) {
     group.is_stale = false;
     group.failures = 0;
     return;
   }
-
-  // Silence says nothing about the group, so one that worked stays in use.
-  if (reply) release(mgid, group);
   group.retry_at = now + backoff(++group.failures, kFirstRetry, kLongestRetry);
   port_.counters.add(group.is_wanted ? Count::kJoinFailures : Count::kSendOnlyJoinFailures);
   if (group.is_wanted && group.failures == 1) {
@@ -205,11 +265,7 @@ std::string GroupTable::adopt(const Gid& mgid, Group& group, const MemberRecord&
   if (record.mgid != mgid || !is_multicast(record.mlid) || decode_mtu(record.mtu.code) == 0) {
     return "the subnet manager gave an impossible MGID, MLID or MTU";
   }
-  if (record.mtu.code > port_.info.mtu) {
-    return fmt::format(
-        "the group's MTU of {} is above the port's {}; lower it in the subnet manager",
-        decode_mtu(record.mtu.code), decode_mtu(port_.info.mtu));
-  }
+  if (record.mtu.code > port_.info.mtu) return compare_with_port(record, port_.info);
   UdChannel& channel = port_.datapath.datagram_channel();
   if (is_broadcast_mgid(mgid)) {
     channel.configure({port_.info.number, port_.pkey.index, record.qkey}, now);
@@ -223,13 +279,38 @@ std::string GroupTable::adopt(const Gid& mgid, Group& group, const MemberRecord&
     return error.what();
   }
   if (group.is_wanted && !group.is_attached && (record.join_state & join_state::kFull) != 0) {
-    if (const int error = channel.queue_pair().attach(mgid, record.mlid)) {
-      return fmt::format("the adapter would not attach it ({}); leave some other groups",
-                         describe_errno(error));
-    }
-    group.is_attached = true;
+    group.attachment = std::make_shared<std::optional<int>>();
+    run_errand(
+        port_.adapter,
+        [&qp = channel.queue_pair(), mgid, record] { return qp.attach(mgid, record.mlid); },
+        [this, outcome = group.attachment](int error) {
+          *outcome = error;
+          alarm_.ring_by(kAtOnce);
+        });
   }
   return {};
+}
+
+// False while the adapter is still at it.
+bool GroupTable::take_attachment(const Gid& mgid, Group& group, TimePoint now) {
+  if (!group.attachment->has_value()) return false;
+  const int error = **std::exchange(group.attachment, nullptr);
+  group.is_attached = error == 0;
+  ++port_.revision;
+  std::string problem;
+  // Errands run in order, so the queue pair has been given its Q_Key by now.
+  if (port_.datapath.datagram_channel().start_error() == EPERM) {
+    problem = fmt::format(
+        "its Q_Key {:#010x} is controlled; give the daemon CAP_NET_RAW, or have the subnet "
+        "manager use a key below {:#x}",
+        group.record.qkey, kControlledQkey);
+  } else if (error != 0) {
+    problem = fmt::format("the adapter would not attach it ({}); leave some other groups",
+                          describe_errno(error));
+  }
+  if (!problem.empty()) release(mgid, group);
+  conclude(mgid, group, std::move(problem), now);
+  return true;
 }
 
 void GroupTable::leave(const Gid& mgid, Group& group) {
@@ -249,8 +330,11 @@ void GroupTable::leave(const Gid& mgid, Group& group) {
 }
 
 void GroupTable::release(const Gid& mgid, Group& group) {
-  if (std::exchange(group.is_attached, false)) {
-    port_.datapath.datagram_channel().queue_pair().detach(mgid, group.record.mlid);
+  const bool is_attaching = std::exchange(group.attachment, nullptr) != nullptr;
+  if (std::exchange(group.is_attached, false) || is_attaching) {
+    QueuePair& qp = port_.datapath.datagram_channel().queue_pair();
+    run_errand(port_.adapter,
+               [&qp, mgid, mlid = group.record.mlid] { return qp.detach(mgid, mlid); }, {});
   }
   port_.datapath.retire(std::move(group.handle));
   ++port_.revision;

@@ -21,6 +21,8 @@ struct Group {
   std::unique_ptr<AddressHandle> handle{};
   MemberRecord record{};
   bool is_attached = false;
+  // Set while the adapter attaches it, and then holds 0 or an errno.
+  std::shared_ptr<std::optional<int>> attachment{};
   bool is_counted = false;
   // The SA may have forgotten us, so we use the group while we join it again.
   bool is_stale = false;
@@ -50,7 +52,7 @@ class GroupTable {
   GroupTable(LocalPort& port, SaClient& sa) : port_(port), sa_(sa) {}
   GroupTable(const GroupTable&) = delete;
   GroupTable& operator=(const GroupTable&) = delete;
-  ~GroupTable() { forget_all(); }
+  ~GroupTable();
 
   // While started, the broadcast group, all-hosts and all-nodes are always wanted.
   void start();
@@ -59,6 +61,8 @@ class GroupTable {
   // Stops without a word to the SA, which is out of reach.
   void forget_all();
   void rejoin_all();
+  // Joins again only those that we believe we are in.
+  void renew_memberships();
   void set_host_groups(std::vector<IpAddress> addresses);
 
   // The group to send to, joined send-only if need be. Null if the table is full.
@@ -82,6 +86,9 @@ class GroupTable {
   void take_join_reply(const Gid& mgid, Group& group, uint8_t asked_state,
                        const std::optional<SaMessage>& reply, TimePoint now);
   std::string adopt(const Gid& mgid, Group& group, const MemberRecord& record, TimePoint now);
+  bool take_attachment(const Gid& mgid, Group& group, TimePoint now);
+  void investigate(const Gid& mgid, Group& group);
+  void conclude(const Gid& mgid, Group& group, std::string problem, TimePoint now);
   void leave(const Gid& mgid, Group& group);
   void release(const Gid& mgid, Group& group);
 

@@ -44,7 +44,7 @@ CmMessage make_offer(CmKind kind, const LocalPort& port, const LocalEnd& local) 
           .starting_psn = local.receive_psn,
           .adapter = port.info.adapter,
           .rnr_retries = kRnrRetries,
-          .has_srq = true};
+          .has_srq = port.adapter.limits().has_srq};
 }
 
 }  // namespace
@@ -55,7 +55,7 @@ CmMessage make_request(const LocalPort& port, const LocalEnd& local, Qpn remote_
   CmMessage request = make_offer(CmKind::kRequest, port, local);
   request.service_id = service_id_for(remote_endpoint);
   request.retries = kTransportRetries;
-  request.cm_retries = carrier == Carrier::kQp1 ? kQp1Retries : kDatagramRetries;
+  request.cm_retries = carrier == Carrier::kDatagram ? kDatagramRetries : kQp1Retries;
   request.timeout = kResponseTimeout;
   request.pkey = port.pkey.pkey;
   request.mtu = std::min(record.mtu.code, port.info.mtu);

@@ -1,5 +1,6 @@
 #include "datapath/channel.h"
 
+#include "datapath/base/error.h"
 #include "datapath/base/log.h"
 
 namespace ipoib {
@@ -22,126 +23,233 @@ void discard(SendQueue& queue, Reaper& reaper) {
   reaper.remove(queue);
 }
 
+void run_counted(const ChannelServices& services, unsigned& errands,
+                 const std::function<int()>& work, const std::function<void(int)>& done) {
+  ++errands;
+  run_errand(services.adapter, work, [&alarm = services.alarm, &errands, done](int result) {
+    --errands;
+    alarm.ring_by(kAtOnce);
+    if (done) done(result);
+  });
+}
+
 }  // namespace
 
-UdChannel::UdChannel(Adapter& adapter, const QueuePairConfig& config, Reaper& reaper,
-                     Counters& counters)
-    : reaper_(reaper),
-      counters_(counters),
-      qp_(adapter.create_queue_pair(config)),
+UdChannel::UdChannel(const ChannelServices& services, const QueuePairConfig& config,
+                     ReceiveQueue& receives)
+    : services_(services),
+      qp_(services.adapter.create_queue_pair(config)),
       qpn_(qp_->number()),
-      queue_(reaper.add(*qp_, IBV_QPT_UD, config.send_depth)) {}
+      queue_(services.reaper.add(*qp_, IBV_QPT_UD, config.send_depth)),
+      own_receives_(config.srq == nullptr ? &receives : nullptr) {}
 
 UdChannel::~UdChannel() {
   qp_.reset();
-  discard(queue_, reaper_);
+  discard(queue_, services_.reaper);
+}
+
+void UdChannel::run(const std::function<int()>& work, const std::function<void(int)>& done) {
+  run_counted(services_, errands_, work, done);
 }
 
 void UdChannel::configure(const DatagramSettings& settings, TimePoint now) {
   const auto previous = std::exchange(settings_, settings);
   if (previous == settings) return;
-  if (!previous && start_queue_pair(*qp_, settings) == 0) return;
-  if (previous && previous->pkey_index == settings.pkey_index &&
-      change_qkey(*qp_, settings.qkey) == 0) {
-    return;
+  const auto start_over = [this] {
+    needs_full_restart_ = true;
+    queue_.fault("its keys changed");
+  };
+  if (queue_.state() == SendQueue::State::kFaulted ||
+      (previous && previous->pkey_index != settings.pkey_index)) {
+    start_over();
+  } else {
+    const bool is_new = !previous;
+    run(
+        [this, settings, is_new] {
+          return is_new ? start_queue_pair(*qp_, settings) : change_qkey(*qp_, settings.qkey);
+        },
+        [this, start_over, is_new](int error) {
+          start_error_ = error;
+          if (error != 0) return start_over();
+          if (is_new && own_receives_ != nullptr) own_receives_->start_on(*qp_);
+        });
   }
-  needs_full_restart_ = true;
-  queue_.fault("its keys changed");
-  maintain(now);
+  services_.alarm.ring_by(maintain(now));
 }
 
 void UdChannel::close(TimePoint now) {
   settings_.reset();
   queue_.drop_backlog(Drop::kTxFlushed);
   queue_.fault("closed");
-  move_queue_pair(*qp_, IBV_QPS_ERR);
+  run([this] { return move_queue_pair(*qp_, IBV_QPS_ERR); }, {});
   drain_deadline_ = now + kDrainLimit;
+  retry_at_ = kAtOnce;
+  has_tried_restart_ = false;
 }
 
 TimePoint UdChannel::maintain(TimePoint now) {
-  const TimePoint next_watch = watch(queue_, kWatchdogLimit, now, counters_);
+  const TimePoint next_watch = watch(queue_, kWatchdogLimit, now, services_.counters);
   if (queue_.state() != SendQueue::State::kFaulted) return next_watch;
+  if (errands_ > 0) return kNever;
 
   if (!drain_deadline_) {
     log::warning("resetting the UD send queue: {}", queue_.fault_cause());
-    counters_.add(Count::kTxQueueResets);
-    // In SQE the sends flush by themselves and receiving goes on.
-    if (qp_->state() != IBV_QPS_SQE) move_queue_pair(*qp_, IBV_QPS_ERR);
+    services_.counters.add(Count::kTxQueueResets);
     drain_deadline_ = now + kDrainLimit;
+    // In SQE the sends flush by themselves and receiving goes on.
+    run([this] { return qp_->state() == IBV_QPS_SQE ? 0 : move_queue_pair(*qp_, IBV_QPS_ERR); },
+        {});
+    if (errands_ > 0) return kNever;
   }
   if (queue_.outstanding() > 0 && now < *drain_deadline_) return *drain_deadline_;
-  if (!restart()) return settings_ ? now + kDrainLimit : kNever;
+  if (std::exchange(has_tried_restart_, false)) retry_at_ = settings_ ? now + kDrainLimit : kNever;
+  if (now < retry_at_) return retry_at_;
+  // Its outcome rings the alarm.
+  restart();
+  return kNever;
+}
 
+void UdChannel::restart() {
+  const bool may_resume =
+      settings_ && !std::exchange(needs_full_restart_, false) && queue_.outstanding() == 0;
+  if (own_receives_ != nullptr) own_receives_->pause();
+  const auto outcome = std::make_shared<Restart>(Restart::kResumed);
+  const auto work = [this, may_resume, settings = settings_, outcome] {
+    if (may_resume && qp_->state() == IBV_QPS_SQE && move_queue_pair(*qp_, IBV_QPS_RTS) == 0) {
+      return 0;
+    }
+    *outcome = Restart::kStuck;
+    if (const int error = move_queue_pair(*qp_, IBV_QPS_RESET)) return error;
+    const int error = settings ? start_queue_pair(*qp_, *settings) : 0;
+    *outcome = settings && error == 0 ? Restart::kStartedAnew : Restart::kLeftInReset;
+    return error;
+  };
+  run(work, [this, outcome](int error) {
+    start_error_ = error;
+    finish_restart(*outcome);
+  });
+}
+
+void UdChannel::finish_restart(Restart outcome) {
+  if (outcome != Restart::kStuck) queue_.reset();
+  // The settings may have changed while the errand ran.
+  if (outcome > Restart::kStartedAnew || needs_full_restart_ || !settings_) {
+    has_tried_restart_ = outcome > Restart::kStartedAnew;
+    needs_full_restart_ = true;
+    return queue_.fault("the queue pair would not start");
+  }
+  if (own_receives_ != nullptr && outcome == Restart::kResumed) own_receives_->resume();
+  if (own_receives_ != nullptr && outcome == Restart::kStartedAnew) own_receives_->start_on(*qp_);
   drain_deadline_.reset();
   queue_.pump();
-  return queue_.state() == SendQueue::State::kFaulted ? now : now + kWatchdogTick;
 }
 
-bool UdChannel::restart() {
-  if (settings_ && !needs_full_restart_ && queue_.outstanding() == 0 &&
-      qp_->state() == IBV_QPS_SQE && move_queue_pair(*qp_, IBV_QPS_RTS) == 0) {
-    queue_.reset();
-    return true;
-  }
-  if (move_queue_pair(*qp_, IBV_QPS_RESET) != 0) return false;
-  queue_.reset();
-  needs_full_restart_ = !settings_ || start_queue_pair(*qp_, *settings_) != 0;
-  if (needs_full_restart_) queue_.fault("the queue pair would not start");
-  return !needs_full_restart_;
-}
-
-RcChannel::RcChannel(Adapter& adapter, QueuePairConfig config, Qpn endpoint, const PeerId& peer,
-                     Reaper& reaper, Counters& counters)
-    : reaper_(reaper), counters_(counters), endpoint_(endpoint), peer_(peer) {
-  const uint32_t depth = config.send_depth;
-  config.send_depth = std::max(depth, 1U);
-  qp_ = adapter.create_queue_pair(config);
-  qpn_ = qp_->number();
-  if (depth > 0) queue_ = &reaper.add(*qp_, IBV_QPT_RC, depth);
-}
+RcChannel::RcChannel(const ChannelServices& services, const QueuePairConfig& config, uint32_t tag,
+                     Qpn endpoint, const PeerId& peer)
+    : services_(services), config_(config), tag_(tag), endpoint_(endpoint), peer_(peer) {}
 
 RcChannel::~RcChannel() {
-  qp_.reset();
-  if (queue_ != nullptr) discard(*queue_, reaper_);
+  hardware_.reset();
+  if (queue_ != nullptr) discard(*queue_, services_.reaper);
 }
 
-int RcChannel::connect(const ConnectedSettings& settings) {
+void RcChannel::run(const std::function<int()>& work, const std::function<void(int)>& done) {
+  run_counted(services_, errands_, work, done);
+}
+
+void RcChannel::create(const std::function<void()>& done) {
+  const auto made = std::make_shared<Hardware>();
+  const auto work = [this, made] {
+    QueuePairConfig config = config_;
+    config.send_depth = std::max(config.send_depth, 1U);
+    try {
+      if (config.srq == nullptr) {
+        made->receives = std::make_unique<ReceiveQueue>(services_.adapter, config.receive_depth,
+                                                        kIpoibHeaderSize + kConnectedMtu, tag_,
+                                                        services_.counters);
+      }
+      made->qp = services_.adapter.create_queue_pair(config);
+    } catch (const Error& error) {
+      made->problem = error.what();
+    }
+    return 0;
+  };
+  run(work, [this, made, done](int /*error*/) {
+    if (made->qp) {
+      hardware_ = made;
+      qpn_ = made->qp->number();
+      if (is_sender()) queue_ = &services_.reaper.add(*made->qp, IBV_QPT_RC, config_.send_depth);
+    } else {
+      log::warning("no connection with {}: {}", to_string(peer_), made->problem);
+      fail(made->problem.c_str());
+    }
+    done();
+  });
+}
+
+void RcChannel::connect(const ConnectedSettings& settings, const std::function<void()>& done) {
   // An adapter may take four times the nominal timeout (IBA 9.7.6.1.3).
   watchdog_limit_ =
       kWatchdogLimit + 4 * (settings.retries + 1) * decode_timeout(settings.ack_timeout);
-  return start_queue_pair(*qp_, settings);
+  run([&qp = *hardware_->qp, settings] { return start_queue_pair(qp, settings); },
+      [this, done](int error) {
+        if (error != 0) {
+          fail(("the queue pair would not start: " + describe_errno(error)).c_str());
+        } else if (own_receives() != nullptr && !own_receives()->start_on(*hardware_->qp)) {
+          fail("the queue pair would take no receives");
+        }
+        done();
+      });
 }
 
 void RcChannel::fail(const char* cause) {
   if (failure() == nullptr) failure_ = cause;
-  if (queue_ != nullptr) queue_->fault(cause);
+  if (queue_ != nullptr) queue_->fault(failure_.c_str());
+  if (own_receives() != nullptr) own_receives()->pause();
 }
 
 const char* RcChannel::failure() const {
   if (queue_ != nullptr && queue_->state() == SendQueue::State::kFaulted) {
     return queue_->fault_cause();
   }
-  return failure_;
+  return failure_.empty() ? nullptr : failure_.c_str();
 }
 
 void RcChannel::close(TimePoint now) {
   fail("closed");
   if (queue_ != nullptr) queue_->drop_backlog(Drop::kTxConnectionLost);
-  // One that never left RESET has nothing to drain.
-  saw_last_wqe_ |= qp_->state() == IBV_QPS_RESET;
-  if (!saw_last_wqe_) move_queue_pair(*qp_, IBV_QPS_ERR);
   drain_deadline_ = now + kDrainLimit;
+  saw_last_wqe_ |= !hardware_;
+  if (saw_last_wqe_) return;
+  // One that never left RESET has nothing to drain, and the event comes only with an SRQ.
+  constexpr int kNeverStarted = -1;
+  run(
+      [&qp = *hardware_->qp] {
+        return qp.state() == IBV_QPS_RESET ? kNeverStarted : move_queue_pair(qp, IBV_QPS_ERR);
+      },
+      [this](int result) { saw_last_wqe_ |= result == kNeverStarted || config_.srq == nullptr; });
 }
 
 bool RcChannel::is_drained(TimePoint now) const {
   // Some adapters never raise the last-WQE event.
-  return drain_deadline_ && (now >= *drain_deadline_ ||
-                             (saw_last_wqe_ && (queue_ == nullptr || queue_->outstanding() == 0)));
+  return drain_deadline_ && !is_busy() &&
+         (now >= *drain_deadline_ ||
+          (saw_last_wqe_ && (queue_ == nullptr || queue_->outstanding() == 0)));
+}
+
+void RcChannel::destroy_queue_pair() {
+  const auto work = [doomed = std::exchange(hardware_, nullptr)] {
+    doomed->qp.reset();
+    doomed->receives.reset();
+    return 0;
+  };
+  run(work, {});
 }
 
 TimePoint RcChannel::maintain(TimePoint now) {
+  if (is_busy()) return kNever;
   if (drain_deadline_) return *drain_deadline_;
-  return queue_ != nullptr ? watch(*queue_, watchdog_limit_, now, counters_) : kNever;
+  return queue_ != nullptr ? watch(*queue_, watchdog_limit_, now, services_.counters) : kNever;
 }
 
 }  // namespace ipoib

@@ -3,6 +3,7 @@
 
 #include "datapath/hca/transitions.h"
 #include "datapath/reaper.h"
+#include "datapath/receive_queue.h"
 
 namespace ipoib {
 
@@ -12,10 +13,21 @@ inline constexpr Duration kDrainLimit = 500ms;
 inline constexpr Duration kWatchdogLimit = 5s;
 inline constexpr Duration kWatchdogTick = 1s;
 
+// What a channel takes from its datapath. Queue pairs are made, changed and destroyed in errands,
+// since a real adapter takes milliseconds over each. A channel must outlive its errands.
+struct ChannelServices {
+  Adapter& adapter;
+  Reaper& reaper;
+  Counters& counters;
+  // Rung when an errand is done.
+  Alarm& alarm;
+};
+
 // One endpoint's UD queue pair. It lasts as long as the link, and keeps its QPN through faults.
 class UdChannel {
  public:
-  UdChannel(Adapter& adapter, const QueuePairConfig& config, Reaper& reaper, Counters& counters);
+  // If the config has no SRQ, `receives` goes on the queue pair's own ring.
+  UdChannel(const ChannelServices& services, const QueuePairConfig& config, ReceiveQueue& receives);
   UdChannel(const UdChannel&) = delete;
   UdChannel& operator=(const UdChannel&) = delete;
   ~UdChannel();
@@ -26,6 +38,8 @@ class UdChannel {
 
   // Starts the queue pair, or changes its keys.
   void configure(const DatagramSettings& settings, TimePoint now);
+  // Why the adapter last refused the settings, or 0.
+  int start_error() const { return start_error_; }
   // Flushes the ring and drops the backlog, for good.
   void close(TimePoint now);
 
@@ -33,36 +47,52 @@ class UdChannel {
   TimePoint maintain(TimePoint now);
 
  private:
-  bool restart();
+  enum class Restart { kResumed, kStartedAnew, kLeftInReset, kStuck };
 
-  Reaper& reaper_;
-  Counters& counters_;
+  void run(const std::function<int()>& work, const std::function<void(int)>& done);
+  void restart();
+  void finish_restart(Restart outcome);
+
+  ChannelServices services_;
   std::unique_ptr<QueuePair> qp_;
   Qpn qpn_;
   SendQueue& queue_;
+  // Null with an SRQ.
+  ReceiveQueue* own_receives_;
   // Empty before configure() and after close().
   std::optional<DatagramSettings> settings_;
+  unsigned errands_ = 0;
+  int start_error_ = 0;
   bool needs_full_restart_ = false;
+  bool has_tried_restart_ = false;
+  TimePoint retry_at_ = kAtOnce;
   std::optional<TimePoint> drain_deadline_;
 };
 
 // One RC queue pair. As in Linux, only the end that opened a connection sends on it.
 class RcChannel {
  public:
-  // With a send depth of zero it only receives.
-  RcChannel(Adapter& adapter, QueuePairConfig config, Qpn endpoint, const PeerId& peer,
-            Reaper& reaper, Counters& counters);
+  // With a send depth of zero it only receives. With no SRQ it has buffers of its own, under `tag`.
+  RcChannel(const ChannelServices& services, const QueuePairConfig& config, uint32_t tag,
+            Qpn endpoint, const PeerId& peer);
   RcChannel(const RcChannel&) = delete;
   RcChannel& operator=(const RcChannel&) = delete;
   ~RcChannel();
 
+  // Makes the queue pair, and then calls `done`, also if that failed.
+  void create(const std::function<void()>& done);
+  // Its outcome is known once it is no longer busy.
+  void connect(const ConnectedSettings& settings, const std::function<void()>& done);
+  bool is_busy() const { return errands_ > 0; }
+
+  // Zero until it has been created.
   Qpn qpn() const { return qpn_; }
   Qpn endpoint() const { return endpoint_; }
   const PeerId& peer() const { return peer_; }
+  bool is_sender() const { return config_.send_depth > 0; }
+  uint32_t tag() const { return tag_; }
   SendQueue* queue() const { return queue_; }
-
-  // Returns 0 or an errno.
-  int connect(const ConnectedSettings& settings);
+  ReceiveQueue* own_receives() const { return hardware_ ? hardware_->receives.get() : nullptr; }
 
   void note_received() { ++received_; }
   uint64_t received() const { return received_; }
@@ -78,20 +108,33 @@ class RcChannel {
   void note_last_wqe() { saw_last_wqe_ = true; }
   bool is_closing() const { return drain_deadline_.has_value(); }
   bool is_drained(TimePoint now) const;
+  // The channel can go once that is done.
+  void destroy_queue_pair();
+  bool has_queue_pair() const { return hardware_ != nullptr; }
 
   TimePoint maintain(TimePoint now);
 
  private:
-  Reaper& reaper_;
-  Counters& counters_;
-  std::unique_ptr<QueuePair> qp_;
-  Qpn qpn_;
+  struct Hardware {
+    std::unique_ptr<ReceiveQueue> receives;
+    std::unique_ptr<QueuePair> qp;
+    std::string problem;
+  };
+
+  void run(const std::function<int()>& work, const std::function<void(int)>& done);
+
+  ChannelServices services_;
+  QueuePairConfig config_;
+  uint32_t tag_;
+  std::shared_ptr<Hardware> hardware_;
+  Qpn qpn_{};
   Qpn endpoint_;
   PeerId peer_;
   SendQueue* queue_ = nullptr;
+  unsigned errands_ = 0;
   Duration watchdog_limit_ = kWatchdogLimit;
   uint64_t received_ = 0;
-  const char* failure_ = nullptr;
+  std::string failure_;
   bool saw_last_wqe_ = false;
   std::optional<TimePoint> drain_deadline_;
 };

@@ -29,6 +29,7 @@ std::string_view name_of(Count count) {
     case Count::kRxMulticast: return "rx_multicast";
     case Count::kRxOwnEchoes: return "rx_own_echoes";
     case Count::kRxCmMessages: return "rx_cm_messages";
+    case Count::kRxFiltered: return "rx_filtered";
     case Count::kRxHostFrames: return "rx_host_frames";
     case Count::kRxCoalesced: return "rx_coalesced";
     case Count::kRxPostFailures: return "rx_post_failures";

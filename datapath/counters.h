@@ -34,6 +34,7 @@ enum class Count : uint8_t {
   kRxMulticast,
   kRxOwnEchoes,
   kRxCmMessages,
+  kRxFiltered,
   kRxHostFrames,
   kRxCoalesced,
   kRxPostFailures,

@@ -11,6 +11,15 @@ constexpr uint32_t kDatagramTag = 1;
 constexpr uint32_t kConnectedTag = 2;
 constexpr Duration kRefillRetry = 10ms;
 
+// With no SRQ, how many buffers a connection has. Only other stacks send to the end that opened it.
+constexpr uint32_t kReceiverDepth = 16;
+constexpr uint32_t kSenderDepth = 2;
+
+size_t receiver_limit_for(const Adapter& adapter, const DatapathConfig& config) {
+  if (config.connected_receive_depth == 0) return 0;
+  return adapter.limits().has_srq ? Datapath::kMaxConnections : Datapath::kMaxConnectionsWithoutSrq;
+}
+
 // Each sender may fill its ring with failed completions, and the send CQ must hold them all.
 size_t sender_limit(const Adapter& adapter, const DatapathConfig& config) {
   const AdapterLimits limits = adapter.limits();
@@ -20,14 +29,23 @@ size_t sender_limit(const Adapter& adapter, const DatapathConfig& config) {
     throw Error(fmt::format("{} has no queues of {} entries; lower --send-queue or --recv-queue",
                             adapter.name(), deepest));
   }
-  if (config.connected_receive_depth == 0) return 0;
-  return std::min<size_t>(Datapath::kMaxConnections,
+  return std::min<size_t>(receiver_limit_for(adapter, config),
                           limits.completion_queue_depth / config.send_depth - 1);
+}
+
+uint32_t receive_cq_depth(const Adapter& adapter, const DatapathConfig& config) {
+  if (adapter.limits().has_srq) {
+    return config.datagram_receive_depth + config.connected_receive_depth;
+  }
+  // A UD ring that starts anew may find its old completions still waiting.
+  return 2 * config.datagram_receive_depth +
+         static_cast<uint32_t>(receiver_limit_for(adapter, config)) *
+             (kReceiverDepth + kSenderDepth);
 }
 
 std::optional<ReceiveQueue> make_connected_receives(Adapter& adapter, uint32_t depth,
                                                     Counters& counters) {
-  if (depth == 0) return std::nullopt;
+  if (depth == 0 || !adapter.limits().has_srq) return std::nullopt;
   return std::make_optional<ReceiveQueue>(adapter, depth, kIpoibHeaderSize + kConnectedMtu,
                                           kConnectedTag, counters);
 }
@@ -38,27 +56,35 @@ Datapath::Datapath(Adapter& adapter, const DatapathConfig& config, Counters& cou
     : adapter_(adapter),
       config_(config),
       counters_(counters),
+      offloads_checksums_(adapter.limits().checksums_datagrams),
       sender_limit_(sender_limit(adapter, config)),
+      receiver_limit_(receiver_limit_for(adapter, config)),
       pool_region_(adapter.register_memory(pool_.memory())),
       reaper_(adapter, static_cast<uint32_t>((sender_limit_ + 1) * config.send_depth),
               pool_region_->lkey(), counters),
-      receive_cq_(adapter.create_completion_queue(config.datagram_receive_depth +
-                                                  config.connected_receive_depth)),
+      receive_cq_(adapter.create_completion_queue(receive_cq_depth(adapter, config))),
       datagram_receives_(adapter, config.datagram_receive_depth, kGrhSize + kLargestIbMtu,
                          kDatagramTag, counters),
       connected_receives_(
           make_connected_receives(adapter, config.connected_receive_depth, counters)),
-      datagram_channel_(adapter,
-                        queue_pair_config(IBV_QPT_UD, config.send_depth, datagram_receives_),
-                        reaper_, counters) {}
+      datagram_channel_(services(),
+                        queue_pair_config(IBV_QPT_UD, config.send_depth,
+                                          config.datagram_receive_depth, datagram_receives_.srq()),
+                        datagram_receives_),
+      last_tag_(kConnectedTag) {
+  to_refill_.reserve(kReceiveBudget);
+}
+
+Datapath::~Datapath() { adapter_.finish_errands(); }
 
 QueuePairConfig Datapath::queue_pair_config(ibv_qp_type type, uint32_t send_depth,
-                                            ReceiveQueue& receives) {
+                                            uint32_t receive_depth, ReceiveRing* srq) {
   return {.type = type,
           .send_cq = &reaper_.completion_queue(),
           .receive_cq = receive_cq_.get(),
           .send_depth = send_depth,
-          .srq = &receives.ring()};
+          .receive_depth = srq == nullptr ? receive_depth : 0,
+          .srq = srq};
 }
 
 UdChannel* Datapath::find_datagram_channel(Qpn qpn) {
@@ -66,22 +92,36 @@ UdChannel* Datapath::find_datagram_channel(Qpn qpn) {
 }
 
 RcChannel* Datapath::find_connection(Qpn qpn) {
-  const auto found = connections_.find(qpn);
-  return found != connections_.end() ? found->second.get() : nullptr;
+  const auto found = by_qpn_.find(qpn);
+  return found != by_qpn_.end() ? found->second : nullptr;
 }
 
 RcChannel* Datapath::open_connection(Role role, Qpn endpoint, const PeerId& peer) {
   const bool sends = role == Role::kSender;
   const bool has_room =
-      sends ? sender_count_ < sender_limit_ : connections_.size() - sender_count_ < kMaxConnections;
-  if (!connected_receives_ || !has_room) return nullptr;
+      sends ? sender_count_ < sender_limit_ : connections_.size() - sender_count_ < receiver_limit_;
+  if (!has_room) return nullptr;
 
-  auto channel = std::make_unique<RcChannel>(
-      adapter_, queue_pair_config(IBV_QPT_RC, sends ? config_.send_depth : 0, *connected_receives_),
-      endpoint, peer, reaper_, counters_);
+  do {
+    ++last_tag_;
+  } while (last_tag_ <= kConnectedTag || connections_.contains(last_tag_));
+  const QueuePairConfig config = queue_pair_config(
+      IBV_QPT_RC, sends ? config_.send_depth : 0,
+      std::min(config_.connected_receive_depth, sends ? kSenderDepth : kReceiverDepth),
+      connected_receives_ ? connected_receives_->srq() : nullptr);
+  RcChannel& channel =
+      connections_.try_emplace(last_tag_, services(), config, last_tag_, endpoint, peer)
+          .first->second;
   if (sends) ++sender_count_;
-  const Qpn qpn = channel->qpn();
-  return connections_.emplace(qpn, std::move(channel)).first->second.get();
+  channel.create([this, &channel] {
+    if (channel.has_queue_pair()) by_qpn_[channel.qpn()] = &channel;
+    has_connection_news_ = true;
+  });
+  return &channel;
+}
+
+void Datapath::start_connection(RcChannel& channel, const ConnectedSettings& settings) {
+  channel.connect(settings, [this] { has_connection_news_ = true; });
 }
 
 void Datapath::close_connection(RcChannel& channel, TimePoint now) {
@@ -90,7 +130,7 @@ void Datapath::close_connection(RcChannel& channel, TimePoint now) {
 }
 
 void Datapath::abandon_stalled_connections(TimePoint now) {
-  for (auto& [qpn, channel] : connections_) {
+  for (auto& [qpn, channel] : by_qpn_) {
     if (!channel->is_closing() && channel->queue() != nullptr &&
         channel->queue()->has_made_no_progress_for(kPatience, now)) {
       fail_queue_pair(qpn, "it stalled while buffers were short");
@@ -117,23 +157,59 @@ Datapath::Batch Datapath::receive() {
   std::array<ibv_wc, kReceiveBudget> completions;
   const auto count = static_cast<size_t>(std::max(receive_cq_->poll(completions), 0));
   receive_cq_is_empty_ = count < completions.size();
+  if (count == 0) return {};
+
+  size_t datagram_count = 0;
+  for (size_t index = 0; index < count; ++index) {
+    ibv_wc& completion = completions[index];
+    buffers_[index] = take_buffer(completion);
+    if (!buffers_[index].empty() && ReceiveQueue::tag_in(completion.wr_id) == kDatagramTag) {
+      datagrams_[datagram_count++] = {&completion, buffers_[index].first(kGrhSize)};
+    }
+  }
+  adapter_.sift(std::span(datagrams_).first(datagram_count));
 
   size_t arrived = 0;
-  for (const ibv_wc& completion : std::span(completions).first(count)) {
-    auto buffer = datagram_receives_.take(completion.wr_id);
-    const bool is_datagram = buffer.has_value();
-    if (!buffer && connected_receives_) buffer = connected_receives_->take(completion.wr_id);
-
-    if (!buffer) {
-      counters_.add(Count::kStaleCompletions);
-    } else if (completion.status != IBV_WC_SUCCESS) {
-      counters_.add(Drop::kRxCompletionError);
-      fail_queue_pair(Qpn{completion.qp_num}, ibv_wc_status_str(completion.status));
-    } else if (describe(arrivals_[arrived], completion, *buffer, is_datagram)) {
+  const ReceivedDatagram* datagram = datagrams_.data();
+  for (size_t index = 0; index < count; ++index) {
+    if (buffers_[index].empty()) continue;
+    const bool is_datagram = ReceiveQueue::tag_in(completions[index].wr_id) == kDatagramTag;
+    if (is_datagram && !(datagram++)->is_wanted) {
+      counters_.add(Count::kRxFiltered);
+    } else if (describe(arrivals_[arrived], completions[index], buffers_[index], is_datagram)) {
       ++arrived;
     }
   }
   return {std::span(arrivals_).first(arrived), count};
+}
+
+ReceiveQueue* Datapath::find_receives(uint32_t tag) {
+  if (tag == kDatagramTag) return &datagram_receives_;
+  if (connected_receives_) return &*connected_receives_;
+  const auto found = connections_.find(tag);
+  if (found == connections_.end()) return nullptr;
+  to_refill_.push_back(tag);
+  return found->second.own_receives();
+}
+
+// Empty unless the receive succeeded.
+MutableBytes Datapath::take_buffer(const ibv_wc& completion) {
+  ReceiveQueue* receives = find_receives(ReceiveQueue::tag_in(completion.wr_id));
+  const auto buffer = receives != nullptr ? receives->take(completion.wr_id) : std::nullopt;
+  if (!buffer) {
+    counters_.add(Count::kStaleCompletions);
+    return {};
+  }
+  if (completion.status == IBV_WC_SUCCESS) return *buffer;
+
+  // A failed queue pair flushes its own ring, empty buffers and all, and whatever is posted again.
+  const bool is_own_ring = receives->srq() == nullptr;
+  if (is_own_ring) receives->pause();
+  if (!is_own_ring || completion.status != IBV_WC_WR_FLUSH_ERR) {
+    counters_.add(Drop::kRxCompletionError);
+  }
+  fail_queue_pair(Qpn{completion.qp_num}, ibv_wc_status_str(completion.status));
+  return {};
 }
 
 bool Datapath::describe(Arrival& arrival, const ibv_wc& completion, MutableBytes buffer,
@@ -146,6 +222,8 @@ bool Datapath::describe(Arrival& arrival, const ibv_wc& completion, MutableBytes
   }
   arrival.packet = buffer.first(completion.byte_len).subspan(packet_at);
   arrival.grh.reset();
+  arrival.is_verified =
+      is_datagram && offloads_checksums_ && (completion.wc_flags & IBV_WC_IP_CSUM_OK) != 0;
   if (is_datagram) {
     arrival.endpoint = Qpn{completion.qp_num};
     arrival.connection = nullptr;
@@ -171,6 +249,13 @@ void Datapath::recycle(TimePoint now) {
   const bool datagrams_posted = datagram_receives_.refill();
   const bool connected_posted = !connected_receives_ || connected_receives_->refill();
   if (!datagrams_posted || !connected_posted) alarm_.ring_by(now + kRefillRetry);
+  for (const uint32_t tag : to_refill_) {
+    const RcChannel& channel = connections_.at(tag);
+    if (channel.own_receives() != nullptr && !channel.own_receives()->refill()) {
+      fail_queue_pair(channel.qpn(), "the queue pair would take no receives");
+    }
+  }
+  to_refill_.clear();
 }
 
 void Datapath::arm() {
@@ -203,16 +288,21 @@ void Datapath::maintain(TimePoint now) {
   if (!alarm_.take(now) && !has_fault) return;
 
   alarm_.ring_by(datagram_channel_.maintain(now));
-  std::erase_if(connections_, [&](const auto& entry) {
-    RcChannel& channel = *entry.second;
-    if (channel.is_drained(now) && receive_cq_is_empty_) {
-      if (channel.queue() != nullptr) --sender_count_;
-      return true;
+  for (auto entry = connections_.begin(); entry != connections_.end();) {
+    RcChannel& channel = entry->second;
+    if (channel.is_drained(now) && receive_cq_is_empty_ && channel.has_queue_pair()) {
+      by_qpn_.erase(channel.qpn());
+      channel.destroy_queue_pair();
+    }
+    if (channel.is_closing() && !channel.has_queue_pair() && !channel.is_busy()) {
+      if (channel.is_sender()) --sender_count_;
+      entry = connections_.erase(entry);
+      continue;
     }
     alarm_.ring_by(channel.is_drained(now) ? now : channel.maintain(now));
-    has_failed_connection_ |= channel.failure() != nullptr && !channel.is_closing();
-    return false;
-  });
+    has_connection_news_ |= channel.failure() != nullptr && !channel.is_closing();
+    ++entry;
+  }
 }
 
 void Datapath::close(TimePoint now) {
@@ -223,13 +313,13 @@ void Datapath::close(TimePoint now) {
 bool Datapath::is_sending() const {
   return !datagram_channel_.queue().is_idle() ||
          std::ranges::any_of(connections_, [](const auto& entry) {
-           return entry.second->queue() != nullptr && !entry.second->queue()->is_idle();
+           return entry.second.queue() != nullptr && !entry.second.queue()->is_idle();
          });
 }
 
 size_t Datapath::backlog() const {
   size_t packets = datagram_channel_.queue().backlog();
-  for (const auto& [qpn, channel] : connections_) {
+  for (const auto& [qpn, channel] : by_qpn_) {
     if (channel->queue() != nullptr) packets += channel->queue()->backlog();
   }
   return packets;

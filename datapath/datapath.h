@@ -3,10 +3,10 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <unordered_map>
 
 #include "datapath/channel.h"
-#include "datapath/receive_queue.h"
 
 namespace ipoib {
 
@@ -28,6 +28,8 @@ struct Arrival {
   Qpn source_qpn{};
   uint8_t service_level = 0;
   std::optional<Grh> grh;
+  // The adapter has found the checksums right, if this is TCP or UDP over IPv4.
+  bool is_verified = false;
 };
 
 class Datapath {
@@ -35,25 +37,35 @@ class Datapath {
   static constexpr size_t kReceiveBudget = 128;
   // In each direction. The adapter's largest CQ may allow fewer outbound.
   static constexpr size_t kMaxConnections = 1024;
+  // Each of these has buffers of its own.
+  static constexpr size_t kMaxConnectionsWithoutSrq = 128;
 
   enum class Role { kSender, kReceiver };
 
   Datapath(Adapter& adapter, const DatapathConfig& config, Counters& counters);
+  Datapath(const Datapath&) = delete;
+  Datapath& operator=(const Datapath&) = delete;
+  ~Datapath();
 
   PacketPool& pool() { return pool_; }
   const PacketPool& pool() const { return pool_; }
   UdChannel& datagram_channel() { return datagram_channel_; }
   UdChannel* find_datagram_channel(Qpn qpn);
 
-  bool supports_connections() const { return connected_receives_.has_value(); }
-  // Null at the limit. Throws if the adapter refuses.
+  bool offloads_checksums() const { return offloads_checksums_; }
+
+  bool supports_connections() const { return receiver_limit_ > 0; }
+  size_t receiver_limit() const { return receiver_limit_; }
+  // Null at the limit. After each of these two the channel is busy for a while, and may then have
+  // failed.
   RcChannel* open_connection(Role role, Qpn endpoint, const PeerId& peer);
+  void start_connection(RcChannel& channel, const ConnectedSettings& settings);
   // The caller must forget the channel, which is destroyed once it has drained.
   void close_connection(RcChannel& channel, TimePoint now);
   // Fails every connection that is stalled, to get its buffers back.
   void abandon_stalled_connections(TimePoint now);
-  // Whether a connection has failed since the last call.
-  bool take_connection_failure() { return std::exchange(has_failed_connection_, false); }
+  // Whether a connection has failed, or ceased to be busy, since the last call.
+  bool take_connection_news() { return std::exchange(has_connection_news_, false); }
 
   // Destroys the handle once every datagram queued so far has left.
   void retire(std::unique_ptr<AddressHandle> handle);
@@ -73,7 +85,7 @@ class Datapath {
 
   void arm();
   void handle(const AdapterEvent& event);
-  // Recovery, teardown and the watchdog. This is where calls that may block are made.
+  // Recovery, teardown and the watchdog.
   void maintain(TimePoint now);
   TimePoint next_deadline() const { return alarm_.deadline(); }
 
@@ -92,12 +104,19 @@ class Datapath {
   bool describe(Arrival& arrival, const ibv_wc& completion, MutableBytes buffer, bool is_datagram);
   void fail_queue_pair(Qpn qpn, const char* cause);
   RcChannel* find_connection(Qpn qpn);
-  QueuePairConfig queue_pair_config(ibv_qp_type type, uint32_t send_depth, ReceiveQueue& receives);
+  ReceiveQueue* find_receives(uint32_t tag);
+  MutableBytes take_buffer(const ibv_wc& completion);
+  QueuePairConfig queue_pair_config(ibv_qp_type type, uint32_t send_depth, uint32_t receive_depth,
+                                    ReceiveRing* srq);
+  ChannelServices services() { return {adapter_, reaper_, counters_, alarm_}; }
 
   Adapter& adapter_;
   DatapathConfig config_;
   Counters& counters_;
+  Alarm alarm_;
+  bool offloads_checksums_;
   size_t sender_limit_;
+  size_t receiver_limit_;
   PacketPool pool_;
   std::unique_ptr<MemoryRegion> pool_region_;
   Reaper reaper_;
@@ -106,14 +125,20 @@ class Datapath {
   std::optional<ReceiveQueue> connected_receives_;
   std::deque<RetiredHandle> retired_handles_;
   UdChannel datagram_channel_;
-  std::unordered_map<Qpn, std::unique_ptr<RcChannel>> connections_;
+  // By tag, since a channel has no QPN at first.
+  std::map<uint32_t, RcChannel> connections_;
+  std::unordered_map<Qpn, RcChannel*> by_qpn_;
+  uint32_t last_tag_;
   size_t sender_count_ = 0;
 
+  // The batch.
+  std::array<MutableBytes, kReceiveBudget> buffers_;
+  std::array<ReceivedDatagram, kReceiveBudget> datagrams_;
   std::array<Arrival, kReceiveBudget> arrivals_;
+  std::vector<uint32_t> to_refill_;
   // A closed connection may be destroyed only once the receive CQ has been seen empty.
   bool receive_cq_is_empty_ = true;
-  bool has_failed_connection_ = false;
-  Alarm alarm_;
+  bool has_connection_news_ = false;
 };
 
 }  // namespace ipoib

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "datapath/base/check.h"
+
 namespace ipoib {
 namespace {
 
@@ -20,10 +22,23 @@ ReceiveQueue::ReceiveQueue(Adapter& adapter, uint32_t depth, size_t buffer_size,
       counters_(counters),
       memory_(Mapping::anonymous(depth * stride_for(buffer_size))),
       region_(adapter.register_memory(memory_.bytes())),
-      srq_(adapter.create_srq(depth)),
-      is_posted_(depth),
-      unposted_(depth) {
+      srq_(adapter.limits().has_srq ? adapter.create_srq(depth) : nullptr),
+      is_posted_(depth) {
+  IPOIB_CHECK(depth <= 1U << 16U);
+  if (srq_) start_on(*srq_);
+}
+
+bool ReceiveQueue::start_on(ReceiveRing& ring) {
+  if (std::exchange(ring_, &ring) != nullptr) ++generation_;
+  is_paused_ = false;
+  is_posted_.assign(depth(), false);
+  unposted_.resize(depth());
   std::iota(unposted_.begin(), unposted_.end(), 0);
+  return refill();
+}
+
+void ReceiveQueue::resume() {
+  is_paused_ = false;
   refill();
 }
 
@@ -32,15 +47,16 @@ MutableBytes ReceiveQueue::buffer(uint32_t index) const {
 }
 
 std::optional<MutableBytes> ReceiveQueue::take(uint64_t wr_id) {
-  const auto index = static_cast<uint32_t>(wr_id);
-  if (wr_id >> 32U != tag_ || index >= is_posted_.size() || !is_posted_[index]) return std::nullopt;
+  const auto index = static_cast<uint16_t>(wr_id);
+  if (wr_id >> 16U != id_prefix() || index >= is_posted_.size() || !is_posted_[index])
+    return std::nullopt;
   is_posted_[index] = false;
   unposted_.push_back(index);
   return buffer(index);
 }
 
 bool ReceiveQueue::refill() {
-  while (!unposted_.empty()) {
+  while (!unposted_.empty() && !is_paused_) {
     std::array<ibv_recv_wr, kLongestChain> requests;
     std::array<ibv_sge, kLongestChain> entries;
     const size_t length = std::min(unposted_.size(), kLongestChain);
@@ -49,13 +65,13 @@ bool ReceiveQueue::refill() {
       const uint32_t index = unposted_[unposted_.size() - 1 - position];
       entries[position] = {reinterpret_cast<uintptr_t>(buffer(index).data()),
                            static_cast<uint32_t>(buffer_size_), lkey};
-      requests[position] = {uint64_t{tag_} << 32U | index,
+      requests[position] = {id_prefix() << 16U | index,
                             position + 1 < length ? &requests[position + 1] : nullptr,
                             &entries[position], 1};
     }
 
     ibv_recv_wr* refused = requests.data();
-    const int error = srq_->post_receive(requests.data(), &refused);
+    const int error = ring_->post_receive(requests.data(), &refused);
     const size_t accepted = error == 0 ? length : static_cast<size_t>(refused - requests.data());
     for (size_t count = 0; count < accepted; ++count) {
       is_posted_[unposted_.back()] = true;

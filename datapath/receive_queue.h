@@ -1,5 +1,6 @@
-// A shared receive queue and its buffers. Each buffer is posted, lent out, or spare; the driver
-// copies from a lent buffer before it asks for more, so none is ever replaced or allocated.
+// Receive buffers, on a shared receive queue if the adapter has them, and otherwise on the ring of
+// one queue pair. Each buffer is posted, lent out, or spare; the driver copies from a lent buffer
+// before it asks for more, so none is ever replaced or allocated.
 #pragma once
 
 #include <vector>
@@ -19,7 +20,9 @@ class ReceiveQueue {
   ReceiveQueue(Adapter& adapter, uint32_t depth, size_t buffer_size, uint32_t tag,
                Counters& counters);
 
-  ReceiveRing& ring() { return *srq_; }
+  static uint32_t tag_in(uint64_t wr_id) { return static_cast<uint32_t>(wr_id >> 32U); }
+  // Null if the adapter has none.
+  ReceiveRing* srq() const { return srq_.get(); }
   uint32_t depth() const { return static_cast<uint32_t>(is_posted_.size()); }
 
   // Lends the buffer until the next refill(). Nothing if the id is not that of a posted buffer.
@@ -27,15 +30,28 @@ class ReceiveQueue {
   // False if some could not be posted; they are tried again the next time.
   bool refill();
 
+  // With no SRQ: posts every buffer to a ring that is new or has been reset. Completions from
+  // before are stale.
+  bool start_on(ReceiveRing& ring);
+  // Nothing is posted in between.
+  void pause() { is_paused_ = true; }
+  void resume();
+
  private:
   MutableBytes buffer(uint32_t index) const;
 
+  // A wr_id is the tag, the generation, and 16 bits for the buffer's index.
+  uint64_t id_prefix() const { return uint64_t{tag_} << 16U | generation_; }
+
   size_t buffer_size_;
   uint32_t tag_;
+  uint16_t generation_ = 0;
   Counters& counters_;
   Mapping memory_;
   std::unique_ptr<MemoryRegion> region_;
   std::unique_ptr<ReceiveRing> srq_;
+  ReceiveRing* ring_ = nullptr;
+  bool is_paused_ = true;
   std::vector<bool> is_posted_;
   std::vector<uint32_t> unposted_;
 };

@@ -35,14 +35,15 @@ class HeaderRoom {
 }  // namespace
 
 struct SendQueue::Chain {
-  ibv_send_wr& append(uint64_t wr_id, const DatagramTarget& target) {
+  ibv_send_wr& append(uint64_t wr_id, const PacketNotes& notes) {
+    const DatagramTarget& target = notes.target;
     ibv_send_wr& request = requests[length];
     request.wr_id = wr_id;
     request.next = nullptr;
     request.sg_list = entries[length].data();
     request.num_sge = 0;
     request.opcode = IBV_WR_SEND;
-    request.send_flags = 0;
+    request.send_flags = notes.cut.leaves_checksum ? IBV_SEND_IP_CSUM : 0;
     request.wr.ud = {target.address_handle, raw(target.qpn), target.qkey};
     if (length > 0) requests[length - 1].next = &request;
     sizes[length++] = 0;
@@ -114,7 +115,7 @@ void SendQueue::build(Chain& chain) const {
       {kLongestChain, config_.depth - outstanding(), (config_.depth + size_t{1}) / 2});
   const auto next_request = [&](const PacketBuffer& packet) -> ibv_send_wr& {
     const uint32_t sequence = posted_ + static_cast<uint32_t>(chain.length);
-    return chain.append(uint64_t{config_.id} << 32U | sequence, packet.notes.target);
+    return chain.append(uint64_t{config_.id} << 32U | sequence, packet.notes);
   };
 
   size_t piece = pieces_posted_;

@@ -79,7 +79,7 @@ std::optional<Drop> Inbound::take(const Arrival& arrival, bool has_carrier, Time
   const MutableBytes whole(frame.payload.data() - EthernetHeader::kSize,
                            EthernetHeader::kSize + frame.payload.size());
   frame.ethernet.write(whole);
-  coalescer_.add(whole, frame.ip);
+  coalescer_.add(whole, frame.ip, arrival.is_verified);
   return std::nullopt;
 }
 

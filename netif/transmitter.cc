@@ -198,9 +198,11 @@ void Transmitter::send(Packet packet, const CutPlan& plan, const Route& route, S
   notes.cut = plan;
   notes.target = route.target;
   counters_.add(Count::kTxGenerated, plan.piece_count(payload_of(packet).size()) - 1);
+  notes.cut.leaves_checksum = datapath_.offloads_checksums() && &queue == route.datagrams &&
+                              notes.ip && adapter_can_checksum(*notes.ip, notes.offload, plan);
   if (plan.kind == CutPlan::Kind::kTcpSegments) {
     counters_.add(Count::kTxSegmented);
-  } else {
+  } else if (!notes.cut.leaves_checksum) {
     complete_checksum(payload_of(packet), notes.offload);
   }
   if (plan.kind == CutPlan::Kind::kIpv4Fragments) {

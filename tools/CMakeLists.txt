@@ -12,8 +12,8 @@ add_executable(ipoibd
   ipoibd/open_adapter.cc
   ipoibd/options.cc
   ipoibd/reports.cc)
-target_link_libraries(ipoibd PRIVATE ipoib_control ipoib_soft CLI11::CLI11 spdlog::spdlog
-                                     nlohmann_json::nlohmann_json)
+target_link_libraries(ipoibd PRIVATE ipoib_control ipoib_soft ipoib_verbs CLI11::CLI11
+                                     spdlog::spdlog nlohmann_json::nlohmann_json)
 
 add_executable(ipoibctl
   ipoibctl/main.cc

@@ -50,6 +50,8 @@ struct PortInfo {
   uint8_t mtu = 0;
   // The key at index 0.
   Pkey first_pkey{};
+  // Gbit/s, or 0 if it is not known.
+  double rate = 0;
   // What to do about a port that is not active.
   const char* remedy = "check its cable and the subnet manager";
 };
@@ -203,7 +205,7 @@ class Adapter : public Pinned {
   virtual std::optional<MadPacket> receive_mad() = 0;
   // Asks for the CM datagrams that reach this port's QP1. One program at a time can have them.
   virtual bool claim_connection_management() = 0;
-  virtual std::string why_claim_failed() const { return "another program on the port has QP1"; }
+  virtual std::string why_claim_failed() const { return "Another program on the port has QP1"; }
   // Null where there is none.
   virtual ConnectionBroker* broker() { return nullptr; }
 

@@ -36,6 +36,10 @@ int start_queue_pair(QueuePair& qp, const ConnectedSettings& settings);
 int move_queue_pair(QueuePair& qp, ibv_qp_state state);
 int change_qkey(QueuePair& qp, uint32_t qkey);
 
+// Adapter::run_aside() for a call like those above. `done` may be empty.
+void run_errand(Adapter& adapter, const std::function<int()>& work,
+                const std::function<void(int)>& done);
+
 ibv_ah_attr to_verbs(const AddressVector& vector, uint8_t port);
 AddressVector from_verbs(const ibv_ah_attr& attributes);
 

@@ -28,10 +28,11 @@ void patch_segment(MutableBytes header, const CutPlan& plan, const Piece& piece)
   }
   store8(segment, tcp::kFlagsAt, flags);
 
+  const uint64_t pseudo_header_sum = plan.pseudo_header_sum + segment.size() + piece.slice.size();
+  if (plan.leaves_checksum) return store16(segment, tcp::kChecksumAt, fold(pseudo_header_sum));
   store16(segment, tcp::kChecksumAt, 0);
   store16(segment, tcp::kChecksumAt,
-          checksum_from(plan.pseudo_header_sum + segment.size() + piece.slice.size() +
-                        sum_of(segment) + sum_of(piece.slice)));
+          checksum_from(pseudo_header_sum + sum_of(segment) + sum_of(piece.slice)));
 }
 
 void patch_fragment(MutableBytes header, const CutPlan& plan, const Piece& piece) {

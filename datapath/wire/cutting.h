@@ -20,6 +20,8 @@ struct CutPlan {
   uint16_t fragment_id = 0;
   // TCP's pseudo-header, less its length.
   uint16_t pseudo_header_sum = 0;
+  // The adapter will finish the TCP or UDP checksum, from the pseudo-header's sum.
+  bool leaves_checksum = false;
 
   size_t piece_count(size_t packet_size) const {
     if (kind == Kind::kWhole || packet_size <= header_size) return 1;

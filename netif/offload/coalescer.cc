@@ -50,14 +50,14 @@ bool tcp_headers_match(Bytes first, Bytes next, size_t payload_so_far) {
 
 }  // namespace
 
-void Coalescer::add(MutableBytes frame, const std::optional<IpHeader>& ip) {
+void Coalescer::add(MutableBytes frame, const std::optional<IpHeader>& ip, bool is_verified) {
   const Bytes packet = frame.subspan(EthernetHeader::kSize);
   const size_t tcp_size = ip && !ip->is_source_routed ? ip->tcp_header_size(packet) : 0;
   if (tcp_size == 0) {
     // It may be part of a flow whose ports we cannot see.
     if (ip && (ip->is_fragment || ip->protocol == IpProtocol::kTcp)) open_count_ = 0;
     start_run(frame);
-  } else if (ip->transport_checksum_is_valid(packet)) {
+  } else if ((is_verified && !ip->is_v6) || ip->transport_checksum_is_valid(packet)) {
     add_segment(frame, *ip, ip->transport_at + tcp_size);
   } else {
     counters_.add(Drop::kRxBadChecksum);

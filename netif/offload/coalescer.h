@@ -17,8 +17,8 @@ class Coalescer {
   explicit Coalescer(Counters& counters) : counters_(counters) {}
 
   // Takes an Ethernet frame with no padding, and may rewrite its headers until finish(). TCP with
-  // a wrong checksum is counted and dropped.
-  void add(MutableBytes frame, const std::optional<IpHeader>& ip);
+  // a wrong checksum is counted and dropped. An adapter's word is taken for IPv4.
+  void add(MutableBytes frame, const std::optional<IpHeader>& ip, bool is_verified = false);
   // The batch, valid until the next add().
   std::span<const HostFrame> finish();
 

@@ -87,6 +87,16 @@ std::optional<CutPlan> plan_cut(Bytes packet, const IpHeader& header, const Offl
   return plan_fragments(packet, header, mtu, to_group, spare_id);
 }
 
+// Verbs promises no more than plain TCP and UDP over IPv4. A tunnel's inner checksum is ours.
+bool adapter_can_checksum(const IpHeader& header, const Offload& offload, const CutPlan& plan) {
+  constexpr size_t kUdpChecksumAt = 6;
+  return offload.needs_checksum && !header.is_v6 && !header.is_fragment &&
+         plan.kind != CutPlan::Kind::kIpv4Fragments && header.transport_at == ipv4::kHeaderSize &&
+         offload.checksum_start == header.transport_at &&
+         ((header.protocol == IpProtocol::kTcp && offload.checksum_offset == tcp::kChecksumAt) ||
+          (header.protocol == IpProtocol::kUdp && offload.checksum_offset == kUdpChecksumAt));
+}
+
 void complete_checksum(MutableBytes packet, Offload& offload) {
   if (!std::exchange(offload.needs_checksum, false)) return;
   const MutableBytes covered = packet.subspan(offload.checksum_start);

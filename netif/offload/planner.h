@@ -14,6 +14,9 @@ bool offload_suits(const Offload& offload, Bytes packet, const IpHeader& header)
 std::optional<CutPlan> plan_cut(Bytes packet, const IpHeader& header, const Offload& offload,
                                 size_t mtu, bool to_group, uint16_t spare_id);
 
+// Whether an adapter with UD checksum offload can finish this packet's checksum, or its segments'.
+bool adapter_can_checksum(const IpHeader& header, const Offload& offload, const CutPlan& plan);
+
 // Does nothing to a checksum that is already complete.
 void complete_checksum(MutableBytes packet, Offload& offload);
 

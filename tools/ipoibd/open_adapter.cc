@@ -1,8 +1,8 @@
 #include "tools/ipoibd/open_adapter.h"
 
-#include "datapath/base/error.h"
 #include "datapath/hca/soft/shm/shared_medium.h"
 #include "datapath/hca/soft/soft_adapter.h"
+#include "datapath/hca/verbs/ports.h"
 
 namespace ipoib {
 namespace {
@@ -14,7 +14,13 @@ Guid guid_of(const NetworkNamespace& place) { return Guid{0x02000000'00000000U |
 
 std::unique_ptr<Adapter> open_adapter(const Options& options, const NetworkNamespace& place) {
   const auto fabric = options.soft_fabric();
-  if (!fabric) throw Error("no RDMA port can be used; try a soft fabric, with --hca soft:NAME");
+  if (!fabric) {
+    return verbs::open_adapter({.port = options.hca,
+                                .own_cm = options.own_cm,
+                                .gid_index = options.gid_index,
+                                .roce_group = options.roce_group,
+                                .avoid_srq = options.avoids_srq});
+  }
   return soft::make_adapter(
       soft::open_shared_medium(*fabric, options.guid.value_or(guid_of(place))));
 }

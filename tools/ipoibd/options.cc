@@ -60,7 +60,9 @@ CLI::Option* add(CLI::App& app, const std::string& option, const std::string& va
 }
 
 void describe_link(CLI::App& app, Options& options) {
-  add(app, "--hca", "PORT", "soft:FABRIC, a soft fabric that is made on first use",
+  add(app, "--hca", "PORT",
+      "mlx5_0, mlx5_0/1, or soft:FABRIC, which is made on first use (default: the first active "
+      "port)",
       [&](const auto& option, const auto& text) {
         options.hca = require(text.empty() ? std::nullopt : std::optional(text), option, text,
                               "the name of a port");
@@ -80,6 +82,22 @@ void describe_link(CLI::App& app, Options& options) {
       "Which port of a soft fabric (default: one for each network namespace)",
       [&](const auto& option, const auto& text) {
         options.guid = require(parse_guid(text), option, text, "a GUID such as 0x0002c90300001895");
+      });
+}
+
+void describe_adapter(CLI::App& app, Options& options) {
+  app.add_flag("--own-cm", options.own_cm,
+               "InfiniBand: listen for connections on QP1, which keeps ib_cm off the adapter");
+  app.add_flag("--no-srq", options.avoids_srq,
+               "Give each queue pair its own receive ring, as on an adapter with no SRQ");
+  add(app, "--gid-index", "N", "RoCE: the GID to use (default: a RoCEv2 one, IPv4 if there is one)",
+      [&](const auto& option, const auto& text) { options.gid_index = number_between(0, 255, option, text); });
+  add(app, "--roce-group", "ADDRESS",
+      "RoCE: the IP group that carries multicast (default: derived from the P_Key)",
+      [&](const auto& option, const auto& text) {
+        auto group = IpAddress::parse(text);
+        if (group && !group->is_multicast()) group.reset();
+        options.roce_group = require(group, option, text, "a multicast address such as 239.1.2.3");
       });
 }
 
@@ -144,6 +162,12 @@ void check_together(const Options& options) {
         printable(*fabric)));
   }
   if (options.guid && !fabric) refuse("--guid is for a soft fabric; add --hca soft:FABRIC");
+  if (fabric && (options.gid_index || options.roce_group || options.avoids_srq)) {
+    refuse("--gid-index, --roce-group and --no-srq are not for a soft fabric");
+  }
+  if (options.own_cm && options.refuses_connections) {
+    refuse("--datagram-only cannot go with --own-cm");
+  }
   if (options.mode == Mode::kConnected && options.refuses_connections) {
     refuse("--datagram-only cannot go with --mode connected");
   }
@@ -181,6 +205,7 @@ std::optional<Options> parse_options(int count, const char* const* arguments) {
   app.footer("Example: ipoibd ib0 --hca soft:lab --mode connected --address 192.0.2.1/24");
   Options options;
   describe_link(app, options);
+  describe_adapter(app, options);
   describe_interface(app, options);
   describe_daemon(app, options);
   if (!parse_command_line(app, count, arguments)) return std::nullopt;

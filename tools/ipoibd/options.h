@@ -26,6 +26,10 @@ struct Options {
   std::vector<IpPrefix> addresses;
   std::optional<std::string> netns;
   std::optional<Guid> guid;
+  bool own_cm = false;
+  bool avoids_srq = false;
+  std::optional<unsigned> gid_index;
+  std::optional<IpAddress> roce_group;
   std::optional<uint32_t> send_queue;
   std::optional<uint32_t> receive_queue;
   PollMode poll = PollMode::kAdaptive;

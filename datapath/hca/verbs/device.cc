@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include <cerrno>
+#include <fstream>
 
 #include "datapath/base/error.h"
 
@@ -39,6 +40,12 @@ Context open_context(ibv_device& device) {
   throw_system_error(
       error, fmt::format("open {}", ibv_get_device_name(&device)),
       fmt::format("this user needs to read and write /dev/infiniband/{}", device.dev_name));
+}
+
+double rate_of(const ibv_context& context, uint8_t port) {
+  double rate = 0;
+  std::ifstream(fmt::format("{}/ports/{}/rate", context.device->ibdev_path, port)) >> rate;
+  return rate;
 }
 
 Device::Device(const std::string& device_name, uint8_t port_number)

@@ -22,6 +22,8 @@ class DeviceList {
 using Context = Owned<ibv_context, ibv_close_device>;
 
 Context open_context(ibv_device& device);
+// Gbit/s, or 0 if it cannot be read.
+double rate_of(const ibv_context& context, uint8_t port);
 
 struct Device {
   Device(const std::string& device_name, uint8_t port_number);

@@ -1,8 +1,10 @@
 // A port on an InfiniBand fabric, with its subnet manager, and perhaps the kernel's IPoIB beside
 // us.
+#include <fmt/core.h>
 #include <infiniband/umad_sa.h>
 #include <infiniband/umad_types.h>
 
+#include "datapath/base/log.h"
 #include "datapath/hca/transitions.h"
 #include "datapath/hca/verbs/kernel_cm.h"
 #include "datapath/hca/verbs/kernel_interfaces.h"
@@ -79,12 +81,18 @@ class InfinibandAdapter final : public VerbsAdapter {
     umad_.send(addressed);
   }
 
-  bool claim_connection_management() override { return options_.own_cm && umad_.claim_cm(); }
+  bool claim_connection_management() override {
+    if (!options_.own_cm || umad_.claim_cm()) return options_.own_cm;
+    log::warning("--own-cm has no effect, since the kernel's ib_cm or another program has QP1");
+    return false;
+  }
 
   std::string why_claim_failed() const override {
-    return options_.own_cm ? "--own-cm was given, but the kernel's ib_cm or another program has "
-                             "QP1; unload ib_cm and its users first"
-                           : "QP1 is left to the kernel, since --own-cm was not given";
+    return fmt::format(
+        "{}{}",
+        options_.own_cm ? "The kernel or another program has QP1; for --own-cm, unload ib_cm first"
+                        : "QP1 is left to the kernel, since --own-cm was not given",
+        broker_ ? "" : ". For RC out, run 'modprobe rdma_ucm' before the daemon starts");
   }
 
   ConnectionBroker* broker() override {
@@ -120,22 +128,17 @@ class InfinibandAdapter final : public VerbsAdapter {
     }
   }
 
-  // Leaves only what the kernel's interfaces do not need, and answers for the SA if that is
-  // nothing.
-  void leave_with_care(MadPacket packet, const SaMessage& asked) {
-    const auto request = std::make_shared<SaMessage>(asked);
-    worker_.run(
-        [request] {
-          auto& member = std::get<MemberRecord>(request->record);
-          member.join_state = safe_to_leave(find_kernel_interfaces(member.port.guid()), member.mgid,
-                                            member.join_state);
-        },
-        [this, packet, request]() mutable {
-          const bool leaves = std::get<MemberRecord>(request->record).join_state != 0;
-          if (!leaves) request->method = request->reply_method();
-          packet.mad = request->encode();
-          leaves ? umad_.send(packet) : deliver(packet);
-        });
+  // If the kernel may need the group, we stay in it and answer for the SA.
+  void leave_with_care(const MadPacket& packet, const SaMessage& request) {
+    const auto work = [member = std::get<MemberRecord>(request.record)] {
+      return may_need(find_kernel_interfaces(member.port.guid()), member.mgid) ? EBUSY : 0;
+    };
+    run_errand(*this, work, [this, packet, request](int objection) {
+      if (objection == 0) return umad_.send(packet);
+      SaMessage reply = request;
+      reply.method = request.reply_method();
+      deliver({.mad = reply.encode(), .peer = packet.peer});
+    });
   }
 
   UmadPort umad_;

@@ -14,7 +14,6 @@
 
 #include "datapath/base/error.h"
 #include "datapath/hca/verbs/owned.h"
-#include "datapath/wire/sa_messages.h"
 
 namespace ipoib::verbs {
 namespace {
@@ -96,17 +95,10 @@ std::vector<KernelInterface> find_kernel_interfaces(Guid port) {
   return found;
 }
 
-uint8_t safe_to_leave(const std::vector<KernelInterface>& interfaces, const Gid& mgid,
-                      uint8_t state) {
-  for (const KernelInterface& interface : interfaces) {
-    if (partition_in(interface.broadcast) != partition_in(mgid)) continue;
-    if (mgid == interface.broadcast || !interface.groups || interface.groups->contains(mgid)) {
-      return 0;
-    }
-    // Nothing shows which groups it sends to.
-    state &= join_state::kFull;
-  }
-  return state;
+bool may_need(const std::vector<KernelInterface>& interfaces, const Gid& mgid) {
+  return std::ranges::any_of(interfaces, [&](const KernelInterface& interface) {
+    return partition_in(interface.broadcast) == partition_in(mgid);
+  });
 }
 
 KernelWatch::KernelWatch(Poller& poller, Worker& worker, Guid port)

@@ -15,8 +15,8 @@ namespace ipoib::verbs {
 // One that is up.
 struct KernelInterface {
   Gid broadcast{};
-  // What it listens to. Unknown for one in another network namespace.
-  std::optional<std::set<Gid>> groups{};
+  // What it listens to, if it is in our network namespace.
+  std::set<Gid> groups{};
 
   bool operator==(const KernelInterface&) const = default;
 };
@@ -24,9 +24,9 @@ struct KernelInterface {
 // It can block.
 std::vector<KernelInterface> find_kernel_interfaces(Guid port);
 
-// Which bits of `state` can be left without harm to any of them.
-uint8_t safe_to_leave(const std::vector<KernelInterface>& interfaces, const Gid& mgid,
-                      uint8_t state);
+// Whether one of them is in the group's partition. Nothing shows which groups it sends to, and
+// OpenSM ends all of a port's join states with its full one, so then no group is safe to leave.
+bool may_need(const std::vector<KernelInterface>& interfaces, const Gid& mgid);
 
 class KernelWatch : public Pinned {
  public:

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <filesystem>
-#include <fstream>
 
 #include "datapath/base/error.h"
 #include "datapath/hca/verbs/verbs_adapter.h"
@@ -22,8 +21,7 @@ PortDescription describe(ibv_context& context, uint8_t number) {
   ibv_gid gid{};
   ibv_query_port(&context, number, &port);
   ibv_query_gid(&context, number, 0, &gid);
-  double rate = 0;
-  std::ifstream(fmt::format("{}/ports/{}/rate", context.device->ibdev_path, number)) >> rate;
+
   return {.device = ibv_get_device_name(context.device),
           .number = number,
           .state = word_for(port.state, {"Unknown", "Down", "Initializing", "Armed", "Active"}),
@@ -31,7 +29,7 @@ PortDescription describe(ibv_context& context, uint8_t number) {
                                                        "PortConfigurationTraining", "LinkUp",
                                                        "LinkErrorRecovery", "PhyTest"}),
           .link_layer = port.link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand",
-          .rate = rate,
+          .rate = rate_of(context, number),
           .lid = Lid{port.lid},
           .lmc = port.lmc,
           .sm_lid = Lid{port.sm_lid},

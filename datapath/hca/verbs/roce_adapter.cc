@@ -269,7 +269,7 @@ class RoceAdapter final : public VerbsAdapter {
   bool restate(ReceivedDatagram& datagram) {
     ibv_wc& completion = *datagram.completion;
     auto grh = parse_ip_header(datagram.grh_slot, port_.over_ipv4);
-    if (!grh) return false;
+    if (!grh || completion.byte_len < kGrhSize) return false;
     if ((completion.wc_flags & IBV_WC_WITH_IMM) != 0) {
       const auto group =
           port_.attached.find({Qpn{completion.qp_num}, be32toh(completion.imm_data)});

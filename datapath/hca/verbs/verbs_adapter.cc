@@ -55,7 +55,8 @@ PortState VerbsAdapter::read_state(const Gid& previous) const {
   PortState state{.info = {.active = port.state == IBV_PORT_ACTIVE,
                            .number = device_.port,
                            .adapter = Guid{be64toh(device_.attributes.node_guid)},
-                           .mtu = static_cast<uint8_t>(port.active_mtu)}};
+                           .mtu = static_cast<uint8_t>(port.active_mtu),
+                           .rate = rate_of(*device_.context, device_.port)}};
   complete(state, port, previous);
   return state;
 }
