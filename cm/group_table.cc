@@ -218,6 +218,7 @@ void GroupTable::take_join_reply(const Gid& mgid, Group& group, uint8_t asked_st
       reply->status == SaStatus::kSuccess
           ? adopt(mgid, group, std::get<MemberRecord>(reply->record), now)
           : explain_refusal(reply->status, is_broadcast_mgid(mgid), port_.pkey.pkey);
+  if (problem.empty()) group.is_stale = false;
   if (group.attachment) {
     take_attachment(mgid, group, now);
     return;
@@ -247,7 +248,6 @@ void GroupTable::conclude(const Gid& mgid, Group& group, std::string problem, Ti
   alarm_.ring_by(kAtOnce);
   group.problem = std::move(problem);
   if (group.problem.empty()) {
-    group.is_stale = false;
     group.failures = 0;
     return;
   }

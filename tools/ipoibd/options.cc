@@ -91,7 +91,9 @@ void describe_adapter(CLI::App& app, Options& options) {
   app.add_flag("--no-srq", options.avoids_srq,
                "Give each queue pair its own receive ring, as on an adapter with no SRQ");
   add(app, "--gid-index", "N", "RoCE: the GID to use (default: a RoCEv2 one, IPv4 if there is one)",
-      [&](const auto& option, const auto& text) { options.gid_index = number_between(0, 255, option, text); });
+      [&](const auto& option, const auto& text) {
+        options.gid_index = number_between(0, 255, option, text);
+      });
   add(app, "--roce-group", "ADDRESS",
       "RoCE: the IP group that carries multicast (default: derived from the P_Key)",
       [&](const auto& option, const auto& text) {

@@ -99,9 +99,8 @@ const PortDescription& choose_port(const std::vector<PortDescription>& ports,
                     summary_of(ports), kSoftHint));
   }
   if (inactive != nullptr) return *inactive;
-  throw Error(fmt::format("there is no RDMA port '{}' ({}); see ipoibctl ports", printable(wanted),
-                          summary_of(ports)),
-              Blame::kUsage);
+  throw Error(fmt::format("there is no RDMA port '{}' ({}); see ipoibctl ports, or {}",
+                          printable(wanted), summary_of(ports), kSoftHint));
 }
 
 std::unique_ptr<Adapter> open_adapter(const Options& options) {
