@@ -1,0 +1,147 @@
+// The engine and its parts on one core, with no kernel on the way.
+#include <benchmark/benchmark.h>
+
+#include "datapath/wire/checksum.h"
+#include "netif/offload/planner.h"
+#include "tests/sim/world.h"
+
+namespace ipoib::sim {
+namespace {
+
+constexpr uint16_t kSegmentSize = kUsualDatagramMtu - ipv4::kHeaderSize - tcp::kHeaderSize;
+constexpr size_t kRunSize = ipv4::kHeaderSize + tcp::kHeaderSize + 32 * size_t{kSegmentSize};
+
+// `packets` and `bytes` are those of one iteration.
+void report(benchmark::State& state, size_t packets, size_t bytes) {
+  constexpr auto kRate = benchmark::Counter::kIsIterationInvariantRate;
+  state.counters["packets"] = {static_cast<double>(packets), kRate};
+  state.counters["bits"] = {static_cast<double>(bytes) * 8, kRate};
+}
+
+void checksum(benchmark::State& state) {
+  const std::vector<uint8_t> bytes(state.range(0), 0xa5);
+  for ([[maybe_unused]] auto _ : state) benchmark::DoNotOptimize(sum_of(bytes));
+  state.SetLabel(std::string(checksum_kernels().front().name));
+  report(state, 1, bytes.size());
+}
+BENCHMARK(checksum)->Arg(kUsualDatagramMtu)->Arg(kConnectedMtu);
+
+// A run of TCP segments as a host hands it over, and the plan to cut it for datagrams.
+struct TcpRun {
+  TcpRun() : packet(kRunSize) {
+    const IpAddress address = IpAddress::v4({10, 0, 0, 1});
+    write_ip_header(packet, address, address, IpProtocol::kTcp, kRunSize - ipv4::kHeaderSize);
+    packet[ipv4::kHeaderSize + tcp::kOffsetAt] = tcp::kHeaderSize / 4 << 4U;
+    packet[ipv4::kHeaderSize + tcp::kFlagsAt] = tcp::kAck;
+    plan = *plan_cut(packet, *IpHeader::parse(packet, EtherType::kIpv4),
+                     {true, ipv4::kHeaderSize, tcp::kChecksumAt, kSegmentSize}, kUsualDatagramMtu,
+                     false, 0);
+  }
+
+  size_t pieces() const { return plan.piece_count(packet.size()); }
+
+  std::vector<uint8_t> packet;
+  CutPlan plan;
+};
+
+void segmenting(benchmark::State& state) {
+  const TcpRun run;
+  std::array<uint8_t, CutPlan::kLargestHeader> header{};
+  for ([[maybe_unused]] auto _ : state) {
+    for (size_t piece = 0; piece < run.pieces(); ++piece) {
+      benchmark::DoNotOptimize(cut_piece(header, run.packet, run.plan, piece));
+    }
+  }
+  report(state, run.pieces(), kRunSize);
+}
+BENCHMARK(segmenting);
+
+void coalescing(benchmark::State& state) {
+  const TcpRun run;
+  std::vector<std::vector<uint8_t>> frames;
+  for (size_t piece = 0; piece < run.pieces(); ++piece) {
+    const MutableBytes packet =
+        MutableBytes(frames.emplace_back(EthernetHeader::kSize + kUsualDatagramMtu))
+            .last(kUsualDatagramMtu);
+    store_bytes(packet, run.plan.header_size, cut_piece(packet, run.packet, run.plan, piece));
+  }
+  const auto headers = load_array<128>(frames.front(), 0);
+  const auto ip = IpHeader::parse(Bytes(frames.front()).last(kUsualDatagramMtu), EtherType::kIpv4);
+  Counters counters;
+  Coalescer coalescer(counters);
+  for ([[maybe_unused]] auto _ : state) {
+    // Coalescing rewrites the first segment's headers.
+    store_bytes(frames.front(), 0, headers);
+    for (auto& frame : frames) coalescer.add(frame, ip);
+    if (coalescer.finish().size() != 1) state.SkipWithError("the segments were not joined");
+  }
+  report(state, run.pieces(), kRunSize);
+}
+BENCHMARK(coalescing);
+
+// Times the links' turns alone, and not the making of the frames that `queue_frames` queues.
+void time_links(benchmark::State& state, World& world, const std::vector<Node*>& nodes,
+                const std::function<void()>& queue_frames) {
+  for (Node* node : nodes) node->host.refuses_frames = true;
+  for ([[maybe_unused]] auto _ : state) {
+    queue_frames();
+    const auto start = std::chrono::steady_clock::now();
+    for (bool worked = true; std::exchange(worked, false);) {
+      for (Node* node : nodes) worked |= node->link->poll(world.now());
+    }
+    state.SetIterationTime(
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    if (nodes.front()->host.queued() != 0) state.SkipWithError("frames were left over");
+  }
+}
+
+// Two engines and the soft adapters between them, from the host's frame to the other host.
+void two_engines(benchmark::State& state, Mode mode, bool is_tcp) {
+  World world;
+  Node& from = world.add({.link = {.mode = mode}});
+  Node& to = world.add({.link = {.mode = mode}});
+  world.run_for(1s);
+  world.resolve(from, to.host.address());
+
+  Message message{.to = to.host.address(), .size = 64};
+  if (is_tcp) message = {to.host.address(), kRunSize, IpProtocol::kTcp};
+  const size_t count = is_tcp ? 4 : 256;
+  const auto queue_frames = [&] {
+    for (size_t sent = 0; sent < count; ++sent) from.host.send(message);
+  };
+  queue_frames();
+  world.run_for(1s);
+  const uint64_t before = to[Count::kRxPackets];
+  time_links(state, world, {&from, &to}, queue_frames);
+  report(state, (to[Count::kRxPackets] - before) / state.iterations(), count * message.size);
+}
+BENCHMARK_CAPTURE(two_engines, datagram_64_bytes, Mode::kDatagram, false)->UseManualTime();
+BENCHMARK_CAPTURE(two_engines, connected_64_bytes, Mode::kConnected, false)->UseManualTime();
+BENCHMARK_CAPTURE(two_engines, datagram_tcp, Mode::kDatagram, true)->UseManualTime();
+BENCHMARK_CAPTURE(two_engines, connected_tcp, Mode::kConnected, true)->UseManualTime();
+
+// One engine that sends 64-byte datagrams to each of its peers in turn. They are gone by then, so
+// that their work does not share its cache.
+void sending_to_peers(benchmark::State& state) {
+  constexpr size_t kCount = 1000;
+  World world;
+  Node& hub = world.add({});
+  std::vector<IpAddress> peers;
+  for (int64_t count = 0; count < state.range(0); ++count) {
+    Node& peer = world.add({});
+    world.settle();
+    world.resolve(peer, hub.host.address());
+    peers.push_back(peer.host.address());
+    World::kill(peer);
+  }
+  time_links(state, world, {&hub}, [&] {
+    for (size_t sent = 0; sent < kCount; ++sent)
+      hub.host.send({.to = peers[sent % peers.size()], .size = 64});
+  });
+  if (hub[Drop::kTxNoPath] != 0) state.SkipWithError("a peer had no path");
+  report(state, kCount, kCount * 64);
+}
+BENCHMARK(sending_to_peers)->Arg(10)->Arg(1000)->UseManualTime()->Iterations(2000);
+
+}  // namespace
+}  // namespace ipoib::sim
