@@ -3,6 +3,7 @@
 
 #include "tools/command_line.h"
 #include "tools/control/client.h"
+#include "tools/ipoibctl/fabric.h"
 #include "tools/ipoibctl/text.h"
 
 namespace ipoib {
@@ -14,8 +15,8 @@ struct Request {
   std::string command;
   std::optional<std::string> name;
   bool wants_json = false;
-  // For `up`.
-  std::vector<std::string> daemon_arguments;
+  // All that follows `up` or `fabric`.
+  std::vector<std::string> words;
 };
 
 constexpr std::array<std::pair<const char*, const char*>, 6> kInterfaceCommands = {
@@ -37,6 +38,8 @@ std::optional<Request> parse_request(int count, const char* const* arguments) {
   CLI::App* up =
       app.add_subcommand("up", "Start a daemon, and wait for carrier: up NAME [ipoibd's options]");
   up->allow_extras()->set_help_flag();
+  const CLI::App* fabric =
+      app.add_subcommand("fabric", "Describe a soft fabric, or give it faults: fabric show|set");
   app.add_subcommand("show", "Describe one interface, or all")
       ->fallthrough()
       ->add_option_function<std::string>("NAME", take_name, "The interface")
@@ -53,8 +56,8 @@ std::optional<Request> parse_request(int count, const char* const* arguments) {
   const std::span all(arguments, static_cast<size_t>(count));
   const auto command =
       std::find_if(all.begin() + 1, all.end(), [](const char* word) { return word[0] != '-'; });
-  if (command != all.end() && *command == up->get_name()) {
-    request.daemon_arguments.assign(command + 1, all.end());
+  if (command != all.end() && (*command == up->get_name() || *command == fabric->get_name())) {
+    request.words.assign(command + 1, all.end());
     count = static_cast<int>(command + 1 - all.begin());
   }
   if (!parse_command_line(app, count, arguments)) return std::nullopt;
@@ -102,12 +105,17 @@ Json fetch_report(const Request& request) {
   return all;
 }
 
-void carry_out(const Request& request) {
-  if (request.command == "up") become_daemon(request.daemon_arguments);
-  if (request.command == "down") return Client::connect(*request.name).stop_daemon();
+std::string report_text(const Request& request) {
   const Json report = fetch_report(request);
-  const std::string text =
-      request.wants_json ? report.dump(-1, ' ', true) + '\n' : to_text(request.command, report);
+  return request.wants_json ? report.dump(-1, ' ', true) + '\n' : to_text(request.command, report);
+}
+
+void carry_out(const Request& request) {
+  if (request.command == "up") become_daemon(request.words);
+  if (request.command == "down") return Client::connect(*request.name).stop_daemon();
+  const std::string text = request.command == "fabric"
+                               ? run_fabric_command(request.words, request.wants_json)
+                               : report_text(request);
   if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
     throw_system_error(errno, "write the report");
   }

@@ -1,5 +1,7 @@
 #include "datapath/hca/soft/subnet.h"
 
+#include <map>
+
 namespace ipoib::soft {
 namespace {
 
@@ -44,6 +46,8 @@ void store_parameters(Membership& membership, const MemberRecord& record) {
       uint64_t{raw(record.pkey)} << 16U | uint64_t{record.mtu.code} << 8U | record.rate.code;
   membership.parameters[2] = uint64_t{record.traffic_class} << 16U |
                              uint64_t{record.service_level} << 8U | record.hop_limit;
+  membership.mgid[0] = load64(record.mgid.bytes, 0);
+  membership.mgid[1] = load64(record.mgid.bytes, 8);
 }
 
 MemberRecord load_parameters(const Membership& membership) {
@@ -72,6 +76,11 @@ void forget_memberships(Subnet& subnet, PortIndex port) {
 
 }  // namespace
 
+uint8_t Subnet::broadcast_mtu() const {
+  const uint32_t code = group_mtu;
+  return decode_mtu(code) != 0 ? static_cast<uint8_t>(code) : kDefaultGroupMtu;
+}
+
 std::optional<PortIndex> Subnet::find_port(Guid guid) {
   for (uint16_t index = 0; index < kMaxPorts && raw(guid) != 0; ++index) {
     if (ports[index].guid == raw(guid)) return PortIndex{index};
@@ -93,6 +102,14 @@ std::optional<PortIndex> Subnet::claim_port(Guid guid) {
 void Subnet::reset_port(PortIndex port) {
   (*this)[port].cm_seat = 0;
   forget_memberships(*this, port);
+}
+
+void Subnet::reassign_port(PortIndex port, Guid guid) {
+  (*this)[port].cable_pulled = 0;
+  for (const Exclusion& exclusion : list_exclusions()) {
+    if (exclusion.port == port) readmit(exclusion);
+  }
+  (*this)[port].guid = raw(guid);
 }
 
 void Subnet::occupy(const Seat& seat) {
@@ -166,6 +183,23 @@ std::optional<MemberRecord> Subnet::find_group(const Gid& mgid) {
   return std::nullopt;
 }
 
+std::vector<MemberRecord> Subnet::list_memberships(PortIndex port) {
+  std::map<Gid, MemberRecord> groups;
+  for (const Membership& membership : used_memberships(*this, port)) {
+    const uint64_t tag = membership.tag;
+    MemberRecord record = load_parameters(membership);
+    store64(record.mgid.bytes, 0, membership.mgid[0]);
+    store64(record.mgid.bytes, 8, membership.mgid[1]);
+    // The entry may have gone to another group while we read it.
+    if (state_in(tag) == 0 || key_in(tag) != key_of(record.mgid)) continue;
+    groups.try_emplace(record.mgid, record).first->second.join_state |= state_in(tag);
+  }
+  std::vector<MemberRecord> all;
+  all.reserve(groups.size());
+  for (const auto& [mgid, record] : groups) all.push_back(record);
+  return all;
+}
+
 void Subnet::restart_sm() {
   for (uint16_t index = 0; index < kMaxPorts; ++index) forget_memberships(*this, PortIndex{index});
   sm_off = 0;
@@ -198,6 +232,12 @@ void Subnet::readmit(const Exclusion& exclusion) {
     if ((seen & compared) == encode(exclusion)) entry.compare_exchange_strong(seen, 0);
   }
   ++exclusion_changes;
+}
+
+void Subnet::readmit_all() {
+  for (auto& entry : exclusions) {
+    if (entry.exchange(0) != 0) ++exclusion_changes;
+  }
 }
 
 bool Subnet::admits(PortIndex port, Pkey pkey) const {

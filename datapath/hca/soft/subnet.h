@@ -30,6 +30,8 @@ inline constexpr uint8_t kPortRate = 16;        // 100 Gbit/s
 
 // The join states that create a group and keep it in being.
 inline constexpr uint8_t kKeepsGroup = join_state::kFull | join_state::kSendOnlyFull;
+// Those that bring a group's frames to the port.
+inline constexpr uint8_t kReceives = join_state::kFull | join_state::kNonMember;
 
 // Each renumbering gives every port the LID that its neighbour had.
 constexpr Lid lid_of(PortIndex port, uint32_t renumberings = 0) {
@@ -95,6 +97,8 @@ struct Subnet {
     // The MGID's hash, with the join state in the low bits. Zero while the entry is free.
     std::atomic<uint64_t> tag;
     std::array<std::atomic<uint64_t>, 3> parameters;
+    // Only for people to read.
+    std::array<std::atomic<uint64_t>, 2> mgid;
   };
 
   // Each is incremented after a change that readers may have cached.
@@ -122,11 +126,15 @@ struct Subnet {
   SeatRecord& operator[](SeatIndex seat) { return seats[raw(seat)]; }
 
   Lid lid(PortIndex port) const { return lid_of(port, renumberings); }
+  // Always a valid MTU code.
+  uint8_t broadcast_mtu() const;
   std::optional<PortIndex> find_port(Guid guid);
   // The GUID's port, or a port that no GUID has had. Nothing once all have been taken.
   std::optional<PortIndex> claim_port(Guid guid);
   // Gives a port that nobody is using its state at power-on.
   void reset_port(PortIndex port);
+  // Gives a port that nobody is using to another GUID, without the faults of the last.
+  void reassign_port(PortIndex port, Guid guid);
 
   void occupy(const Seat& seat);
   void vacate(SeatIndex seat);
@@ -141,6 +149,8 @@ struct Subnet {
   uint8_t leave(PortIndex port, const Gid& mgid, uint8_t state);
   // The parameters of a group that some member keeps in being.
   std::optional<MemberRecord> find_group(const Gid& mgid);
+  // One record for each of the port's groups, in the order of their MGIDs.
+  std::vector<MemberRecord> list_memberships(PortIndex port);
 
   // A subnet manager that starts knows of no membership, and asks every client to join again.
   void restart_sm();
@@ -151,6 +161,7 @@ struct Subnet {
   bool exclude(const Exclusion& exclusion);
   // With no port, it ends every exclusion from that partition.
   void readmit(const Exclusion& exclusion);
+  void readmit_all();
   bool admits(PortIndex port, Pkey pkey) const;
   std::vector<Exclusion> list_exclusions() const;
 };

@@ -90,9 +90,8 @@ class Administrator {
 
   // Every partition has one, with or without members.
   MemberRecord broadcast_group(Pkey pkey) const {
-    const auto mtu = static_cast<uint8_t>(subnet_.group_mtu);
     return {.qkey = kBroadcastQkey,
-            .mtu = Selected::exactly(decode_mtu(mtu) != 0 ? mtu : kDefaultGroupMtu),
+            .mtu = Selected::exactly(subnet_.broadcast_mtu()),
             .pkey = pkey,
             .rate = Selected::exactly(subnet_.faults.take(Fault::kGroupTooFast) ? kFasterRate
                                                                                 : kPortRate),

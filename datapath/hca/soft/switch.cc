@@ -59,7 +59,6 @@ const std::bitset<kMaxSeats>& Switch::members_of(const Gid& mgid) {
 
   route = {mgid, version, {}};
   for (uint16_t seat = 0; seat < kMaxSeats; ++seat) {
-    constexpr unsigned kReceives = join_state::kFull | join_state::kNonMember;
     const auto port = subnet_.port_of(SeatIndex{seat});
     route.seats[seat] = port && (subnet_.join_state(*port, mgid) & kReceives) != 0;
   }

@@ -39,7 +39,11 @@ Words namespace_names() {
 
 }  // namespace
 
-std::string ipoibd() { return IPOIBD_PATH; }
+std::string ipoibd() {
+  const char* other = std::getenv("IPOIB_TEST_DAEMON");
+  return other != nullptr ? other : IPOIBD_PATH;
+}
+
 std::string ipoibctl() { return IPOIBCTL_PATH; }
 
 Host::Host(std::string name, unsigned number)
@@ -147,19 +151,38 @@ Host& Lab::add_host() {
 }
 
 Interface& Lab::start(const Host& host, const std::string& options) {
-  return start_bare(
-      host, "ib0",
-      fmt::format("--address {}/24 --address {}/64 {}", host.v4(), host.v6(), options));
+  Interface& interface = spawn(host, options);
+  interface.wait_until_ready();
+  return interface;
 }
 
 Interface& Lab::start_bare(const Host& host, const std::string& name, const std::string& options,
                            const Launch& launch) {
+  Interface& interface = spawn_bare(host, name, options, launch);
+  interface.wait_until_ready();
+  return interface;
+}
+
+Interface& Lab::spawn(const Host& host, const std::string& options) {
+  return spawn_bare(
+      host, "ib0",
+      fmt::format("--address {}/24 --address {}/64 {}", host.v4(), host.v6(), options));
+}
+
+Interface& Lab::spawn_bare(const Host& host, const std::string& name, const std::string& options,
+                           const Launch& launch) {
   Words command = command_of(launch.user == 0 ? ipoibd() : public_copy(ipoibd()),
                              fmt::format("{} --hca soft:{} {}", name, fabric(), options));
   if (launch.netns.empty()) command.insert(command.end(), {"--netns", host.name()});
-  Interface& interface = interfaces_.emplace_back(host, name, std::move(command), launch);
-  interface.wait_until_ready();
-  return interface;
+  return interfaces_.emplace_back(host, name, std::move(command), launch);
+}
+
+void Lab::set_fabric(const std::string& change) const {
+  must_run(command_of(ipoibctl(), fmt::format("fabric set {} {}", fabric(), change)));
+}
+
+Json Lab::show_fabric() const {
+  return Json::parse(must_run({ipoibctl(), "--json", "fabric", "show", fabric()}));
 }
 
 Words Lab::leftovers() const {
@@ -183,7 +206,9 @@ Words Lab::stop_daemons() {
   Words failures;
   for (Interface& interface : interfaces_) {
     const Result result = interface.daemon.stop();
-    if (result.status != 0 && !interface.may_fail) {
+    const bool has_report =
+        contains(result.err, "Sanitizer") || contains(result.err, "runtime error:");
+    if (has_report || (result.status != 0 && !interface.may_fail)) {
       failures.push_back(fmt::format("status {}: {}", result.status, result.err));
     }
   }

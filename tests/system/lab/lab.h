@@ -13,7 +13,7 @@ namespace ipoib::lab {
 using Json = nlohmann::json;
 using Counts = std::map<std::string, uint64_t>;
 
-// Paths in the build directory.
+// Paths in the build directory. $IPOIB_TEST_DAEMON names another build's daemon.
 std::string ipoibd();
 std::string ipoibctl();
 
@@ -89,10 +89,18 @@ class Lab {
   // namespace, by --netns, unless `launch` puts it there.
   Interface& start_bare(const Host& host, const std::string& name, const std::string& options,
                         const Launch& launch = {});
+  // As those two, but they do not wait until it is ready.
+  Interface& spawn(const Host& host, const std::string& options = "");
+  Interface& spawn_bare(const Host& host, const std::string& name, const std::string& options,
+                        const Launch& launch = {});
+
+  // `ipoibctl fabric set` and `ipoibctl --json fabric show`, which must succeed.
+  void set_fabric(const std::string& change) const;
+  Json show_fabric() const;
 
   // What daemons have made and not removed: TAPs, sockets, fabrics, and they themselves.
   Words leftovers() const;
-  // Stops every daemon, and describes each that did not then end with status 0.
+  // Stops every daemon, and describes each that ended badly or has a sanitizer's report.
   Words stop_daemons();
   // Each daemon's log and reports, for a test that has failed.
   std::string describe();

@@ -200,20 +200,28 @@ Socket listen_unix(const std::string& path, uid_t user) {
   return socket;
 }
 
+TcpConnection connect_tcp(const std::string& from_netns, const std::string& to_netns,
+                          const std::string& address, std::optional<int> window) {
+  const Socket listener(to_netns, family_of(address), SOCK_STREAM);
+  listener.set_option(SOL_SOCKET, SO_REUSEADDR, 1);
+  if (window) listener.set_option(SOL_SOCKET, SO_RCVBUFFORCE, *window);
+  bind_to(listener, ip_address(to_netns, address));
+  check(::listen(listener.descriptor(), 1), "listen");
+  Socket sender(from_netns, family_of(address), SOCK_STREAM);
+  connect_to(sender, ip_address(from_netns, address));
+  FileDescriptor receiver(::accept4(listener.descriptor(), nullptr, nullptr, SOCK_CLOEXEC));
+  check(receiver.get(), "accept");
+  return {std::move(sender), std::move(receiver)};
+}
+
 std::string transfer(const std::string& from_netns, const std::string& to_netns,
                      const std::string& address, std::string_view data) {
   // Less than one peer's share of the send queue, which rightly sheds its excess if a loaded
   // machine leaves the receiving daemon waiting for a core.
   constexpr int kWindow = 256 << 10;
-  const Socket listener(to_netns, family_of(address), SOCK_STREAM);
-  listener.set_option(SOL_SOCKET, SO_REUSEADDR, 1);
-  listener.set_option(SOL_SOCKET, SO_RCVBUFFORCE, kWindow);
-  bind_to(listener, ip_address(to_netns, address));
-  check(::listen(listener.descriptor(), 1), "listen");
-  const Socket sender(from_netns, family_of(address), SOCK_STREAM);
-  connect_to(sender, ip_address(from_netns, address));
-  const FileDescriptor receiver(::accept4(listener.descriptor(), nullptr, nullptr, SOCK_CLOEXEC));
-  check(receiver.get(), "accept");
+  const TcpConnection connection = connect_tcp(from_netns, to_netns, address, kWindow);
+  const Socket& sender = connection.sender;
+  const FileDescriptor& receiver = connection.receiver;
 
   const std::jthread sending([&] {
     sender.send(data);

@@ -56,6 +56,15 @@ Socket connect_unix(const std::string& path);
 // Its clients see `user` at the other end.
 Socket listen_unix(const std::string& path, uid_t user);
 
+struct TcpConnection {
+  Socket sender;
+  FileDescriptor receiver;
+};
+
+// `window` is the receiver's buffer, if the kernel is not to choose it.
+TcpConnection connect_tcp(const std::string& from_netns, const std::string& to_netns,
+                          const std::string& address, std::optional<int> window = {});
+
 // Sends `data` over one TCP connection, and returns what arrived.
 std::string transfer(const std::string& from_netns, const std::string& to_netns,
                      const std::string& address, std::string_view data);

@@ -22,6 +22,7 @@ class ScratchFabric : public Pinned {
   std::unique_ptr<soft::Medium> attach(Guid guid) const {
     return soft::open_shared_medium(name_, guid);
   }
+  const std::string& name() const { return name_; }
   std::filesystem::path path() const { return soft::fabric_path(name_); }
 
   static bool is_readable(int descriptor, int wait_ms = 0) {

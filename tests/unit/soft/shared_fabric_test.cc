@@ -368,7 +368,9 @@ TEST_F(SharedFabric, RefusesBadNamesAndAZeroGuid) {
   for (const std::string& name :
        std::vector<std::string>{"", "a/b", "a b", "a+b", std::string(65, 'a')}) {
     EXPECT_EQ(error_from([&] { soft::open_shared_medium(name, Guid{1}); }),
-              "'" + name + "' cannot name a soft fabric");
+              "'" + name +
+                  "' cannot name a soft fabric; use 1 to 64 letters, digits, dots, dashes and "
+                  "underscores");
   }
   EXPECT_EQ(error_from([this] { fabric_.attach(Guid{0}); }), "a port's GUID cannot be zero");
   EXPECT_EQ(directories(), 0U);

@@ -14,8 +14,9 @@
 #include "datapath/base/time.h"
 
 namespace ipoib::soft {
+namespace {
 
-struct FabricDirectory::Contents {
+struct Contents {
   // These two keep their places in every layout.
   uint64_t layout;
   // Grows as processes arrive, and so gives each its incarnation. kClosed once the last has left.
@@ -24,10 +25,8 @@ struct FabricDirectory::Contents {
   Subnet subnet;
 };
 
-namespace {
-
 // "IPoIB" and a version, which changes with Subnet, FrameHeader or the lanes.
-constexpr uint64_t kLayout = 0x49506f4942'000001;
+constexpr uint64_t kLayout = 0x49506f4942'000002;
 constexpr uint64_t kClosed = 0;
 constexpr const char* kContentsFile = "subnet";
 constexpr std::string_view kNoSpaceRemedy = "make room in /dev/shm";
@@ -78,6 +77,61 @@ FileDescriptor open_directory(const std::string& path) {
   return FileDescriptor(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
 }
 
+// Empty if there is none.
+FileDescriptor open_private_directory(const std::string& path) {
+  FileDescriptor directory = open_directory(path);
+  if (!directory && errno == ENOENT) return directory;
+  if (!directory) {
+    throw_system_error(errno, "open " + path, "remove it, or choose another fabric name");
+  }
+  struct stat status{};
+  if (::fstat(directory.get(), &status) != 0 || status.st_uid != ::geteuid() ||
+      (status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
+    throw Error(fmt::format(
+        "{} is not private to this user; remove it, or choose another fabric name", path));
+  }
+  return directory;
+}
+
+// Empty if there is none.
+FileDescriptor open_contents(const FileDescriptor& directory, const std::string& path) {
+  FileDescriptor file(::openat(directory.get(), kContentsFile, O_RDWR | O_CLOEXEC));
+  if (!file && errno != ENOENT) throw_system_error(errno, "open " + path);
+  return file;
+}
+
+// Empty if there is no file, or it has another layout and nobody is using it.
+Mapping map_contents(const FileDescriptor& file, const std::string& path) {
+  if (!file) return {};
+  struct stat status{};
+  if (::fstat(file.get(), &status) != 0) throw_system_error(errno, "open " + path);
+
+  uint64_t layout = 0;
+  if (::pread(file.get(), &layout, sizeof layout, 0) != sizeof layout || layout != kLayout ||
+      status.st_size != sizeof(Contents)) {
+    if (!locked_by_others(file, 0, kMaxSeats)) return {};
+    throw Error(fmt::format(
+        "the soft fabric at {} is in use by another version of this program; stop its daemons, or "
+        "choose another fabric name",
+        path));
+  }
+  Mapping mapping = Mapping::of_file(file.get(), 0, sizeof(Contents), Mapping::Access::kReadWrite);
+  if (!mapping) throw_system_error(errno, "map " + path);
+  return mapping;
+}
+
+Contents& contents_of(const Mapping& mapping) {
+  return *reinterpret_cast<Contents*>(mapping.data());
+}
+
+void check_name(const std::string& name) {
+  if (is_fabric_name(name)) return;
+  throw Error(fmt::format("'{}' cannot name a soft fabric; use 1 to 64 letters, digits, dots, "
+                          "dashes and underscores",
+                          printable(name)),
+              Blame::kUsage);
+}
+
 }  // namespace
 
 bool is_fabric_name(std::string_view name) {
@@ -98,9 +152,7 @@ std::string FabricDirectory::lanes_file(SeatIndex seat) {
 std::string FabricDirectory::bell_file(SeatIndex seat) { return fmt::format("{}.bell", raw(seat)); }
 
 FabricDirectory::FabricDirectory(const std::string& name, Guid guid) : path_(fabric_path(name)) {
-  if (!is_fabric_name(name)) {
-    throw Error(fmt::format("'{}' cannot name a soft fabric", printable(name)), Blame::kUsage);
-  }
+  check_name(name);
   if (guid == Guid{}) throw Error("a port's GUID cannot be zero", Blame::kUsage);
   for (int attempt = 1; !enter(); ++attempt) {
     if (attempt == kAttempts) {
@@ -117,29 +169,18 @@ FabricDirectory::FabricDirectory(const std::string& name, Guid guid) : path_(fab
 
 FabricDirectory::~FabricDirectory() { leave(); }
 
-FabricDirectory::Contents& FabricDirectory::contents() const {
-  return *reinterpret_cast<Contents*>(mapping_.data());
-}
-
-Subnet& FabricDirectory::subnet() const { return contents().subnet; }
+Subnet& FabricDirectory::subnet() const { return contents_of(mapping_).subnet; }
 
 // False if the directory was missing or on its way out. The next attempt will do better.
 bool FabricDirectory::enter() {
-  directory_ = open_directory(path_);
+  directory_ = open_private_directory(path_);
   if (!directory_) {
-    if (errno != ENOENT) {
-      throw_system_error(errno, "open " + path_, "remove it, or choose another fabric name");
-    }
     create();
     return false;
   }
-  struct stat status{};
-  if (::fstat(directory_.get(), &status) != 0 || status.st_uid != ::geteuid() ||
-      (status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
-    throw Error(fmt::format(
-        "{} is not private to this user; remove it, or choose another fabric name", path_));
-  }
-  if (open_contents() && take_seat()) return true;
+  file_ = open_contents(directory_, path_);
+  mapping_ = map_contents(file_, path_);
+  if (mapping_ && take_seat()) return true;
   remove();
   return false;
 }
@@ -165,26 +206,6 @@ void FabricDirectory::create() const {
   if (!built) throw_system_error(error, "create " + path_, kNoSpaceRemedy);
 }
 
-bool FabricDirectory::open_contents() {
-  file_ = FileDescriptor(::openat(directory_.get(), kContentsFile, O_RDWR | O_CLOEXEC));
-  if (!file_ && errno == ENOENT) return false;
-  struct stat status{};
-  if (!file_ || ::fstat(file_.get(), &status) != 0) throw_system_error(errno, "open " + path_);
-
-  uint64_t layout = 0;
-  if (::pread(file_.get(), &layout, sizeof layout, 0) != sizeof layout || layout != kLayout ||
-      status.st_size != sizeof(Contents)) {
-    if (!locked_by_others(file_, 0, kMaxSeats)) return false;
-    throw Error(fmt::format(
-        "the soft fabric at {} is in use by another version of this program; stop its daemons, or "
-        "choose another fabric name",
-        path_));
-  }
-  mapping_ = Mapping::of_file(file_.get(), 0, sizeof(Contents), Mapping::Access::kReadWrite);
-  if (!mapping_) throw_system_error(errno, "map " + path_);
-  return true;
-}
-
 // The lock comes before the count. A leaver reads the count before it tests the locks, so it
 // either sees our lock or fails to close the fabric.
 bool FabricDirectory::take_seat() {
@@ -195,9 +216,9 @@ bool FabricDirectory::take_seat() {
                               kMaxSeats));
     }
   }
-  uint64_t arrivals = contents().arrivals;
+  uint64_t arrivals = contents_of(mapping_).arrivals;
   while (arrivals != kClosed &&
-         !contents().arrivals.compare_exchange_weak(arrivals, arrivals + 1)) {
+         !contents_of(mapping_).arrivals.compare_exchange_weak(arrivals, arrivals + 1)) {
   }
   seat_ = {.index = SeatIndex{index}, .incarnation = arrivals};
   if (arrivals == kClosed) return false;
@@ -235,8 +256,7 @@ void FabricDirectory::recycle_port(Guid guid) {
   for (uint16_t index = 0; index < kMaxPorts; ++index) {
     const PortIndex port{index};
     if (!try_lock(file_, F_WRLCK, port_lock(port))) continue;
-    subnet()[port].cable_pulled = 0;
-    subnet()[port].guid = raw(guid);
+    subnet().reassign_port(port, guid);
     try_lock(file_, F_UNLCK, port_lock(port));
     return;
   }
@@ -248,9 +268,9 @@ void FabricDirectory::leave() {
   ::unlinkat(directory_.get(), bell_file(seat_.index).c_str(), 0);
   try_lock(file_, F_UNLCK, seat_lock(seat_.index));
 
-  uint64_t arrivals = contents().arrivals;
+  uint64_t arrivals = contents_of(mapping_).arrivals;
   if (!locked_by_others(file_, 0, kMaxSeats) &&
-      contents().arrivals.compare_exchange_strong(arrivals, kClosed)) {
+      contents_of(mapping_).arrivals.compare_exchange_strong(arrivals, kClosed)) {
     remove();
   }
 }
@@ -272,6 +292,49 @@ void FabricDirectory::hold(uint64_t key) { try_lock(file_, F_RDLCK, key_lock(sea
 bool FabricDirectory::release(uint64_t key) {
   try_lock(file_, F_UNLCK, key_lock(seat_.port, key));
   return !locked_by_others(file_, key_lock(seat_.port, key));
+}
+
+FabricVisit::FabricVisit(const std::string& name) {
+  check_name(name);
+  const std::string path = fabric_path(name);
+  directory_ = open_private_directory(path);
+  if (directory_) file_ = open_contents(directory_, path);
+  mapping_ = map_contents(file_, path);
+  if (!mapping_ || !locked_by_others(file_, 0, kMaxSeats)) {
+    throw Error(fmt::format(
+        "user {} has no daemon on a soft fabric called {}; start one with --hca soft:{}, or run "
+        "this as the user who did",
+        ::geteuid(), name, name));
+  }
+}
+
+Subnet& FabricVisit::subnet() const { return contents_of(mapping_).subnet; }
+
+std::vector<Seat> FabricVisit::seats() const {
+  std::vector<Seat> taken;
+  for (uint16_t index = 0; index < kMaxSeats; ++index) {
+    const SeatIndex seat{index};
+    const auto port = subnet().port_of(seat);
+    if (!port || !locked_by_others(file_, seat_lock(seat))) continue;
+    taken.push_back({seat, *port, subnet()[seat].incarnation});
+  }
+  return taken;
+}
+
+void FabricVisit::wake_all() const {
+  // A bell is told who rang. This caller has no lanes to open.
+  constexpr SeatIndex kNoSeat{kMaxSeats};
+  for (const Seat& seat : seats()) {
+    // Open for reading too, so that a process which has just died raises no SIGPIPE.
+    const FileDescriptor bell(::openat(directory_.get(),
+                                       FabricDirectory::bell_file(seat.index).c_str(),
+                                       O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
+    const bool has_rung = bell && ::write(bell.get(), &kNoSeat, sizeof kNoSeat) > 0;
+    // Its process has just left, or the bell is full and so rings already.
+    if (!has_rung && errno != ENOENT && errno != EAGAIN) {
+      throw_system_error(errno, "wake the fabric's daemons");
+    }
+  }
 }
 
 }  // namespace ipoib::soft

@@ -41,12 +41,8 @@ class FabricDirectory {
   bool release(uint64_t key);
 
  private:
-  struct Contents;
-
-  Contents& contents() const;
   bool enter();
   void create() const;
-  bool open_contents();
   bool take_seat();
   void take_port(Guid guid);
   void recycle_port(Guid guid);
@@ -58,6 +54,25 @@ class FabricDirectory {
   FileDescriptor file_;
   Mapping mapping_;
   Seat seat_;
+};
+
+// A look at a running fabric from outside. It takes no seat, port or lock, so the fabric neither
+// notices it nor waits for it.
+class FabricVisit {
+ public:
+  // Throws Error unless this user has a fabric of that name, with a live process on it.
+  explicit FabricVisit(const std::string& name);
+
+  Subnet& subnet() const;
+  // The seats of live processes, and their ports.
+  std::vector<Seat> seats() const;
+  // Makes each sleeping process look at the subnet again.
+  void wake_all() const;
+
+ private:
+  FileDescriptor directory_;
+  FileDescriptor file_;
+  Mapping mapping_;
 };
 
 }  // namespace ipoib::soft

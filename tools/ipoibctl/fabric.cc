@@ -1,0 +1,160 @@
+#include "tools/ipoibctl/fabric.h"
+
+#include <fmt/core.h>
+
+#include <map>
+
+#include "datapath/base/error.h"
+#include "datapath/hca/soft/shm/fabric_directory.h"
+#include "tools/ipoibctl/fabric_changes.h"
+#include "tools/ipoibctl/text.h"
+
+namespace ipoib {
+namespace {
+
+using soft::PortIndex;
+using soft::Subnet;
+
+// How many live processes sit at each port that has any.
+using Occupancy = std::map<PortIndex, unsigned>;
+
+constexpr std::string_view kUsage =
+    "Describes a running soft fabric of this user's, or changes it at once.\n"
+    "Usage: ipoibctl [-j|--json] fabric show FABRIC\n"
+    "       ipoibctl fabric set FABRIC CHANGE\n\n";
+
+std::string guid_at(Subnet& subnet, PortIndex port) {
+  return to_string(Guid{subnet[port].guid.load()});
+}
+
+Json describe_ports(Subnet& subnet, const Occupancy& occupancy) {
+  Json ports = Json::array();
+  for (uint16_t index = 0; index < soft::kMaxPorts; ++index) {
+    const PortIndex port{index};
+    const bool is_down = subnet[port].cable_pulled != 0;
+    // A port that is down stays so for its next daemon.
+    if (!is_down && !occupancy.contains(port)) continue;
+    ports.push_back({{"guid", guid_at(subnet, port)},
+                     {"lid", raw(subnet.lid(port))},
+                     {"state", is_down ? "down" : "up"},
+                     {"interfaces", occupancy.contains(port) ? occupancy.at(port) : 0}});
+  }
+  return ports;
+}
+
+Json describe_groups(Subnet& subnet, const Occupancy& occupancy) {
+  std::map<Gid, Json> by_mgid;
+  for (const auto& [port, count] : occupancy) {
+    for (const MemberRecord& record : subnet.list_memberships(port)) {
+      Json& group = by_mgid[record.mgid];
+      if (group.is_null()) {
+        group = {{"mgid", to_string(record.mgid)}, {"mlid", raw(soft::mlid_of(record.mgid))},
+                 {"pkey", to_string(record.pkey)}, {"mtu", decode_mtu(record.mtu.code)},
+                 {"members", Json::array()},       {"senders", Json::array()}};
+      }
+      const bool receives = (record.join_state & soft::kReceives) != 0;
+      group[receives ? "members" : "senders"].push_back(guid_at(subnet, port));
+    }
+  }
+  Json groups = Json::array();
+  for (auto& [mgid, group] : by_mgid) groups.push_back(std::move(group));
+  return groups;
+}
+
+Json describe_exclusions(Subnet& subnet) {
+  Json exclusions = Json::array();
+  for (const auto& [pkey, port] : subnet.list_exclusions()) {
+    exclusions.push_back(
+        {{"pkey", to_string(pkey)}, {"guid", port ? Json(guid_at(subnet, *port)) : Json()}});
+  }
+  return exclusions;
+}
+
+Json describe_faults(const soft::FaultSettings& settings) {
+  Json faults = Json::array();
+  for (const soft::FaultInfo& info : soft::kFaults) {
+    faults.push_back({{"name", info.name},
+                      {"setting", level_text(info.unit, settings.levels[raw(info.fault)])},
+                      {"strikes", settings.strikes[raw(info.fault)].load()}});
+  }
+  return faults;
+}
+
+Json describe(const std::string& name) {
+  const soft::FabricVisit visit(name);
+  Subnet& subnet = visit.subnet();
+  Occupancy occupancy;
+  for (const soft::Seat& seat : visit.seats()) ++occupancy[seat.port];
+  return {{"name", name},
+          {"sm", subnet.sm_off != 0 ? "off" : "on"},
+          {"mtu", decode_mtu(subnet.broadcast_mtu())},
+          {"ports", describe_ports(subnet, occupancy)},
+          {"groups", describe_groups(subnet, occupancy)},
+          {"exclusions", describe_exclusions(subnet)},
+          {"faults", describe_faults(subnet.faults)}};
+}
+
+std::string word(const Json& row, const char* key) {
+  return row.at(key).is_string() ? row.at(key).get<std::string>() : row.at(key).dump();
+}
+
+// Nothing if it has no rows.
+std::string section(std::string_view heading, const Json& rows,
+                    const std::function<std::string(const Json&)>& line_of) {
+  std::string lines;
+  for (const Json& row : rows) lines += line_of(row);
+  return lines.empty() ? lines : fmt::format("\n{}\n{}", heading, lines);
+}
+
+std::string lay_out(const Json& fabric) {
+  const auto port = [](const Json& row) {
+    return fmt::format("{:20}{:6}{:7}{}\n", word(row, "guid"), word(row, "lid"), word(row, "state"),
+                       word(row, "interfaces"));
+  };
+  const auto group = [](const Json& row) {
+    return fmt::format("{:#06x}  {:8}{:6}{:<9}{:<9}{}\n", row.at("mlid").get<unsigned>(),
+                       word(row, "pkey"), word(row, "mtu"), row.at("members").size(),
+                       row.at("senders").size(), word(row, "mgid"));
+  };
+  const auto exclusion = [](const Json& row) {
+    return fmt::format("{:8}{}\n", word(row, "pkey"),
+                       row.at("guid").is_null() ? "every port" : word(row, "guid"));
+  };
+  const auto fault = [](const Json& row) -> std::string {
+    if (row.at("setting") == "off" && row.at("strikes") == 0) return "";
+    return fmt::format("{:22}{:11}{}\n", word(row, "name"), word(row, "setting"),
+                       word(row, "strikes"));
+  };
+  return fmt::format("soft:{}: sm {}, mtu {}\n", word(fabric, "name"), word(fabric, "sm"),
+                     word(fabric, "mtu")) +
+         section("GUID                LID   STATE  INTERFACES", fabric.at("ports"), port) +
+         section("MLID    PKEY    MTU   MEMBERS  SENDERS  MGID", fabric.at("groups"), group) +
+         section("PKEY    OFF FOR", fabric.at("exclusions"), exclusion) +
+         section("FAULT                 SETTING    STRIKES", fabric.at("faults"), fault);
+}
+
+bool take_flag(std::vector<std::string>& words, std::string_view letter, std::string_view name) {
+  return std::erase_if(words, [&](const auto& each) { return each == letter || each == name; }) > 0;
+}
+
+}  // namespace
+
+std::string run_fabric_command(std::vector<std::string> words, bool wants_json) {
+  if (take_flag(words, "-h", "--help")) return std::string(kUsage) + describe_fabric_changes();
+  wants_json |= take_flag(words, "-j", "--json");
+  if (words.size() == 2 && words[0] == "show") {
+    const Json fabric = describe(words[1]);
+    return wants_json ? fabric.dump() + '\n' : lay_out(fabric);
+  }
+  if (words.size() < 3 || words[0] != "set") {
+    throw Error("fabric takes show FABRIC, or set FABRIC CHANGE; see ipoibctl fabric --help",
+                Blame::kUsage);
+  }
+  const FabricChange change = parse_fabric_change(std::span(words).subspan(2));
+  const soft::FabricVisit visit(words[1]);
+  change(visit.subnet());
+  visit.wake_all();
+  return "";
+}
+
+}  // namespace ipoib

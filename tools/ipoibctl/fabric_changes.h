@@ -1,0 +1,24 @@
+// The words of `ipoibctl fabric set`, and what each does to a soft fabric.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+
+#include "datapath/hca/soft/subnet.h"
+
+namespace ipoib {
+
+// Throws Error, having changed nothing, if this subnet cannot take it.
+using FabricChange = std::function<void(soft::Subnet&)>;
+
+// `words` follow the fabric's name, and there is at least one. Throws Error if they are wrong.
+FabricChange parse_fabric_change(std::span<const std::string> words);
+
+// For --help.
+std::string describe_fabric_changes();
+
+// In words that parse_fabric_change() takes.
+std::string level_text(soft::FaultUnit unit, uint32_t level);
+
+}  // namespace ipoib
