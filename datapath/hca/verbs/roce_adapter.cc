@@ -208,10 +208,16 @@ class RoceAdapter final : public VerbsAdapter {
 
  private:
   void complete(PortState& state, const ibv_port_attr& port, const Gid& previous) const override {
-    const auto chosen = choose_gid(read_gid_table(*device_.context, device_.port, port.gid_tbl_len),
-                                   options_.gid_index, previous);
+    auto table = read_gid_table(*device_.context, device_.port, port.gid_tbl_len);
+    if (options_.roce_group && !options_.gid_index) {
+      std::erase_if(table, [this](const GidCandidate& candidate) {
+        return is_ipv4(candidate.gid) == options_.roce_group->is_v6();
+      });
+    }
+    const auto chosen = choose_gid(table, options_.gid_index, previous);
     PortInfo& info = state.info;
-    info.remedy = info.active ? "it has no RoCEv2 GID; give its Ethernet interface an IP address"
+    info.remedy = info.active ? "it has no RoCEv2 GID to use; give its Ethernet interface an IP "
+                                "address, of the same version as any --roce-group"
                               : "bring its Ethernet interface up, and check the cable";
     info.active = info.active && chosen;
     info.gid = chosen ? chosen->gid : previous;

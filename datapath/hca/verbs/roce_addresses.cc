@@ -78,8 +78,7 @@ std::optional<GidCandidate> choose_gid(const std::vector<GidCandidate>& table,
   const auto rank = [&](const GidCandidate& candidate) {
     if (index) return candidate.index == *index ? 1 : 0;
     if (!candidate.is_assigned) return 0;
-    if (candidate.gid == previous) return 3;
-    return is_ipv4(candidate.gid) ? 2 : 1;
+    return (is_ipv4(candidate.gid) ? 3 : 1) + (candidate.gid == previous ? 1 : 0);
   };
   const auto best = std::ranges::max_element(table, {}, rank);
   if (best == table.end() || rank(*best) == 0) return std::nullopt;

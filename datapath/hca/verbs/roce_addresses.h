@@ -31,8 +31,8 @@ struct GidCandidate {
 
 // The RoCEv2 entries of the port's table. It can block.
 std::vector<GidCandidate> read_gid_table(ibv_context& context, uint8_t port, int length);
-// The entry at `index`, if that is given. Otherwise `previous`, or else the first IPv4 address,
-// or else the first IPv6 one.
+// The entry at `index`, if that is given. Otherwise IPv4 comes before IPv6, so that machines agree
+// whenever their addresses arrived, and `previous` before the others of its version.
 std::optional<GidCandidate> choose_gid(const std::vector<GidCandidate>& table,
                                        std::optional<unsigned> index, const Gid& previous);
 

@@ -56,13 +56,14 @@ TEST(Roce, APartitionHasAFixedGroupAndKey) {
   EXPECT_EQ(qkey_of(Pkey{0x0102}), 0x0b1b8102U);
 }
 
-TEST(Roce, GidIsTheOneAskedForOrTheOneInUseOrIpv4) {
+TEST(Roce, GidIsTheOneAskedForOrIpv4OrTheOneInUse) {
   const std::vector<GidCandidate> table{{gid("fe80::1"), 1, 7, false},
                                         {gid("2001:db8::1"), 3, 7, true},
                                         {gid("192.0.2.1"), 5, 7, true},
                                         {gid("192.0.2.2"), 6, 7, true}};
   EXPECT_EQ(choose_gid(table, std::nullopt, {})->index, 5);
-  EXPECT_EQ(choose_gid(table, std::nullopt, gid("2001:db8::1"))->index, 3);
+  EXPECT_EQ(choose_gid(table, std::nullopt, gid("2001:db8::1"))->index, 5);
+  EXPECT_EQ(choose_gid(table, std::nullopt, gid("192.0.2.2"))->index, 6);
   EXPECT_EQ(choose_gid(table, 1, gid("192.0.2.1"))->index, 1);
   EXPECT_FALSE(choose_gid(table, 0, {}));
   EXPECT_EQ(choose_gid({table[0], table[1]}, std::nullopt, {})->index, 3);
