@@ -41,7 +41,7 @@ Carrier ConnectionTable::standard_carrier() const {
 std::string ConnectionTable::explain_reach() const {
   if (!port_.datapath.supports_connections()) return "no connections, since they are turned off";
   if (hears_qp1_) return "RC both ways with every peer, since we listen on QP1";
-  return fmt::format("RC both ways with our own kind; {}. {}",
+  return fmt::format("RC both ways with ipoibd; {}. {}",
                      broker_ != nullptr ? "RC out and UD in with others" : "UD with others",
                      port_.adapter.why_claim_failed());
 }

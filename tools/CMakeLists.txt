@@ -20,7 +20,8 @@ add_executable(ipoibctl
   ipoibctl/fabric_changes.cc
   ipoibctl/main.cc
   ipoibctl/text.cc)
-target_link_libraries(ipoibctl PRIVATE ipoib_control CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(ipoibctl PRIVATE ipoib_control ipoib_verbs CLI11::CLI11
+                                       nlohmann_json::nlohmann_json)
 
 # These use header-only libraries and run once a command, so a quick build is worth more.
 set_source_files_properties(ipoibd/options.cc ipoibctl/fabric.cc ipoibctl/main.cc ipoibctl/text.cc

@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "datapath/hca/verbs/ports.h"
 #include "tools/command_line.h"
 #include "tools/control/client.h"
 #include "tools/ipoibctl/fabric.h"
@@ -44,6 +45,7 @@ std::optional<Request> parse_request(int count, const char* const* arguments) {
       ->fallthrough()
       ->add_option_function<std::string>("NAME", take_name, "The interface")
       ->type_name("");
+  app.add_subcommand("ports", "The machine's InfiniBand and RoCE ports")->fallthrough();
   for (const auto& [command, help] : kInterfaceCommands) {
     app.add_subcommand(command, help)
         ->fallthrough()
@@ -96,7 +98,25 @@ Json ask(const std::string& name, std::string_view command) {
   return report;
 }
 
+Json ports() {
+  Json report = Json::array();
+  for (const verbs::PortDescription& port : verbs::list_ports()) {
+    report.push_back({{"hca", port.name()},
+                      {"state", port.state},
+                      {"physical_state", port.physical_state},
+                      {"rate_gbps", port.rate},
+                      {"base_lid", raw(port.lid)},
+                      {"lmc", port.lmc},
+                      {"sm_lid", raw(port.sm_lid)},
+                      {"port_guid", to_string(port.guid)},
+                      {"link_layer", port.link_layer},
+                      {"mtu", port.mtu}});
+  }
+  return report;
+}
+
 Json fetch_report(const Request& request) {
+  if (request.command == "ports") return ports();
   if (request.command != "show") return ask(*request.name, request.command);
   Json all = Json::array();
   for (const auto& name : request.name ? std::vector{*request.name} : Client::interfaces()) {

@@ -17,6 +17,9 @@ const std::map<std::string_view, int> kHexDigits = {{"qpn", 6}, {"rc_qpn", 6}, {
 
 const std::map<std::string_view, Row> kColumns = {
     {"neigh", {"addresses", "mac", "lid", "hwaddr"}},
+    {"ports",
+     {"hca", "state", "physical_state", "rate_gbps", "base_lid", "sm_lid", "port_guid",
+      "link_layer", "mtu"}},
     {"paths", {"gid", "state", "lid", "sl", "mtu", "rate_gbps", "reason"}},
     {"groups", {"address", "mgid", "state", "membership", "mlid", "mtu", "reason"}},
     {"conns",
@@ -87,6 +90,7 @@ std::string interface(const Json& report) {
   text += fmt::format("    hwaddr {}\n", field("hwaddr"));
   text += fmt::format("    hca {} guid {} lid {} pkey {} qpn {}\n", field("hca"), field("guid"),
                       field("lid"), field("pkey"), field("qpn"));
+  text += fmt::format("    cm {}: {}\n", field("cm"), field("cm_reason"));
   text += fmt::format("    mac {} poll {} send-queue {} recv-queue {} pid {}\n", field("mac"),
                       field("poll"), field("send_queue"), field("recv_queue"), field("pid"));
   return text;
@@ -96,6 +100,7 @@ std::string interface(const Json& report) {
 
 std::string to_text(std::string_view command, const Json& report) {
   if (command == "stats") return counters(report);
+  if (command == "ports" && report.empty()) return "This machine has no RDMA adapter.\n";
   if (command != "show") return table(kColumns.at(command), report);
   std::string text;
   for (const Json& entry : report) text += interface(entry);

@@ -51,6 +51,10 @@ Json show(const Subject& subject) {
   report["gid"] = to_string(port.info.gid);
   report["qpn"] = raw(link.address().id.qpn);
   report["sm_lid"] = raw(port.info.sm_lid);
+  const ConnectionTable& connections = link.control().connections();
+  report["cm"] =
+      link.datapath().supports_connections() ? name_of(connections.standard_carrier()) : "none";
+  report["cm_reason"] = connections.explain_reach();
   report["poll"] = name_of(subject.options.poll);
   report["send_queue"] = subject.config.datapath.send_depth;
   report["recv_queue"] = subject.config.datapath.datagram_receive_depth;
@@ -129,7 +133,7 @@ Json conns(const Subject& subject) {
     row["qpn"] = raw(connection.peer.qpn);
     row["direction"] = connection.is_outbound ? "out" : "in";
     row["state"] = name_of(connection.state);
-    row["carrier"] = connection.correspondent.carrier == Carrier::kQp1 ? "qp1" : "ud";
+    row["carrier"] = name_of(connection.correspondent.carrier);
     row["mtu"] = when(connection.mtu != 0, connection.mtu);
     row["rc_qpn"] = channel != nullptr ? Json(raw(channel->qpn())) : Json();
     row["packets"] = channel != nullptr ? channel->sent() + channel->received() : 0;
