@@ -7,6 +7,7 @@ endif()
 
 option(BUILD_TESTING "Build the tests" ON)
 option(IPOIB_WERROR "Treat warnings as errors" OFF)
+option(IPOIB_FUZZ "Build the fuzzers too; needs Clang" OFF)
 set(IPOIB_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -20,6 +21,13 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 include_directories(${PROJECT_SOURCE_DIR})
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wnon-virtual-dtor
                     -fstack-protector-strong)
+if(IPOIB_FUZZ)
+  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang" OR NOT IPOIB_SANITIZE)
+    message(FATAL_ERROR "IPOIB_FUZZ needs Clang and IPOIB_SANITIZE; tests/fuzz/run sets up both, in a "
+                        "build directory that no other compiler has used")
+  endif()
+  string(APPEND IPOIB_SANITIZE ",fuzzer-no-link")
+endif()
 if(IPOIB_SANITIZE)
   add_compile_options(-fsanitize=${IPOIB_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
@@ -42,5 +50,9 @@ add_subdirectory(tools)
 
 if(BUILD_TESTING)
   enable_testing()
+  if(IPOIB_FUZZ)
+    # Only the product's branches should guide a fuzzer.
+    add_compile_options(-fno-sanitize=fuzzer-no-link)
+  endif()
   add_subdirectory(tests)
 endif()

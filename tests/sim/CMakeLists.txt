@@ -1,6 +1,8 @@
 add_library(ipoib_sim STATIC host.cc ledger.cc simulation.cc world.cc)
 target_link_libraries(ipoib_sim PUBLIC ipoib_netif ipoib_test_support)
-if(NOT IPOIB_SANITIZE)
+if(IPOIB_SANITIZE)
+  target_compile_options(ipoib_sim PRIVATE -O1)
+else()
   target_compile_options(ipoib_sim PRIVATE -O2)
 endif()
 

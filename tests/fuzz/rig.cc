@@ -1,0 +1,103 @@
+#include "tests/fuzz/rig.h"
+
+#include "datapath/wire/arp.h"
+#include "datapath/wire/neighbour_discovery.h"
+#include "netif/offload/planner.h"
+#include "netif/offload/virtio_header.h"
+
+namespace ipoib::fuzz {
+namespace {
+
+// Short rings are quick to set up, and fill within one input.
+sim::NodeConfig config_for(Mode mode) {
+  return {
+      .link = {.mode = mode,
+               .datapath = {
+                   .send_depth = 16, .datagram_receive_depth = 32, .connected_receive_depth = 16}}};
+}
+
+void check_frame(const HostFrame& frame) {
+  Buffer whole;
+  for (const Bytes piece : frame.pieces) whole.insert(whole.end(), piece.begin(), piece.end());
+  const auto ethernet = EthernetHeader::parse(whole);
+  require(ethernet && !ethernet->source.is_multicast(), "a frame comes from one interface");
+  const Bytes packet = Bytes(whole).subspan(EthernetHeader::kSize);
+  if (ethernet->type == EtherType::kArp) {
+    return require(EthernetArp::parse(packet).has_value(), "ARP arrives in Ethernet's form");
+  }
+
+  const auto header = IpHeader::parse(packet, ethernet->type);
+  require(header && header->length == packet.size(), "only whole IP packets arrive");
+  require(header->is_v6 || testing::plain_sum(packet.first(header->transport_at)) == 0xffff,
+          "an IPv4 header arrives with a right checksum");
+  require(!is_neighbour_discovery(packet, *header) || NdMessage<Mac>::parse(packet, *header),
+          "neighbour discovery arrives in Ethernet's form");
+  const auto offload = VirtioHeader::describing(frame).offload();
+  require(offload && offload_suits(*offload, packet, *header),
+          "the virtio-net header suits its frame");
+}
+
+}  // namespace
+
+size_t TolerantHost::deliver(std::span<const HostFrame> frames) {
+  std::ranges::for_each(frames, check_frame);
+  host_.frames_delivered += frames.size();
+  return 0;
+}
+
+Rig::Rig(Mode mode, const Wrapper& wrap)
+    : node(world.nodes().emplace_back(0, config_for(mode), world.ledger())),
+      peer(world, start(wrap)) {}
+
+const sim::Node& Rig::start(const Wrapper& wrap) {
+  node.config.guid = Guid{0x1000};
+  node.adapter = soft::make_adapter(world.fabric().attach(*node.config.guid));
+  if (wrap) node.adapter = wrap(std::move(node.adapter));
+  node.link = std::make_unique<Link>(*node.adapter, host_, node.config.link);
+  node.host.set_mtu(default_mtu(node.config.link.mode));
+  world.settle();
+  return node;
+}
+
+void Rig::introduce() {
+  peer.announce(kPeerIp);
+  node.host.neighbours[kPeerIp] = peer_mac(peer.address().id);
+  settle();
+}
+
+void Rig::connect() {
+  peer.send_cm(peer.request().encode(), false);
+  settle();
+  peer.send_cm(peer.answer(CmKind::kReadyToUse).encode(), false);
+  settle();
+}
+
+void Rig::send_to_peer(uint8_t scale) {
+  node.host.send(
+      {.to = kPeerIp, .size = size_t{100} + scale * scale, .dont_fragment = scale % 2 == 0});
+}
+
+void Rig::run_for(Duration time) {
+  world.run_until(
+      [this] {
+        while (peer.listen()) world.settle();
+        return false;
+      },
+      time);
+  sim::check_books(node);
+}
+
+void Rig::finish() {
+  peer.acknowledges = true;
+  const auto is_at_rest = [this] {
+    return node.host.has_carrier && node.link->datapath().pool().in_use() == 0 &&
+           node.host.queued() == 0;
+  };
+  settle();
+  for (Duration pause = 1s; !is_at_rest() && pause < 5min; pause *= 2) run_for(pause);
+  require(node.host.has_carrier, "the carrier comes back");
+  sim::check_at_rest(node);
+  world.stop(node);
+}
+
+}  // namespace ipoib::fuzz
