@@ -168,7 +168,7 @@ std::vector<Script> seeds() {
       {saying(kSend, kRepeat, "12345678\n"), {kPause}, saying(kSend, 0, "\n")}};
   for (const std::string_view text :
        {"0 {}", "2 no", "0x0002c90300001895", "0002:c903:0000:1895", "0x8001", "32769",
-        "10.0.0.1/24", "fd00::1/64", "2\tib0 : 1 V3\n\t\t\t\t010000E0 1 0:00000000\t\t0\n",
+        "10.0.0.1/32", "fd00::1/128", "2\tib0 : 1 V3\n\t\t\t\t010000E0 1 0:00000000\t\t0\n",
         "2 ib0 ff020000000000000000000000000001 1 0000000C 0\n"}) {
     scripts.push_back({saying(kParse, 0, text)});
   }

@@ -12,32 +12,40 @@ using soft::Subnet;
 
 enum Action : uint8_t { kReadLane, kWriteLane, kFrame, kScribble, kHostSends, kPause, kActions };
 
-// Small, so that a short input reaches the end of the ring.
-constexpr size_t kRingToRead = 256;
-constexpr size_t kRingToWrite = 1024;
+constexpr size_t kRingSize = 1024;
 
 bool lies_within(Bytes part, Bytes whole) {
   return part.data() >= whole.data() && part.data() + part.size() <= whole.data() + whole.size();
 }
 
-// The step has the head and the origin, and then the ring.
-void read_lane(const Step& step) {
-  constexpr size_t kPositions = 16;
-  const Buffer bytes = step.sized(kPositions + kRingToRead);
-  const Buffer ring = testing::copy_of(Bytes(bytes).subspan(kPositions));
-  const uint64_t head = load64(bytes, 0);
+void read_to_end(Bytes ring, uint64_t head, uint64_t origin) {
   soft::LaneReader reader(ring);
   size_t taken = 0;
-  for (Bytes frame; !(frame = reader.peek(head, load64(bytes, 8))).empty(); reader.consume()) {
+  for (Bytes frame; !(frame = reader.peek(head, origin)).empty(); reader.consume()) {
     taken += frame.size();
     require(lies_within(frame, ring) && taken < ring.size(), "a reader stays within its ring");
   }
   require(reader.tail() == head, "a reader gets past whatever is in its lane");
 }
 
+// The step has a head and an origin, and then the size field of each place where a record can
+// start, since a reader looks at nothing else. It is also read as a full ring from each place.
+void read_lane(const Step& step) {
+  constexpr size_t kPositions = 16;
+  constexpr size_t kCacheLine = 64;
+  constexpr size_t kPlaces = kRingSize / kCacheLine;
+  const Buffer bytes = step.sized(kPositions + 4 * kPlaces);
+  Buffer ring(kRingSize);
+  for (size_t place = 0; place < kPlaces; ++place) {
+    store32(ring, place * kCacheLine, load32(bytes, kPositions + 4 * place));
+  }
+  read_to_end(ring, load64(bytes, 0), load64(bytes, 8));
+  for (size_t place = 0; place < kPlaces; ++place) read_to_end(ring, kRingSize, place * kCacheLine);
+}
+
 // Each byte of the step writes a frame, reads one, or gives the writer a false tail.
 void write_lane(const Step& step) {
-  Buffer ring(kRingToWrite);
+  Buffer ring(kRingSize);
   soft::LaneWriter writer(ring);
   soft::LaneReader reader(ring);
   std::deque<Buffer> unread;
@@ -159,10 +167,8 @@ std::vector<Script> seeds() {
   const Buffer no_change(sizeof(FrameHeader));
   const Buffer segment = with_ipoib_header(EtherType::kIpv4, tcp_segment(false, 1, 8).packet);
   std::vector<Script> scripts{
-      {{kReadLane, 0, joined({hex("0000000000000080", 16), hex("00000008", 64), hex("00000010")})}},
-      {{kReadLane, 0, joined({hex("0000000000000100", 16), hex("00000008", 64), hex("ffffffff")})}},
-      {{kReadLane, 0,
-        joined({hex("0000000000000100 0000000000000040"), hex("000000bc", 192), hex("0000003c")})}},
+      {{kReadLane, 0, joined({hex("0000000000000080", 16), hex("00000008 00000010")})}},
+      {{kReadLane, 0, joined({hex("0000000000000400", 16), hex("00000008 ffffffff")})}},
       {{kWriteLane, 6, hex("c0 c0 00 c0 00 40 00 00 00 e0 f2 00")}},
       {{kFrame, 1, joined({no_change, Rig(Mode::kConnected).peer.request().encode()})}, pause}};
   for (const uint8_t kind : hex("00 02 03 83")) {
