@@ -19,7 +19,7 @@ class Ring {
 
  public:
   explicit Ring(size_t capacity)
-      : capacity_(capacity), items_(static_cast<T*>(std::calloc(capacity + 1, sizeof(T)))) {
+      : capacity_(capacity), items_(static_cast<T*>(std::malloc((capacity + 1) * sizeof(T)))) {
     if (!items_) throw std::bad_alloc();
   }
 

@@ -12,7 +12,9 @@ namespace ipoib {
 uint16_t sum_of(Bytes bytes);
 
 constexpr uint16_t fold(uint64_t sum) {
-  while (sum > 0xffff) sum = (sum & 0xffffU) + (sum >> 16U);
+  // A fixed number of steps, since no branch on a checksum can be predicted.
+  sum = (sum & 0xffffffffU) + (sum >> 32U);
+  for (int step = 0; step < 3; ++step) sum = (sum & 0xffffU) + (sum >> 16U);
   return static_cast<uint16_t>(sum);
 }
 

@@ -14,6 +14,8 @@ struct Mac {
 
   bool is_multicast() const { return (bytes[0] & 1U) != 0; }
   uint64_t hash() const { return uint64_t{load16(bytes, 0)} << 32U | load32(bytes, 2); }
+  // The default would call memcmp.
+  bool operator==(const Mac& other) const { return hash() == other.hash(); }
   auto operator<=>(const Mac&) const = default;
 };
 

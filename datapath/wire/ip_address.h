@@ -27,6 +27,11 @@ class IpAddress {
   uint64_t hash() const {
     return hash_combine(hash_combine(0, load64(bytes_, 0)), load64(bytes_, 8));
   }
+  // The default would call memcmp.
+  constexpr bool operator==(const IpAddress& other) const {
+    return size_ == other.size_ && load64(bytes_, 0) == load64(other.bytes_, 0) &&
+           load64(bytes_, 8) == load64(other.bytes_, 8);
+  }
   auto operator<=>(const IpAddress&) const = default;
 
  private:
