@@ -119,6 +119,12 @@ class Simulation {
     if (config.link.mode == Mode::kDatagram && one_in(3)) queues.connected_receive_depth = 0;
     // Only one interface of a port hears QP1, so this also brings in the other carrier.
     if (index > 0 && one_in(6)) config.guid = world_.nodes()[0].link->address().id.gid.guid();
+    if (one_in(3)) {
+      config.quirks = {any_of<Duration>({20us, 2ms}), one_in(2), one_in(2)};
+      trace("host {}: errands of {} us, SRQ {}, checksum offload {}", index,
+            *config.quirks->errand_time / 1us, config.quirks->has_srq,
+            config.quirks->checksums_datagrams);
+    }
     trace("host {}: {}, rings {} {} {}{}", index,
           config.link.mode == Mode::kConnected ? "connected" : "datagram", queues.send_depth,
           queues.datagram_receive_depth, queues.connected_receive_depth,

@@ -44,6 +44,9 @@ Node& World::add(const NodeConfig& config) {
 void World::start(Node& node) {
   node.config.link.seed = random_.next();
   node.adapter = soft::make_adapter(fabric_.attach(guid_of(node)), node.config.temperament);
+  if (const auto& quirks = node.config.quirks) {
+    node.adapter = std::make_unique<testing::QuirkyAdapter>(std::move(node.adapter), *quirks);
+  }
   node.link = std::make_unique<Link>(*node.adapter, node.host, node.config.link);
   node.host.set_mtu(default_mtu(node.config.link.mode));
 }

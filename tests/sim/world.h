@@ -11,6 +11,7 @@
 #include "netif/link.h"
 #include "tests/sim/host.h"
 #include "tests/support/memory_fabric.h"
+#include "tests/support/quirky_adapter.h"
 
 namespace ipoib::sim {
 
@@ -19,6 +20,7 @@ struct NodeConfig {
   soft::Temperament temperament{};
   // With none, it has a port of its own.
   std::optional<Guid> guid{};
+  std::optional<testing::Quirks> quirks{};
 };
 
 struct Node {
