@@ -44,13 +44,11 @@ void NeighbourTable::assign(const IpAddress& ip, Neighbour& owner, TimePoint now
     if (entry->second == owner.mac) return;
     const auto previous = by_mac_.at(std::exchange(entry->second, owner.mac));
     std::erase(previous->ips, ip);
-    if (previous->ips.empty()) {
-      // The same port under a new QPN: the interface has restarted, and its connections are dead.
-      if (previous->address.id.gid == owner.address.id.gid) {
-        control_.connections().close_with(previous->address.id, now);
-      }
-      erase(previous);
-    }
+    // The same port under a new QPN has probably restarted. Without the entry, what the host sends
+    // to the old MAC sets off a probe, which finds the addresses that were not announced too.
+    const bool has_restarted = previous->address.id.gid == owner.address.id.gid;
+    if (has_restarted) control_.connections().close_with(previous->address.id, now);
+    if (has_restarted || previous->ips.empty()) erase(previous);
   }
   if (owner.ips.size() == Neighbour::kMaxIps) {
     by_ip_.erase(owner.ips.front());

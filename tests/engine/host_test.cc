@@ -41,6 +41,17 @@ TEST_P(Restarting, H9_EvenIfTheFirstAnnouncementsAreLost) {
   EXPECT_TRUE(reaches(a, b));
 }
 
+TEST_P(Restarting, H9_AnAddressThatIsNotAnnouncedIsFoundAgain) {
+  Node& a = add(in_mode(GetParam()));
+  Node& b = add(in_mode(GetParam()));
+  warm_up(a, b);
+  World::kill(b);
+  b.host.keeps_ipv6_address_elsewhere = true;
+  world.start(b);
+  world.run_for(1s);
+  EXPECT_TRUE(reaches(a, b, {.to = b.host.address(true)}));
+}
+
 class Face : public Scene {
  protected:
   Face() { warm_up(a, b); }

@@ -44,6 +44,8 @@ class Host final : public HostPort {
   HostState state;
   bool has_carrier = false;
   bool refuses_frames = false;
+  // As on the loopback interface: the host answers for it, but the link is not told of it.
+  bool keeps_ipv6_address_elsewhere = false;
   std::map<IpAddress, Mac> neighbours;
 
   // Since the interface appeared.

@@ -79,7 +79,10 @@ void World::take_turn(Node& node) {
   if (fabric_.is_readable(node.adapter->descriptor())) node.adapter->clear_descriptor();
   node.host.take_new_frames();
   if (node.host.take_change()) {
-    link.set_host(node.host.state, now_);
+    HostState state = node.host.state;
+    if (node.host.keeps_ipv6_address_elsewhere)
+      std::erase(state.addresses, node.host.address(true));
+    link.set_host(state, now_);
     link.set_host_groups(node.host.groups());
   }
   node.wake_at = link.poll(now_) ? kAtOnce : link.prepare_to_sleep(now_);
