@@ -98,6 +98,15 @@ void GroupTable::renew_memberships() {
 }
 
 void GroupTable::set_host_groups(std::vector<IpAddress> addresses) {
+  if (addresses.size() > kMaxWanted) {
+    // Those that are joined keep their places.
+    std::array<std::vector<IpAddress>, 2> old_and_new;
+    for (const IpAddress& address : addresses) {
+      const auto known = groups_.find(mgid_of(address));
+      old_and_new[known != groups_.end() && known->second.is_wanted ? 0 : 1].push_back(address);
+    }
+    std::ranges::copy(old_and_new[1], std::ranges::copy(old_and_new[0], addresses.begin()).out);
+  }
   if (addresses == host_groups_) return;
   host_groups_ = std::move(addresses);
   if (host_groups_.size() > kMaxWanted) {

@@ -79,12 +79,16 @@ TEST_F(Limits, AReqFloodNeitherGrowsTheTableNorKeepsOutARealPeer) {
 }
 
 TEST_F(Limits, GroupsPastTheLimitAreCounted) {
+  // The host lists it after the others.
+  a.host.join(kGroupV6);
+  world.settle();
   const size_t before = a.host.groups().size();
   for (size_t number = 0; number < GroupTable::kMaxWanted + 50; ++number)
     a.host.join(numbered(239, number));
   world.settle();
   EXPECT_EQ(a[Count::kGroupsRefused], before + 50);
   EXPECT_TRUE(reaches(b, a, {.to = numbered(239, 5)}));
+  EXPECT_TRUE(reaches(b, a, {.to = kGroupV6}));
 }
 
 TEST_F(Limits, SendingToManyGroupsLeavesTheOldest) {
