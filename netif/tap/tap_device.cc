@@ -30,7 +30,8 @@ constexpr std::string_view kPrivilegeRemedy = "run as root, or with CAP_NET_ADMI
 }  // namespace
 
 bool is_interface_name(std::string_view name) {
-  return !name.empty() && name.size() < IFNAMSIZ && name != "." && name != ".." &&
+  return !name.empty() && name.size() < IFNAMSIZ && name != "." && name != ".." && name != "all" &&
+         name != "default" &&
          std::ranges::all_of(
              name,
              [](char letter) {

@@ -153,9 +153,10 @@ void describe_daemon(CLI::App& app, Options& options) {
 
 void check_together(const Options& options) {
   if (!is_interface_name(options.name)) {
-    refuse(fmt::format(
-        "'{}' cannot name an interface; use 1 to 15 printable characters, with no space, /, : or %",
-        printable(options.name)));
+    refuse(
+        fmt::format("'{}' cannot name an interface; use 1 to 15 printable characters, with no "
+                    "space, /, : or %, and not 'all' or 'default'",
+                    printable(options.name)));
   }
   const auto fabric = options.soft_fabric();
   if (fabric && !soft::is_fabric_name(*fabric)) {
