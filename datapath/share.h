@@ -15,7 +15,7 @@ enum class Admission {
 inline constexpr size_t kSharePackets = 512;
 inline constexpr size_t kShareLargePackets = 32;
 
-// A destination with a full share holds back the host for as long as it makes progress, so a burst
+// A destination with a full share may hold back the host while it makes progress, so that a burst
 // loses nothing. After this long with none it is stalled, and sheds its own excess instead.
 inline constexpr Duration kPatience = 100ms;
 

@@ -90,7 +90,11 @@ Route Router::to_interface(const Packet& packet, CachedRoute& cache, TimePoint n
   if (connection->state == Connection::State::kEstablished) {
     route.connection = connection->channel->queue();
     route.connection_mtu = connection->mtu;
+    cache.misses_connection_until_ = kNever;
+    return route;
   }
+  cache.misses_connection_until_ = std::min(cache.misses_connection_until_, now + kConnectionGrace);
+  route.misses_connection = now < cache.misses_connection_until_;
   route.expects_connection =
       connection->state == Connection::State::kConnecting && connection->failures == 0;
   return route;

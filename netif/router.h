@@ -36,6 +36,8 @@ struct Route {
   size_t connection_mtu = 0;
   // A first attempt is under way, so a packet that is too big for UD does better to wait.
   bool expects_connection = false;
+  // There was one until lately, so it is too early to tell the host of a smaller MTU.
+  bool misses_connection = false;
 };
 
 // A route, and what the router remembers beside it.
@@ -53,6 +55,8 @@ class CachedRoute {
   uint64_t revision_ = 0;
   TimePoint expires_at_{};
   bool considered_connection_ = false;
+  // kNever while there is a connection.
+  TimePoint misses_connection_until_{};
   std::optional<Search> search_;
 };
 
@@ -60,6 +64,9 @@ class Router {
  public:
   // Looking again also tells the tables that their entries are in use.
   static constexpr Duration kRouteLife = 1s;
+
+  // The host remembers a smaller MTU for ten minutes, and a peer's outage is usually shorter.
+  static constexpr Duration kConnectionGrace = 30s;
 
   Router(ControlPlane& control, const Endpoints& endpoints, NeighbourTable& neighbours,
          Announcer& announcer, HostPort& host, Mode mode);

@@ -22,6 +22,13 @@ uint64_t flow_bit(const Packet& packet) {
   return uint64_t{2} << hash_bytes(notes.ip->addresses(payload_of(packet)), raw(protocol)) % 63;
 }
 
+// As against what every host sends to keep its place on the link.
+bool is_own_traffic(const Packet& packet) {
+  const PacketNotes& notes = packet.notes();
+  return !notes.resolves_addresses &&
+         !(notes.next_hop.is_multicast() && reports_membership(payload_of(packet), *notes.ip));
+}
+
 }  // namespace
 
 Transmitter::Transmitter(LocalPort& port, const Endpoints& endpoints,
@@ -38,6 +45,7 @@ Transmitter::Transmitter(LocalPort& port, const Endpoints& endpoints,
       spare_fragment_id_(static_cast<uint16_t>(port.random.next())) {}
 
 bool Transmitter::poll(TimePoint now) {
+  hold_.start_turn(now);
   if (!datapath_.pool().has_large()) reclaim_buffers(now);
   bool moved = release_waiting(now);
   if (is_reading_ && from_host_.empty()) moved |= read_host();
@@ -59,7 +67,7 @@ bool Transmitter::poll(TimePoint now) {
 TimePoint Transmitter::next_deadline(TimePoint now) const {
   const bool is_waiting = !from_host_.empty() || !from_announcer_.empty() ||
                           !waiting_hops_.empty() || !datapath_.pool().has_large();
-  return is_waiting ? now + kWaitTick : kNever;
+  return is_waiting ? std::min(now + kWaitTick, hold_.deadline()) : kNever;
 }
 
 size_t Transmitter::backlog() const {
@@ -71,6 +79,7 @@ size_t Transmitter::backlog() const {
 bool Transmitter::read_host() {
   PacketList frames;
   const bool took_any = host_.receive(datapath_.pool(), frames, counters_);
+  if (!took_any) hold_.note_caught_up();
   while (!frames.empty()) stage(frames.pop(), from_host_);
   return took_any;
 }
@@ -90,8 +99,10 @@ bool Transmitter::place_all(PacketList& staged, TimePoint now) {
 // False if the packet has to stay staged.
 bool Transmitter::place_first(PacketList& staged, TimePoint now) {
   Hop& hop = hop_of(staged.front());
+  if (is_own_traffic(staged.front())) hold_.note_packet(&hop, now);
   if (hop.waiting.empty() || (hop.waiting_flows & flow_bit(staged.front())) == 0) {
     const Outcome outcome = send_first(staged, hop, now);
+    if (outcome == Outcome::kConnectionFull) return hold_or_shed(staged, Drop::kTxPeerStalled, now);
     if (outcome != Outcome::kNoWayYet) return outcome == Outcome::kGone;
   }
   if (hop.waiting.empty()) {
@@ -101,13 +112,20 @@ bool Transmitter::place_first(PacketList& staged, TimePoint now) {
   }
   switch (admit_to_share(hop.waiting.size(), hop.waiting.large_count(),
                          now >= hop.progress_at + kPatience)) {
-    case Admission::kWait: return false;
+    case Admission::kWait: return hold_or_shed(staged, Drop::kTxNeighbourQueueFull, now);
     case Admission::kShed: drop_first(staged, Drop::kTxNeighbourQueueFull); break;
     case Admission::kAccept:
       hop.waiting_flows |= flow_bit(staged.front());
       hop.waiting.push(staged.pop());
       break;
   }
+  return true;
+}
+
+// False if the packet stays staged.
+bool Transmitter::hold_or_shed(PacketList& staged, Drop reason, TimePoint now) {
+  if (hold_.hold(now)) return false;
+  drop_first(staged, reason);
   return true;
 }
 
@@ -163,7 +181,7 @@ Transmitter::Outcome Transmitter::send_first(PacketList& packets, Hop& hop, Time
     return Outcome::kNoWayYet;
   SendQueue& queue = uses_rc ? *route.connection : *route.datagrams;
   switch (queue.admission(now)) {
-    case Admission::kWait: return Outcome::kQueueFull;
+    case Admission::kWait: return uses_rc ? Outcome::kConnectionFull : Outcome::kDatagramsFull;
     case Admission::kShed: return drop_first(packets, Drop::kTxPeerStalled);
     case Admission::kAccept: break;
   }
@@ -177,6 +195,7 @@ Transmitter::Outcome Transmitter::send_first(PacketList& packets, Hop& hop, Time
       (!plan || plan->kind == CutPlan::Kind::kIpv4Fragments)) {
     return Outcome::kNoWayYet;
   }
+  if (!plan && route.misses_connection) return drop_first(packets, Drop::kTxConnectionLost);
   if (!plan) {
     report_too_big(packet, mtu);
     return drop_first(packets, Drop::kTxTooBig);

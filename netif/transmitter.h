@@ -4,9 +4,10 @@
 //                  └─ its next hop's waiting ──┘
 //
 // A packet waits with its next hop while the way there is being found. When the place that a
-// packet needs is full, it stays staged, and nothing more is read from the host.
+// packet needs is full, it stays staged, and nothing more is read from the host for a while.
 #pragma once
 
+#include "netif/host_hold.h"
 #include "netif/outbound.h"
 #include "netif/router.h"
 
@@ -41,12 +42,13 @@ class Transmitter {
     uint64_t datagrams_end = 0;
   };
 
-  enum class Outcome { kGone, kQueueFull, kNoWayYet };
+  enum class Outcome { kGone, kDatagramsFull, kConnectionFull, kNoWayYet };
 
   void stage(Packet frame, PacketList& staged);
   bool read_host();
   bool place_all(PacketList& staged, TimePoint now);
   bool place_first(PacketList& staged, TimePoint now);
+  bool hold_or_shed(PacketList& staged, Drop reason, TimePoint now);
   bool release_waiting(TimePoint now);
   void reclaim_buffers(TimePoint now);
   Hop& hop_of(const Packet& packet);
@@ -68,6 +70,7 @@ class Transmitter {
   Outbound outbound_;
 
   bool is_reading_ = true;
+  HostHold hold_;
   PacketList from_host_;
   // Apart, so that a probe is never behind the packets that wait for its answer.
   PacketList from_announcer_;

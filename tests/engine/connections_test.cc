@@ -95,6 +95,25 @@ TEST_F(Connections, TrafficFallsBackToDatagramsWhenRequestsGoUnanswered) {
   EXPECT_TRUE(reaches(a, b, {.to = b.host.address(), .size = 9000}));
 }
 
+TEST_F(Connections, H1_APeersShortOutageDoesNotLowerTheHostsMtu) {
+  warm_up(a, b);
+  const auto error_for_a_large_packet = [&] {
+    const MessageId id = a.host.send({.to = b.host.address(), .size = 9000});
+    world.run_for(1s);
+    return world.ledger().refused_at(id);
+  };
+  ASSERT_EQ(error_for_a_large_packet(), 0U);
+  HostState state = b.host.state;
+  state.is_up = false;
+  b.host.set_state(state);
+  world.settle();
+  for (Duration down{}; down < Router::kConnectionGrace; down += 1s) {
+    ASSERT_EQ(error_for_a_large_packet(), 0U);
+  }
+  EXPECT_GT(a[Drop::kTxConnectionLost], 20U);
+  EXPECT_EQ(error_for_a_large_packet(), kUsualDatagramMtu);
+}
+
 TEST_F(Connections, UseTheDatagramCarrierWhereAnotherInterfaceHasQp1) {
   Node& second = add({.guid = b.link->address().id.gid.guid()});
   EXPECT_TRUE(b.link->address().accepts_rc);

@@ -78,6 +78,7 @@ class Simulation {
  private:
   struct Sent {
     MessageId id;
+    HostId from;
     HostId to;
   };
 
@@ -262,7 +263,7 @@ class Simulation {
                             std::clamp<size_t>(message.segment_size - 1U, kSmallestPiece / 2, 1900);
       if (is_gentle_ && datagrams_ > kAmpleReceives * 3 / 4) return;
       const MessageId id = from.host.send(message);
-      if (is_listening) sent_.push_back({id, to.id});
+      if (is_listening) sent_.push_back({id, from.id, to.id});
       // Small ones between large ones show whether a flow keeps its order.
       if (one_in(8)) message = draw_message(from, address);
     }
@@ -304,9 +305,14 @@ class Simulation {
 
   void check_nothing_was_lost() {
     const Ledger& ledger = world_.ledger();
-    for (const auto [id, to] : sent_) {
-      require(ledger.has_arrived(id, to) || ledger.refused_at(id) != 0,
-              "with no harmful fault, a packet arrives or its sender is told why not");
+    std::vector<uint64_t> missing(world_.nodes().size());
+    for (const auto [id, from, to] : sent_) {
+      if (!ledger.has_arrived(id, to) && ledger.refused_at(id) == 0) ++missing[from];
+    }
+    // A slow peer's excess is shed for the sake of the others.
+    for (const Node& node : world_.nodes()) {
+      require(missing[node.id] <= node[Drop::kTxPeerStalled] + node[Drop::kTxNeighbourQueueFull],
+              "with no harmful fault, a packet arrives, draws an error, or is counted as shed");
     }
     require(ledger.overtaken() == 0, "with no harmful fault, each flow keeps its order");
   }

@@ -13,7 +13,7 @@ class Switch {
  public:
   // Like a real switch's head-of-queue lifetime. A datagram waits this long for a receiver that
   // takes nothing; then it and those after it are discarded, so that other receivers get theirs.
-  static constexpr Duration kHeadOfQueueLife = 100ms;
+  static constexpr Duration kHeadOfQueueLife = 20ms;
 
   explicit Switch(Medium& medium);
 
