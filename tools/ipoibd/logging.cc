@@ -44,6 +44,9 @@ class Writer {
             spdlog::async_overflow_policy::overrun_oldest)) {
     logger_->set_level(spdlog::level::debug);
   }
+  // The thread ends before its logger does. Otherwise only a count inside libspdlog orders the two,
+  // which ThreadSanitizer cannot see.
+  ~Writer() { thread_.reset(); }
 
   void write(log::Level level, std::string_view line) {
     const std::scoped_lock lock(mutex_);
