@@ -68,11 +68,31 @@ void expect_at_rest(const Interface& interface) {
   EXPECT_EQ(stats["tx_watchdog_timeouts"].get<int>(), 0);
 }
 
-// For IPv6. It goes on sending whatever ICMP errors come back.
-UdpSocket heedless_socket(const Host& host) {
-  UdpSocket socket(host.name(), host.v6());
-  socket.set_option(SOL_IPV6, IPV6_RECVERR, 0);
+// It goes on whatever ICMP errors come back, and outlives the host's interface.
+UdpSocket heedless_socket(const Host& host, const std::string& address) {
+  UdpSocket socket(host.name(), address);
+  socket.set_option(SOL_SOCKET, SO_BINDTOIFINDEX, 0);
+  socket.set_option(SOL_IP, IP_RECVERR, 0);
+  if (address == host.v6()) socket.set_option(SOL_IPV6, IPV6_RECVERR, 0);
   return socket;
+}
+
+// Sends `message` again and again, until it arrives.
+bool gets_through(const UdpSocket& from, const UdpSocket& to, const std::string& address,
+                  const std::string& message) {
+  return eventually([&] {
+    from.send_to(address, message);
+    while (const auto arrived = to.receive(10ms)) {
+      if (arrived == message) return true;
+    }
+    return false;
+  });
+}
+
+// How long it has been ready to run, with no core to run on. Zero if the kernel keeps no count.
+Duration time_without_a_core(const Process& process) {
+  const Words times = split(read_file(fmt::format("/proc/{}/schedstat", process.id())));
+  return Duration(times.size() > 1 ? std::stoll(times[1]) : 0);
 }
 
 ptrdiff_t open_files(const Interface& interface) {
@@ -93,13 +113,17 @@ TEST_P(Stress, TrafficReturnsAfterEachSigkill) {
   survivor.wait_until_ready();
   ASSERT_TRUE(a.pings(b.v4()));
   const ptrdiff_t files = open_files(survivor);
+  const UdpSocket at_a = heedless_socket(a, a.v4());
+  const UdpSocket at_b = heedless_socket(b, b.v4());
 
   Duration slowest{};
+  Duration slowest_given_a_core{};
   Duration total{};
   {
-    // Unlike TCP, this goes on sending to the dead daemon.
-    const UdpSocket socket = heedless_socket(a);
-    const std::string datagram = pattern(mtu() - udp_overhead(b.v6()));
+    // Unlike TCP, this goes on sending to the dead daemon. It is light, since a standing queue
+    // would pass for a slow recovery.
+    const UdpSocket socket = heedless_socket(a, a.v6());
+    const std::string datagram = pattern(1900);
     const Repeater drizzle([&] {
       socket.send_to(b.v6(), datagram);
       std::this_thread::sleep_for(5ms);
@@ -114,16 +138,21 @@ TEST_P(Stress, TrafficReturnsAfterEachSigkill) {
 
       const TimePoint restarted_at = now();
       victim = &spawn(b);
-      ASSERT_TRUE(eventually([&] { return a.run("ping -n -c 1 -W 0.2 " + b.v4()).status == 0; }));
+      ASSERT_TRUE(gets_through(at_a, at_b, b.v4(), pattern(64, kill)));
+      ASSERT_TRUE(gets_through(at_b, at_a, a.v4(), pattern(64, kill)));
+      const Duration starved = time_without_a_core(victim->daemon);
       const Duration recovery = now() - restarted_at;
-      EXPECT_LE(recovery / 1ms, size().recovery / 1ms) << "after kill " << kill;
+      EXPECT_LE(recovery / 1ms, size().recovery / 1ms)
+          << "the new daemon waited " << starved / 1ms << " ms for a core";
       slowest = std::max(slowest, recovery);
+      slowest_given_a_core = std::max(slowest_given_a_core, recovery - starved);
       total += recovery;
       ASSERT_FALSE(survivor.daemon.has_ended());
     }
   }
   report("{} kills: traffic back in {} ms on average, {} ms at worst", size().kills,
          total / size().kills / 1ms, slowest / 1ms);
+  report("less the new daemon's wait for a core, {} ms at worst", slowest_given_a_core / 1ms);
   EXPECT_TRUE(carries_tcp(a, b, b.v6()));
   expect_at_rest(survivor);
   EXPECT_TRUE(eventually([&] { return open_files(survivor) <= files; }));
@@ -158,7 +187,7 @@ TEST_P(Stress, FrozenPeerCostsTheOthersNoPacket) {
 
   const UdpSocket at_a(a.name(), a.v4());
   const UdpSocket at_c(c.name(), c.v4());
-  const std::array floods = {heedless_socket(a), heedless_socket(c)};
+  const std::array floods = {heedless_socket(a, a.v6()), heedless_socket(c, c.v6())};
   const std::string filler = pattern(mtu() - udp_overhead(b.v6()));
   const size_t bytes = mtu() - udp_overhead(a.v4());
   interfaces[1]->daemon.pause();
@@ -174,8 +203,8 @@ TEST_P(Stress, FrozenPeerCostsTheOthersNoPacket) {
     ASSERT_TRUE(exchange(at_a, at_c, c.v4(), bytes, number)) << "near datagram " << number;
     ASSERT_TRUE(exchange(at_c, at_a, a.v4(), bytes, number)) << "near datagram " << number;
   }
-  report("{} of {} datagrams arrived, while each host offered the frozen one {} MiB", number,
-         number, offered / kMiB);
+  report("all {} datagrams arrived, while each host offered the frozen one {} MiB", number,
+         offered / kMiB);
 
   report("one sender's drops: {}", Json(interfaces[0]->drops()).dump());
   interfaces[1]->daemon.resume();
