@@ -134,8 +134,9 @@ constexpr std::array<Setting, 6> kSettings = {{
 std::optional<uint32_t> parse_amount(std::string_view text, std::string_view unit, uint32_t scale,
                                      uint32_t most) {
   double number = 0;
-  const char* const end = text.data() + text.size();
-  const auto [rest, error] = std::from_chars(text.data(), end, number, std::chars_format::fixed);
+  const char* const start = std::to_address(text.begin());
+  const char* const end = std::to_address(text.end());
+  const auto [rest, error] = std::from_chars(start, end, number, std::chars_format::fixed);
   if (error != std::errc() || std::string_view(rest, end) != unit) return std::nullopt;
   const double level = number * scale;
   // An amount too small to have any effect is a mistake.
