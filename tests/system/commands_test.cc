@@ -62,7 +62,7 @@ TEST_F(Commands, BadUsageOfTheDaemon) {
   expect_refusal(split("ib0" + hca + " --mode"), 1, "--mode", {a.name()});
   expect_refusal(split("ib0 --hca absent_0/1 --guid 0x0002c90300000001"), 1, "--guid", {a.name()});
   for (const char* name :
-       {"sixteen-letters-", "a/b", "ib0:1", "ib%d", "..", "a b", "", "\x1b[2J"}) {
+       {"sixteen-letters-", "a/b", "ib0:1", "ib%d", "..", "all", "default", "a b", "", "\x1b[2J"}) {
     expect_refusal({name, "--hca", "soft:lab"}, 1, "cannot name an interface", {a.name()});
   }
   for (const char* port : {"soft:", "soft:../lab", "soft:a b"}) {

@@ -163,6 +163,16 @@ TEST_F(ControlSocket, AnotherUsersSocketIsNotTrusted) {
   }
 }
 
+TEST_F(ControlSocket, OneDaemonThatCannotBeAskedHidesNoOther) {
+  lab.start_bare(a, "ib1", "", {.netns = a.name()});
+  fs::remove(path);
+  const Socket impostor = listen_unix(path, kNobody);
+  const Result result = a.ctl("show");
+  EXPECT_EQ(result.status, 2);
+  EXPECT_TRUE(result.out.starts_with("ib1: ")) << result.out;
+  EXPECT_TRUE(contains(result.err, "the owner of ib0")) << result.err;
+}
+
 TEST_F(ControlSocket, ReplyThatIsNotOursGetsOneMessage) {
   fs::remove(path);
   const Socket listener = listen_unix(path, 0);

@@ -58,7 +58,11 @@ Client Client::connect(const std::string& name) {
 std::vector<std::string> Client::interfaces() {
   std::vector<std::string> names;
   for (const auto& [name, owner] : RouteSocket().tap_owners()) {
-    if (dial(name, owner)) names.push_back(name);
+    try {
+      if (!dial(name, owner)) continue;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): connect() gives the same error.
+    }
+    names.push_back(name);
   }
   return names;
 }

@@ -115,30 +115,40 @@ Json ports() {
   return report;
 }
 
-Json fetch_report(const Request& request) {
-  if (request.command == "ports") return ports();
-  if (request.command != "show") return ask(*request.name, request.command);
-  Json all = Json::array();
-  for (const auto& name : request.name ? std::vector{*request.name} : Client::interfaces()) {
-    all.push_back(ask(name, request.command));
+void print(const std::string& text) {
+  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
+    throw_system_error(errno, "write the report");
   }
-  return all;
 }
 
-std::string report_text(const Request& request) {
-  const Json report = fetch_report(request);
-  return request.wants_json ? report.dump(-1, ' ', true) + '\n' : to_text(request.command, report);
+void print_report(const Request& request, const Json& report) {
+  print(request.wants_json ? report.dump(-1, ' ', true) + '\n' : to_text(request.command, report));
+}
+
+// One daemon that does not answer hides none of the others.
+void show_all(const Request& request) {
+  Json all = Json::array();
+  std::exception_ptr failure;
+  for (const std::string& name : Client::interfaces()) {
+    try {
+      all.push_back(ask(name, request.command));
+    } catch (const Error&) {
+      failure = std::current_exception();
+    }
+  }
+  if (!failure || !all.empty()) print_report(request, all);
+  if (failure) std::rethrow_exception(failure);
 }
 
 void carry_out(const Request& request) {
   if (request.command == "up") become_daemon(request.words);
   if (request.command == "down") return Client::connect(*request.name).stop_daemon();
-  const std::string text = request.command == "fabric"
-                               ? run_fabric_command(request.words, request.wants_json)
-                               : report_text(request);
-  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
-    throw_system_error(errno, "write the report");
-  }
+  if (request.command == "fabric")
+    return print(run_fabric_command(request.words, request.wants_json));
+  if (request.command == "ports") return print_report(request, ports());
+  if (!request.name) return show_all(request);
+  const Json report = ask(*request.name, request.command);
+  print_report(request, request.command == "show" ? Json::array({report}) : report);
 }
 
 }  // namespace
