@@ -4,6 +4,8 @@
 #include <infiniband/umad_sa.h>
 #include <infiniband/umad_types.h>
 
+#include <filesystem>
+
 #include "datapath/base/log.h"
 #include "datapath/hca/transitions.h"
 #include "datapath/hca/verbs/kernel_cm.h"
@@ -30,6 +32,12 @@ class InfinibandAddressHandle final : public AddressHandle {
   OwnedAddressHandle handle_;
 };
 
+std::string driver_of(const ibv_device& device) {
+  std::error_code ignored;
+  return std::filesystem::read_symlink(fmt::format("{}/device/driver", device.ibdev_path), ignored)
+      .filename();
+}
+
 class InfinibandAdapter final : public VerbsAdapter {
  public:
   InfinibandAdapter(const PortDescription& port, const Options& options)
@@ -45,7 +53,10 @@ class InfinibandAdapter final : public VerbsAdapter {
 
   AdapterLimits limits() const override {
     AdapterLimits limits = VerbsAdapter::limits();
-    limits.checksums_datagrams = (device_.attributes.device_cap_flags & IBV_DEVICE_UD_IP_CSUM) != 0;
+    // mlx5 reports it too, but its library ignores the flag on a UD queue pair, with no error.
+    limits.checksums_datagrams =
+        (device_.attributes.device_cap_flags & IBV_DEVICE_UD_IP_CSUM) != 0 &&
+        driver_of(*device_.context->device) == "mlx4_core";
     return limits;
   }
 
@@ -134,7 +145,10 @@ class InfinibandAdapter final : public VerbsAdapter {
       return may_need(find_kernel_interfaces(member.port.guid()), member.mgid) ? EBUSY : 0;
     };
     run_errand(*this, work, [this, packet, request](int objection) {
-      if (objection == 0) return umad_.send(packet);
+      // Another of our instances may have joined while the errand ran.
+      if (objection == 0 && !is_held_by_others(std::get<MemberRecord>(request.record).mgid)) {
+        return umad_.send(packet);
+      }
       SaMessage reply = request;
       reply.method = request.reply_method();
       deliver({.mad = reply.encode(), .peer = packet.peer});

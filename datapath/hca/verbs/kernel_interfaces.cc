@@ -79,25 +79,29 @@ std::vector<KernelInterface> find_kernel_interfaces(Guid port) {
   });
 
   std::vector<KernelInterface> found;
+  bool saw_any = false;
   for (const auto& target : namespaces) {
     dump<ifinfomsg>(RTM_GETLINK, target, [&](nlmsghdr& message) {
       if (!is_infiniband_link(message)) return;
       const auto& link = *static_cast<ifinfomsg*>(nlmsg_data(&message));
       const auto address = gid_in(message, IFLA_ADDRESS);
       const auto broadcast = gid_in(message, IFLA_BROADCAST);
-      if ((link.ifi_flags & IFF_UP) == 0 || !address || !broadcast || address->guid() != port) {
-        return;
-      }
+      if (!address || !broadcast || address->guid() != port) return;
+      saw_any = true;
+      if ((link.ifi_flags & IFF_UP) == 0) return;
       found.push_back({.broadcast = *broadcast});
       if (!target) found.back().groups = groups_of(link.ifi_index);
     });
   }
+  // The kernel's driver gives every port an interface. From a container, or if netlink fails, we
+  // see none.
+  if (!saw_any && ::access("/sys/module/ib_ipoib", F_OK) == 0) found.emplace_back();
   return found;
 }
 
 bool may_need(const std::vector<KernelInterface>& interfaces, const Gid& mgid) {
   return std::ranges::any_of(interfaces, [&](const KernelInterface& interface) {
-    return partition_in(interface.broadcast) == partition_in(mgid);
+    return interface.broadcast == Gid{} || partition_in(interface.broadcast) == partition_in(mgid);
   });
 }
 

@@ -12,8 +12,9 @@
 
 namespace ipoib::verbs {
 
-// One that is up.
+// One that is up, or that may be up where we cannot see it.
 struct KernelInterface {
+  // Empty for one that we cannot see, which may be in any partition.
   Gid broadcast{};
   // What it listens to, if it is in our network namespace.
   std::set<Gid> groups{};

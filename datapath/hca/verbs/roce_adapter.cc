@@ -242,7 +242,7 @@ class RoceAdapter final : public VerbsAdapter {
         !std::exchange(has_warned_of_mtu_, true)) {
       log::warning(
           "datagrams on {} hold only {} bytes, and IPv6 needs {}; run 'ip link set {} mtu 2200' "
-          "(or 4200) on every machine, and let the switch pass such frames",
+          "(or 4200) on every machine, let the switch pass such frames, and restart the daemon",
           name(), mtu, kSmallestIpv6Mtu, ethernet.data());
     }
     state_ = std::move(state);

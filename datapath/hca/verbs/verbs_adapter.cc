@@ -92,9 +92,13 @@ void VerbsAdapter::hold_group(const Gid& mgid) {
 
 bool VerbsAdapter::release_group(const Gid& mgid) {
   flock ours = lock_for(mgid, device_.port, F_UNLCK);
-  flock others = lock_for(mgid, device_.port, F_WRLCK);
   ::fcntl(device_.context->cmd_fd, F_OFD_SETLK, &ours);
-  return ::fcntl(device_.context->cmd_fd, F_OFD_GETLK, &others) == 0 && others.l_type == F_UNLCK;
+  return !is_held_by_others(mgid);
+}
+
+bool VerbsAdapter::is_held_by_others(const Gid& mgid) const {
+  flock others = lock_for(mgid, device_.port, F_WRLCK);
+  return ::fcntl(device_.context->cmd_fd, F_OFD_GETLK, &others) != 0 || others.l_type != F_UNLCK;
 }
 
 void VerbsAdapter::take_completion_notices() {

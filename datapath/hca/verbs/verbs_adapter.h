@@ -38,6 +38,7 @@ class VerbsAdapter : public Adapter {
   std::optional<MadPacket> receive_mad() override;
   void hold_group(const Gid& mgid) override;
   bool release_group(const Gid& mgid) override;
+  bool is_held_by_others(const Gid& mgid) const;
   std::optional<AdapterEvent> next_event() override;
 
   unsigned take_completion_events() override { return std::exchange(completion_events_, 0); }

@@ -100,6 +100,7 @@ TEST(KernelInterfaces, OnlyOneInTheSamePartitionHoldsUsBack) {
   const std::vector<KernelInterface> child{{mgid_for(kIpv4Broadcast, Pkey{0x8001})}};
   EXPECT_TRUE(may_need(child, mgid_for(kAllNodes, Pkey{0x0001})));
   EXPECT_FALSE(may_need(child, mgid_for(kAllNodes, kDefaultPkey)));
+  EXPECT_TRUE(may_need({KernelInterface{}}, mgid_for(kAllNodes, Pkey{0x8001})));
   EXPECT_FALSE(may_need({}, mgid_for(kAllNodes, Pkey{0x8001})));
 }
 
