@@ -239,9 +239,8 @@ void Host::take_error(Bytes packet, const IpHeader& header) {
 }
 
 void Host::take_fragment(Bytes packet, const IpHeader& header) {
-  const uint64_t key =
-      hash_bytes(header.addresses(packet), uint64_t{packet[ipv4::kTtlAt]} << 48U |
-                                               uint64_t{load16(packet, ipv4::kIdAt)} << 32U);
+  const std::tuple key{header.source(packet), header.destination(packet), packet[ipv4::kTtlAt],
+                       load16(packet, ipv4::kIdAt)};
   const unsigned field = load16(packet, ipv4::kFragmentAt);
   const Bytes data = header.transport(packet);
   const size_t at = ipv4::kHeaderSize + (field & ipv4::kOffsetMask) * size_t{8};

@@ -79,7 +79,7 @@ class Host final : public HostPort {
   Ledger& ledger_;
   std::set<IpAddress> groups_;
   std::deque<Outgoing> queue_;
-  std::map<uint64_t, Reassembly> reassemblies_;
+  std::map<std::tuple<IpAddress, IpAddress, uint8_t, uint16_t>, Reassembly> reassemblies_;
   uint8_t restarts_ = 0;
   bool has_new_frames_ = false;
   bool has_changed_ = true;
