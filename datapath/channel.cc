@@ -96,12 +96,15 @@ TimePoint UdChannel::maintain(TimePoint now) {
     log::warning("resetting the UD send queue: {}", queue_.fault_cause());
     services_.counters.add(Count::kTxQueueResets);
     drain_deadline_ = now + kDrainLimit;
+    may_have_receives_ = true;
     // In SQE the sends flush by themselves and receiving goes on.
     run([this] { return qp_->state() == IBV_QPS_SQE ? 0 : move_queue_pair(*qp_, IBV_QPS_ERR); },
         {});
     if (errands_ > 0) return kNever;
   }
-  if (queue_.outstanding() > 0 && now < *drain_deadline_) return *drain_deadline_;
+  if ((queue_.outstanding() > 0 || may_have_receives_) && now < *drain_deadline_) {
+    return *drain_deadline_;
+  }
   if (std::exchange(has_tried_restart_, false)) retry_at_ = settings_ ? now + kDrainLimit : kNever;
   if (now < retry_at_) return retry_at_;
   // Its outcome rings the alarm.

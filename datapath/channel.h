@@ -38,6 +38,10 @@ class UdChannel {
 
   // Starts the queue pair, or changes its keys.
   void configure(const DatagramSettings& settings, TimePoint now);
+  // Resetting a queue pair discards its unpolled completions, and with them their SRQ buffers.
+  void note_receive_cq_is_empty() {
+    if (errands_ == 0 && std::exchange(may_have_receives_, false)) services_.alarm.ring_by(kAtOnce);
+  }
   // Why the adapter last refused the settings, or 0.
   int start_error() const { return start_error_; }
   // Flushes the ring and drops the backlog, for good.
@@ -64,6 +68,7 @@ class UdChannel {
   unsigned errands_ = 0;
   int start_error_ = 0;
   bool needs_full_restart_ = false;
+  bool may_have_receives_ = false;
   bool has_tried_restart_ = false;
   TimePoint retry_at_ = kAtOnce;
   std::optional<TimePoint> drain_deadline_;

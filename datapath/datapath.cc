@@ -157,6 +157,7 @@ Datapath::Batch Datapath::receive() {
   std::array<ibv_wc, kReceiveBudget> completions;
   const auto count = static_cast<size_t>(std::max(receive_cq_->poll(completions), 0));
   receive_cq_is_empty_ = count < completions.size();
+  if (receive_cq_is_empty_) datagram_channel_.note_receive_cq_is_empty();
   if (count == 0) return {};
 
   size_t datagram_count = 0;

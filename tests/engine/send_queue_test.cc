@@ -305,6 +305,35 @@ TEST_F(Scene, S2_EveryCreditAndBufferIsBackAfterMixedLoadTeardownsAndFailedPosts
   EXPECT_EQ(a[Count::kTxPosted], posted + 4);
 }
 
+struct AdapterWithEvent : testing::ForwardingAdapter {
+  using ForwardingAdapter::ForwardingAdapter;
+  std::optional<AdapterEvent> next_event() override {
+    return event ? std::exchange(event, std::nullopt) : ForwardingAdapter::next_event();
+  }
+  std::optional<AdapterEvent> event;
+};
+
+TEST_F(Scene, S2_ResettingTheQueuePairUnderLoadCostsNoReceiveBuffer) {
+  Node& b = add();
+  Node& a = add({.link = {.datapath = {.datagram_receive_depth = 4}}});
+  a.link.reset();
+  a.adapter = std::make_unique<AdapterWithEvent>(std::move(a.adapter));
+  a.link = std::make_unique<Link>(*a.adapter, a.host, a.config.link);
+  a.host.set_state(a.host.state);
+  warm_up(b, a);
+
+  dynamic_cast<AdapterWithEvent&>(*a.adapter).event = {IBV_EVENT_QP_FATAL,
+                                                       a.link->address().id.qpn};
+  a.link->poll(world.now());
+  // These complete in the turn that starts the recovery.
+  Stranger stranger(world, a);
+  for (int count = 0; count < 4; ++count) stranger.send(EtherType{0x9999}, {});
+  world.settle();
+  EXPECT_EQ(a[Count::kTxQueueResets], 1U);
+  EXPECT_EQ(a[Drop::kRxUnknownType], 4U);
+  EXPECT_TRUE(reaches(b, a));
+}
+
 TEST_F(Scene, ReceiveBuffersThatWereRefusedArePostedLater) {
   Node& a = add();
   Node& b = add({.link = {.datapath = {.datagram_receive_depth = 4}}});

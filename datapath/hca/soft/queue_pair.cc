@@ -271,6 +271,7 @@ void SoftQueuePair::enter_error() {
 }
 
 void SoftQueuePair::reset() {
+  receive_cq_.discard_entries_of(qpn_);
   sends_.clear();
   released_ = completed_;
   forget_progress();

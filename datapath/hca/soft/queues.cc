@@ -87,6 +87,17 @@ void SoftCompletionQueue::disown(const SoftQueuePair& queue_pair) {
   }
 }
 
+void SoftCompletionQueue::discard_entries_of(Qpn qpn) {
+  const size_t were_visible = std::exchange(visible_, 0);
+  for (size_t index = 0, count = entries_.size(); index < count; ++index) {
+    const Entry entry = entries_.front();
+    entries_.pop();
+    if (entry.completion.qp_num == raw(qpn)) continue;
+    entries_.push(entry);
+    if (index < were_visible) ++visible_;
+  }
+}
+
 void SoftCompletionQueue::notify() {
   if (std::exchange(armed_, false)) ++device_.completion_events;
 }

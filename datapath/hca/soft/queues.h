@@ -26,6 +26,9 @@ class SoftCompletionQueue final : public CompletionQueue {
   // The queue pair's entries stay, and may be polled after it is gone.
   void disown(const SoftQueuePair& queue_pair);
 
+  // As mlx5 does when a queue pair is reset.
+  void discard_entries_of(Qpn qpn);
+
   // Lets the late entries that are due by then be polled.
   void reveal(TimePoint by);
   // When a late entry will raise an event.
