@@ -76,7 +76,7 @@ std::vector<PortDescription> list_ports() {
     }
   }
   if (ports.empty() && refusal) std::rethrow_exception(refusal);
-  std::ranges::stable_sort(ports, {}, &PortDescription::device);
+  std::ranges::sort(ports, {}, [](const auto& port) { return std::tie(port.device, port.number); });
   return ports;
 }
 

@@ -21,6 +21,7 @@ ibv_gid to_verbs(const Gid& gid) {
 
 class VerbsRegion final : public MemoryRegion {
  public:
+  // The macro of the same name is only for optional flags.
   VerbsRegion(const Device& device, MutableBytes memory)
       : region_(
             ibv_reg_mr(device.domain.get(), memory.data(), memory.size(), IBV_ACCESS_LOCAL_WRITE)) {
