@@ -8,7 +8,7 @@ PATH=$1:$PATH
 shift
 chosen=("$@")
 
-readonly PATIENCE=60
+readonly PATIENCE=120 FILE_SIZE=3000000
 declare -A daemon number
 
 fail() {
@@ -112,11 +112,19 @@ stop() {
   for host in "$@"; do ends "$host" 0; done
 }
 
+forget_path_mtus() {
+  for version in -4 -6; do at "$1" ip $version route flush cache; done
+}
+
 # pings HOST ADDRESS [OPTION...]. It checks the payload of the reply too.
 pings() {
   local output
-  output=$(at "$1" ping -n -c 1 -W 1 -p 5aa501 "${@:3}" "$2" 2>&1) && [[ $output != *wrong* ]] ||
-    { echo "$output"; return 1; }
+  output=$(at "$1" ping -n -c 1 -W 2 -p 5aa501 "${@:3}" "$2" 2>&1) || output+=' wrong'
+  [[ $output == *wrong* ]] || return 0
+  # On a busy machine a first connection can time out, and the host would remember the error.
+  [[ $* != *'-M do'* ]] || forget_path_mtus "$1"
+  echo "$output"
+  return 1
 }
 
 # reaches FROM TO [PING_OPTION...], by both IP versions.
@@ -147,7 +155,7 @@ multicasts() {
 }
 
 sends_a_file() {
-  [[ -e /run/sent ]] || head -c 3000000 /dev/urandom >/run/sent
+  [[ -e /run/sent ]] || head -c $FILE_SIZE /dev/urandom >/run/sent
   at "$2" timeout $PATIENCE socat -u TCP-LISTEN:5001,reuseaddr CREATE:/run/received &
   local receiver=$!
   at "$1" timeout $PATIENCE socat -u -b 65536 /run/sent "TCP:$(ipv4 "$2"):5001,retry=600,interval=0.1"

@@ -44,7 +44,7 @@ std::string shell(const std::string& line) {
 
 // ibsim cuts a table short after three records.
 std::string our_memberships(const std::string& filter = "") {
-  return shell("on sm saquery --smkey 1 MCMR --gid fe80::10:3 " + filter);
+  return shell("on sm saquery -t 30000 --smkey 1 MCMR --gid fe80::10:3 " + filter);
 }
 
 bool is_member_of(const std::string& mgid) {
