@@ -21,10 +21,9 @@ ibv_gid to_verbs(const Gid& gid) {
 
 class VerbsRegion final : public MemoryRegion {
  public:
-  // The macro of the same name is only for optional flags.
   VerbsRegion(const Device& device, MutableBytes memory)
-      : region_(
-            ibv_reg_mr(device.domain.get(), memory.data(), memory.size(), IBV_ACCESS_LOCAL_WRITE)) {
+      : region_(ibv_reg_mr(device.domain.get(), memory.data(), memory.size(),
+                           unsigned{IBV_ACCESS_LOCAL_WRITE})) {
     if (!region_) device.fail(fmt::format("register {} KiB of buffers", memory.size() / 1024));
   }
 
