@@ -11,3 +11,4 @@ add_test(NAME Rigs.SoftRoce COMMAND ${here}/rxe-guest ${here}/roce-checks ${prog
 add_test(NAME Rigs.InfiniBand COMMAND ${here}/ib-guest ${here}/infiniband-checks ${programs})
 set_tests_properties(Rigs.OpenSm Rigs.SoftRoce Rigs.InfiniBand PROPERTIES
                      LABELS rigs TIMEOUT 1500 ENVIRONMENT RXE_GUEST_TIMEOUT=1200)
+set_tests_properties(Rigs.SoftRoce Rigs.InfiniBand PROPERTIES PROCESSORS 2)

@@ -121,8 +121,6 @@ pings() {
   local output
   output=$(at "$1" ping -n -c 1 -W 2 -p 5aa501 "${@:3}" "$2" 2>&1) || output+=' wrong'
   [[ $output == *wrong* ]] || return 0
-  # On a busy machine a first connection can time out, and the host would remember the error.
-  [[ $* != *'-M do'* ]] || forget_path_mtus "$1"
   echo "$output"
   return 1
 }
@@ -137,6 +135,13 @@ reaches() {
 resolves() {
   for host in "$1" "$2"; do at "$host" ip neigh flush dev "$host"; done
   reaches "$1" "$2"
+}
+
+# After an outage: first with whatever the hosts have cached, and then with nothing.
+recovers() {
+  reaches "$1" "$2"
+  reaches "$2" "$1"
+  resolves "$1" "$2"
 }
 
 # Groups that only HOST is in.
@@ -175,5 +180,10 @@ carries_everything() {
   done
 }
 
-# The suite's own summary names each case that it skipped, and the reason is printed above it.
-passes_contract() { IPOIB_CONTRACT="$*" contract_tests --gtest_brief=1; }
+# passes_contract COUNT STACK PORT PORT. The count keeps a new skip from going unseen.
+passes_contract() {
+  local output status=0
+  output=$(IPOIB_CONTRACT="${*:2}" contract_tests --gtest_brief=1) || status=$?
+  echo "$output"
+  [[ $status == 0 && $output == *"PASSED  ] $1 tests"* ]]
+}
