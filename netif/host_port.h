@@ -24,6 +24,15 @@ struct HostState {
   // Those in use: none that is still being tested for duplicates.
   std::vector<IpAddress> addresses{};
   bool is_ipv6_router = false;
+
+  // Whether frames for the host may leave checksums open, and be runs of TCP segments.
+  bool takes_offloads = true;
+  // Whether the lists of addresses and groups may lack some of `mac`'s own, as when a bridge uses
+  // that MAC. The link then learns them from traffic, as it does for every other MAC.
+  bool has_unlisted_users = false;
+  // The longest IP packet that may be delivered to `mac`, and to any other.
+  size_t receive_mtu = kConnectedMtu;
+  size_t guest_mtu = kConnectedMtu;
 };
 
 class HostPort : public Pinned {

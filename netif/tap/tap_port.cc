@@ -1,5 +1,7 @@
 #include "netif/tap/tap_port.h"
 
+#include <sys/epoll.h>
+
 #include <fstream>
 
 #include "datapath/base/error.h"
@@ -33,7 +35,7 @@ bool forwards_ipv6(const std::string& name) {
 
 }  // namespace
 
-TapPort::TapPort(TapConfig config, const NetworkNamespace& destination)
+TapPort::TapPort(FrontConfig config, const NetworkNamespace& destination)
     : config_(std::move(config)),
       device_(first_name(config_.name, destination)),
       place_{config_.name, destination.inode()} {
@@ -96,13 +98,23 @@ void TapPort::note_membership_report() {
   membership_alarm_.ring_by(memberships_read_at_ + kMembershipPause);
 }
 
-void TapPort::take_notices() {
+std::vector<Front::Watch> TapPort::watches() const {
+  return {{device_.descriptor(), EPOLLIN | EPOLLET}, {notices_.descriptor(), EPOLLIN}};
+}
+
+void TapPort::take_event(const Watch& happened) {
+  if (happened.descriptor == notices_.descriptor()) return catch_up();
+  if ((happened.events & EPOLLERR) != 0) look_again();
+  device_.note_readable();
+}
+
+void TapPort::catch_up() {
   const Notices notices = notices_.take_notices_about(index_, config_.mac);
   if (notices.ipv6_was_off) had_ipv6_ = false;
   if (notices.may_concern_interface) look_again();
 }
 
-TimePoint TapPort::next_deadline() const {
+TimePoint TapPort::prepare_to_sleep(TimePoint /*now*/) {
   return std::min(interface_alarm_.deadline(), membership_alarm_.deadline());
 }
 

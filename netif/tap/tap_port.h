@@ -2,28 +2,13 @@
 // interface is renamed or moved to another network namespace.
 #pragma once
 
-#include "netif/link.h"
+#include "netif/front.h"
 #include "netif/tap/route_socket.h"
 #include "netif/tap/tap_device.h"
 
 namespace ipoib {
 
-struct TapConfig {
-  std::string name;
-  Mac mac{};
-  size_t mtu = 0;
-  std::vector<IpPrefix> addresses{};
-};
-
-// Where the interface is now.
-struct InterfacePlace {
-  std::string name;
-  uint64_t namespace_inode = 0;
-
-  bool operator==(const InterfacePlace&) const = default;
-};
-
-class TapPort final : public HostPort {
+class TapPort final : public Front {
  public:
   // A TAP cannot push back on the kernel, so this many frames wait while the link is full.
   static constexpr unsigned kQueueLength = 4096;
@@ -31,7 +16,7 @@ class TapPort final : public HostPort {
   static constexpr Duration kMembershipCheck = 2s;
 
   // Makes the interface in `destination`, and brings it up.
-  TapPort(TapConfig config, const NetworkNamespace& destination);
+  TapPort(FrontConfig config, const NetworkNamespace& destination);
 
   bool receive(PacketPool& pool, PacketList& frames, Counters& counters) override {
     return device_.receive(pool, frames, counters);
@@ -42,29 +27,23 @@ class TapPort final : public HostPort {
   std::optional<IpAddress> neighbour_at(const Mac& mac) override;
   void note_membership_report() override;
 
-  TapDevice& device() { return device_; }
-  int notice_descriptor() const { return notices_.descriptor(); }
-  // Call it when notice_descriptor() is readable.
-  void take_notices();
-  // Call it when the device's descriptor shows an error.
-  void look_again() { interface_alarm_.ring_by(kAtOnce); }
-
-  // Tells the link of what has changed. Throws once the interface is gone.
-  void update(Link& link, TimePoint now);
-  TimePoint next_deadline() const;
-
-  const InterfacePlace& place() const { return place_; }
-  // Frames that the kernel dropped before we could read them.
-  uint64_t host_queue_drops();
+  std::vector<Watch> watches() const override;
+  void take_event(const Watch& happened) override;
+  void update(Link& link, TimePoint now) override;
+  void catch_up() override;
+  TimePoint prepare_to_sleep(TimePoint now) override;
+  const InterfacePlace& place() const override { return place_; }
+  uint64_t host_queue_drops() override;
 
  private:
+  void look_again() { interface_alarm_.ring_by(kAtOnce); }
   // Runs action(socket) in the interface's namespace. False, with a warning, if it throws.
   template <typename Action>
   bool with_interface(Action action);
   void read_interface(Link& link, TimePoint now);
   void restore_addresses(RouteSocket& socket) const;
 
-  TapConfig config_;
+  FrontConfig config_;
   RouteSocket notices_;
   TapDevice device_;
   InterfacePlace place_;

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "tools/ipoibd/open_adapter.h"
-#include "tools/ipoibd/reports.h"
+#include "tools/ipoibd/open_front.h"
 
 namespace ipoib {
 namespace {
@@ -27,15 +27,6 @@ LinkConfig link_config(const Options& options) {
   }
   if (options.refuses_connections) queues.connected_receive_depth = 0;
   return config;
-}
-
-TapConfig tap_config(const Options& options, const PortInfo& port) {
-  // Two containers on one port may each have an ib0, and their link-local addresses must differ.
-  const std::string identity = options.netns.value_or(namespace_label()) + '/' + options.name;
-  return {.name = options.name,
-          .mac = interface_mac(port.gid.guid(), options.pkey.value_or(port.first_pkey), identity),
-          .mtu = options.mtu.value_or(default_mtu(options.mode)),
-          .addresses = options.addresses};
 }
 
 }  // namespace
@@ -59,18 +50,21 @@ FileDescriptor catch_stop_signals() {
 Daemon::Daemon(const Options& options, const NetworkNamespace& place, FileDescriptor signals)
     : options_(options),
       config_(link_config(options)),
-      server_(
-          [this](std::string_view command, bool may_change) { return obey(command, may_change); }),
       signals_(std::move(signals)),
       adapter_(open_adapter(options, place)),
-      tap_(tap_config(options, adapter_->query_port()), place),
-      link_(*adapter_, tap_, config_) {
+      front_(open_front(options, adapter_->query_port(), place)),
+      link_(*adapter_, *front_, config_) {
   poller_.watch(adapter_->descriptor(), EPOLLIN, raw(Source::kAdapter));
-  poller_.watch(tap_.device().descriptor(), EPOLLIN | EPOLLET, raw(Source::kFrames));
-  poller_.watch(tap_.notice_descriptor(), EPOLLIN, raw(Source::kNotices));
-  poller_.watch(server_.descriptor(), EPOLLIN, raw(Source::kControl));
+  for (const Front::Watch& watch : front_->watches()) {
+    poller_.watch(watch.descriptor, watch.events, raw(Source::kFront) + watch.descriptor);
+  }
+  poller_.watch(commands_.descriptor(), EPOLLIN, raw(Source::kControl));
   poller_.watch(signals_.get(), EPOLLIN, raw(Source::kSignals));
-  server_.follow(tap_.place());
+  commands_.serve({options_, config_, link_, *front_}, [this](TimePoint now) {
+    // A script that has just run `ip link set` must see the result.
+    front_->catch_up();
+    follow_interface(now);
+  });
 }
 
 void Daemon::run(StartReport& report) {
@@ -79,7 +73,7 @@ void Daemon::run(StartReport& report) {
     const TimePoint now = clock_now();
     follow_interface(now);
     const bool worked = link_.poll(now);
-    if (now >= server_.next_deadline()) server_.poll(now);
+    if (now >= commands_.next_deadline()) commands_.poll(now);
     if (report.is_awaited()) report_start(report, now);
 
     if (worked) spin_until_ = now + kSpinTime;
@@ -93,11 +87,11 @@ void Daemon::run(StartReport& report) {
 void Daemon::follow_interface(TimePoint now) {
   if (loss_) return;
   try {
-    tap_.update(link_, now);
-    server_.follow(tap_.place());
+    front_->update(link_, now);
+    commands_.follow_interface();
   } catch (const Error& error) {
     loss_ = error;
-    server_.stop_listening();
+    commands_.stop_listening();
     link_.shut_down(now);
   }
 }
@@ -124,45 +118,24 @@ Duration Daemon::idle(TimePoint now) {
   const TimePoint link_deadline = link_.prepare_to_sleep(now);
   // That last look at the link may itself have brought carrier.
   if (report_due_at_ != kNever && link_.has_carrier()) return 0s;
-  return std::min({link_deadline, loss_ ? kNever : tap_.next_deadline(), server_.next_deadline(),
-                   report_due_at_}) -
+  return std::min({link_deadline, loss_ ? kNever : front_->prepare_to_sleep(now),
+                   commands_.next_deadline(), report_due_at_}) -
          now;
 }
 
 void Daemon::handle(const epoll_event& event, TimePoint now) {
-  switch (Source{event.data.u64}) {
+  switch (Source{std::min(event.data.u64, raw(Source::kFront))}) {
     case Source::kAdapter: return adapter_->clear_descriptor();
-    case Source::kFrames:
-      if ((event.events & EPOLLERR) != 0) tap_.look_again();
-      return tap_.device().note_readable();
-    case Source::kNotices: return tap_.take_notices();
-    case Source::kControl: return server_.poll(now);
+    case Source::kFront:
+      return front_->take_event(
+          {static_cast<int>(event.data.u64 - raw(Source::kFront)), event.events});
+    case Source::kControl: return commands_.poll(now);
     case Source::kSignals:
       if (signalfd_siginfo signal; ::read(signals_.get(), &signal, sizeof signal) > 0) {
         link_.shut_down(now);
       }
       return;
   }
-}
-
-std::string Daemon::obey(std::string_view command, bool may_change) {
-  const TimePoint now = clock_now();
-  // A script that has just run `ip link set` must see the result.
-  tap_.take_notices();
-  follow_interface(now);
-  if (auto report = make_report(command, {options_, config_, link_, tap_})) return *report;
-
-  if (command != "down") {
-    throw Error(fmt::format("the daemon has no command '{}'; it may be of an older version",
-                            printable(command)),
-                Blame::kUsage);
-  }
-  if (!may_change) {
-    throw Error(fmt::format("only root or user {} may stop {}; try sudo", ::geteuid(),
-                            printable(tap_.place().name)));
-  }
-  link_.shut_down(now);
-  return "null";
 }
 
 }  // namespace ipoib

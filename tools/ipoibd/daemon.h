@@ -1,10 +1,8 @@
 // One interface's parts, and the loop that runs them on one thread.
 #pragma once
 
-#include "netif/tap/tap_port.h"
-#include "tools/control/server.h"
 #include "tools/ipoibd/background.h"
-#include "tools/ipoibd/options.h"
+#include "tools/ipoibd/commands.h"
 
 namespace ipoib {
 
@@ -22,27 +20,27 @@ class Daemon {
   Daemon(const Daemon&) = delete;
   Daemon& operator=(const Daemon&) = delete;
   // The socket goes first, while the interface's name is still ours.
-  ~Daemon() { server_.stop_listening(); }
+  ~Daemon() { commands_.stop_listening(); }
 
   // Returns once it has been stopped. If the interface is lost, it leaves the fabric and throws.
   void run(StartReport& report);
 
  private:
-  enum class Source : uint64_t { kAdapter, kFrames, kNotices, kControl, kSignals };
+  // The front's descriptors are added to the last.
+  enum class Source : uint64_t { kAdapter, kControl, kSignals, kFront };
 
   void follow_interface(TimePoint now);
   void report_start(StartReport& report, TimePoint now);
   Duration idle(TimePoint now);
   void handle(const epoll_event& event, TimePoint now);
-  std::string obey(std::string_view command, bool may_change);
 
-  const Options& options_;
+  Options options_;
   LinkConfig config_;
   // Destroyed last, so that `ipoibctl down` returns when the rest is gone.
-  control::Server server_;
+  Commands commands_;
   FileDescriptor signals_;
   std::unique_ptr<Adapter> adapter_;
-  TapPort tap_;
+  std::unique_ptr<Front> front_;
   Link link_;
   Poller poller_;
 

@@ -11,6 +11,7 @@
 namespace ipoib {
 
 enum class PollMode { kEvent, kAdaptive, kBusy };
+enum class FrontKind { kTap, kDpdk };
 
 std::string_view name_of(Mode mode);
 std::string_view name_of(PollMode mode);
@@ -33,6 +34,13 @@ struct Options {
   std::optional<uint32_t> send_queue;
   std::optional<uint32_t> receive_queue;
   PollMode poll = PollMode::kAdaptive;
+  unsigned queues = 1;
+  // One for each queue, or none.
+  std::vector<unsigned> cpus;
+  FrontKind front = FrontKind::kTap;
+  std::string vdev;
+  std::string eal;
+  std::optional<size_t> guest_mtu;
   bool in_background = false;
   log::Level log_level = log::Level::kInfo;
 

@@ -1,5 +1,7 @@
 #include "tools/ipoibd/reports.h"
 
+#include <unistd.h>
+
 #include <nlohmann/json.hpp>
 
 namespace ipoib {
@@ -36,7 +38,7 @@ Json show(const Subject& subject) {
   const Link& link = subject.link;
   const LocalPort& port = link.control().port();
   Json report;
-  report["name"] = subject.tap.place().name;
+  report["name"] = subject.front.place().name;
   report["mode"] = name_of(link.mode());
   report["mtu"] = link.host().mtu;
   report["carrier"] = link.has_carrier();
@@ -68,7 +70,7 @@ Json stats(const Subject& subject) {
   report["tx_buffers_in_use"] = subject.link.datapath().pool().in_use();
   for (const auto& [name, value] : subject.link.counters().list())
     report[std::string(name)] = value;
-  report["tx_drop_host_queue"] = subject.tap.host_queue_drops();
+  report["tx_drop_host_queue"] = subject.front.host_queue_drops();
   return report;
 }
 

@@ -1,16 +1,17 @@
 // What the daemon tells ipoibctl, as JSON. Scripts rely on the keys, so they never change.
 #pragma once
 
-#include "netif/tap/tap_port.h"
+#include "netif/front.h"
 #include "tools/ipoibd/options.h"
 
 namespace ipoib {
 
 struct Subject {
-  const Options& options;
+  // As they stand now, with what `ipoibctl set` has changed.
+  Options& options;
   const LinkConfig& config;
-  const Link& link;
-  TapPort& tap;
+  Link& link;
+  Front& front;
 };
 
 // Nothing if there is no report of that name.

@@ -1,0 +1,50 @@
+// A host port as a program runs it: with a name, something to sleep on, and news for its link.
+#pragma once
+
+#include <string>
+
+#include "netif/link.h"
+
+namespace ipoib {
+
+// What the user asks of the host side.
+struct FrontConfig {
+  std::string name;
+  Mac mac{};
+  size_t mtu = 0;
+  std::vector<IpPrefix> addresses{};
+};
+
+// Where the interface is now.
+struct InterfacePlace {
+  std::string name;
+  uint64_t namespace_inode = 0;
+
+  bool operator==(const InterfacePlace&) const = default;
+};
+
+class Front : public HostPort {
+ public:
+  struct Watch {
+    int descriptor = -1;
+    // As for epoll.
+    uint32_t events = 0;
+  };
+
+  // What the owner must watch for as long as the front lives.
+  virtual std::vector<Watch> watches() const = 0;
+  virtual void take_event(const Watch& happened) = 0;
+
+  // Tells the link of what has changed. Call it once a turn. Throws once the interface is gone.
+  virtual void update(Link& link, TimePoint now) = 0;
+  // Makes the next update() see all that the user has done so far.
+  virtual void catch_up() {}
+  // The owner may then sleep until the returned time, or until a watch fires.
+  virtual TimePoint prepare_to_sleep(TimePoint now) = 0;
+
+  virtual const InterfacePlace& place() const = 0;
+  // Frames that the host dropped before we could read them.
+  virtual uint64_t host_queue_drops() = 0;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,5 @@
+add_library(ipoib_control STATIC
+  client.cc
+  protocol.cc
+  server.cc)
+target_link_libraries(ipoib_control PUBLIC ipoib_tap)

@@ -1,0 +1,35 @@
+// What the daemon does for ipoibctl. It runs on the link's thread.
+#pragma once
+
+#include "tools/control/server.h"
+#include "tools/ipoibd/reports.h"
+
+namespace ipoib {
+
+class Commands {
+ public:
+  Commands();
+  Commands(const Commands&) = delete;
+  Commands& operator=(const Commands&) = delete;
+
+  // `catch_up` makes the link see all that the user has done with `ip` so far.
+  void serve(const Subject& subject, std::function<void(TimePoint)> catch_up);
+  // Call it once a turn. Throws if the interface has a new name that we cannot listen under.
+  void follow_interface() { server_.follow(subject_->front.place()); }
+  // After this the subject is not touched. Clients stay connected until we are destroyed.
+  void stop_listening() { server_.stop_listening(); }
+
+  int descriptor() const { return server_.descriptor(); }
+  // Call it when descriptor() is readable, or the deadline has come.
+  void poll(TimePoint now) { server_.poll(now); }
+  TimePoint next_deadline() const { return server_.next_deadline(); }
+
+ private:
+  std::string obey(std::string_view command, bool may_change);
+
+  control::Server server_;
+  std::optional<Subject> subject_;
+  std::function<void(TimePoint)> catch_up_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,24 @@
+#include "tools/ipoibd/open_front.h"
+
+#include "netif/tap/tap_port.h"
+
+namespace ipoib {
+namespace {
+
+FrontConfig front_config(const Options& options, const PortInfo& port) {
+  // Two containers on one port may each have an ib0, and their link-local addresses must differ.
+  const std::string identity = options.netns.value_or(namespace_label()) + '/' + options.name;
+  return {.name = options.name,
+          .mac = interface_mac(port.gid.guid(), options.pkey.value_or(port.first_pkey), identity),
+          .mtu = options.mtu.value_or(default_mtu(options.mode)),
+          .addresses = options.addresses};
+}
+
+}  // namespace
+
+std::unique_ptr<Front> open_front(const Options& options, const PortInfo& port,
+                                  const NetworkNamespace& place) {
+  return std::make_unique<TapPort>(front_config(options, port), place);
+}
+
+}  // namespace ipoib
