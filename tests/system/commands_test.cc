@@ -39,6 +39,10 @@ TEST_F(Commands, EachBadValueIsNamed) {
       {"--send-queue", {"1", "8193", "many"}},
       {"--recv-queue", {"0", "8193"}},
       {"--poll", {"fast"}},
+      {"--queues", {"0", "17"}},
+      {"--cpus", {"3-2", "0-16", "1024", "2-", "one"}},
+      {"--guest-mtu", {"575", "65521"}},
+      {"--front", {"tun"}},
       {"--log-level", {"loud"}}};
   for (const auto& [option, values] : bad_values) {
     for (const std::string& value : values) {
@@ -57,6 +61,11 @@ TEST_F(Commands, BadUsageOfTheDaemon) {
   expect_refusal("ib0 --fast", 1, "--fast");
   expect_refusal("ib0 --mtu 1500 --mtu 1400", 1, "--mtu");
   expect_refusal("ib0 --mtu 4093", 1, "--mode connected");
+  expect_refusal("ib0 --queues 2 --cpus 0", 1, "one CPU for each queue");
+  expect_refusal("ib0 --vdev net_null0", 1, "--front dpdk");
+  expect_refusal("ib0 --front dpdk --eal=--no-huge", 1, "needs a device");
+  expect_refusal("ib0 --front dpdk --vdev net_null0 --netns left", 1, "cannot go with");
+  expect_refusal("ib0 --front dpdk --vdev net_null0 --queues 2", 1, "one queue");
   expect_refusal("ib0 --mode connected --datagram-only", 1, "cannot go with");
   expect_refusal("ib0 --mtu 1279 --address 2001:db8::1/64", 1, "at least 1280");
   expect_refusal(split("ib0" + hca + " --mode"), 1, "--mode", {a.name()});

@@ -1,6 +1,9 @@
 #include "tools/ipoibd/options.h"
 
+#include <sched.h>
+
 #include <charconv>
+#include <sstream>
 
 #include "datapath/hca/soft/shm/fabric_directory.h"
 #include "netif/tap/tap_device.h"
@@ -11,6 +14,8 @@ namespace {
 
 constexpr uint32_t kShallowestQueue = 2;
 constexpr uint32_t kDeepestQueue = 8192;
+// Every IPv4 host must accept this much (RFC 791).
+constexpr uint32_t kSmallestGuestMtu = 576;
 
 [[noreturn]] void refuse(const std::string& message) { throw Error(message, Blame::kUsage); }
 
@@ -21,14 +26,48 @@ T require(std::optional<T> value, std::string_view option, std::string_view text
   return *value;
 }
 
-uint32_t number_between(uint32_t least, uint32_t most, std::string_view option,
-                        std::string_view text) {
+std::optional<uint32_t> parse_number(uint32_t least, uint32_t most, std::string_view text) {
   uint32_t value = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
   const bool is_valid =
       error == std::errc() && end == text.end() && value >= least && value <= most;
-  return require(is_valid ? std::optional(value) : std::nullopt, option, text,
+  return is_valid ? std::optional(value) : std::nullopt;
+}
+
+uint32_t number_between(uint32_t least, uint32_t most, std::string_view option,
+                        std::string_view text) {
+  return require(parse_number(least, most, text), option, text,
                  fmt::format("a number from {} to {}", least, most));
+}
+
+std::optional<std::vector<unsigned>> parse_cpus(std::string list) {
+  std::ranges::replace(list, ',', ' ');
+  std::istringstream ranges(list);
+  std::vector<unsigned> cpus;
+  for (std::string range; ranges >> range;) {
+    const size_t dash = range.find('-');
+    const auto first = parse_number(0, CPU_SETSIZE - 1, range.substr(0, dash));
+    if (!first) return std::nullopt;
+    const auto last = dash == std::string::npos
+                          ? first
+                          : parse_number(*first, CPU_SETSIZE - 1, range.substr(dash + 1));
+    if (!last) return std::nullopt;
+    for (unsigned cpu = *first; cpu <= *last; ++cpu) {
+      if (cpus.size() == Options::kMaxQueues) return std::nullopt;
+      cpus.push_back(cpu);
+    }
+  }
+  return cpus.empty() ? std::nullopt : std::optional(cpus);
+}
+
+bool names_a_device(const std::string& eal_arguments) {
+  std::istringstream words(eal_arguments);
+  for (std::string word; words >> word;) {
+    if (word.starts_with("-a") || word.starts_with("--allow") || word.starts_with("--vdev")) {
+      return true;
+    }
+  }
+  return false;
 }
 
 template <typename T>
@@ -125,7 +164,31 @@ void describe_interface(CLI::App& app, Options& options) {
       [&](const auto& /*option*/, const auto& text) { options.netns = text; });
 }
 
+void describe_front(CLI::App& app, Options& options) {
+  add(app, "--guest-mtu", "N", "The longest IP packet for any MAC but the interface's own",
+      [&](const auto& option, const auto& text) {
+        options.guest_mtu = number_between(kSmallestGuestMtu, kConnectedMtu, option, text);
+      });
+  add(app, "--front", "KIND", "The host side: tap (the default) or dpdk",
+      [&](const auto& option, const auto& text) {
+        options.front = one_of({named(FrontKind::kTap), named(FrontKind::kDpdk)}, option, text);
+      });
+  add(app, "--vdev", "SPEC", "DPDK: the virtual device, such as net_memif0,role=server",
+      [&](const auto& /*option*/, const auto& text) { options.vdev = text; });
+  add(app, "--eal", "ARGS", "DPDK: more arguments for the EAL, as one word",
+      [&](const auto& /*option*/, const auto& text) { options.eal = text; });
+}
+
 void describe_daemon(CLI::App& app, Options& options) {
+  add(app, "--queues", "N", "Datapath threads, 1 (the default) to 16",
+      [&](const auto& option, const auto& text) {
+        options.queues = number_between(1, Options::kMaxQueues, option, text);
+      });
+  add(app, "--cpus", "LIST", "One CPU for each queue, such as 2,3 or 2-5",
+      [&](const auto& option, const auto& text) {
+        options.cpus =
+            require(parse_cpus(text), option, text, "a list of 1 to 16 CPUs such as 2,3 or 2-5");
+      });
   add(app, "--send-queue", "N", "Depth of each send ring, 2 to 8192",
       [&](const auto& option, const auto& text) {
         options.send_queue = number_between(kShallowestQueue, kDeepestQueue, option, text);
@@ -151,7 +214,24 @@ void describe_daemon(CLI::App& app, Options& options) {
                "Return once there is carrier, and log to syslog, as ipoibctl up does");
 }
 
+void check_front(const Options& options) {
+  if (options.front == FrontKind::kTap) {
+    if (!options.vdev.empty() || !options.eal.empty()) refuse("--vdev and --eal need --front dpdk");
+    return;
+  }
+  if (options.vdev.empty() && !names_a_device(options.eal)) {
+    refuse("--front dpdk needs a device; give --vdev, or name one in --eal with -a");
+  }
+  if (options.netns) refuse("--netns cannot go with --front dpdk, which makes no interface");
+  if (options.queues > 1) refuse("--front dpdk has one queue; leave out --queues");
+}
+
 void check_together(const Options& options) {
+  check_front(options);
+  if (!options.cpus.empty() && options.cpus.size() != options.queues) {
+    refuse(fmt::format("--cpus lists {} and --queues is {}; give one CPU for each queue",
+                       options.cpus.size(), options.queues));
+  }
   if (!is_interface_name(options.name)) {
     refuse(
         fmt::format("'{}' cannot name an interface; use 1 to 15 printable characters, with no "
@@ -189,6 +269,8 @@ void check_together(const Options& options) {
 
 std::string_view name_of(Mode mode) { return mode == Mode::kConnected ? "connected" : "datagram"; }
 
+std::string_view name_of(FrontKind front) { return front == FrontKind::kDpdk ? "dpdk" : "tap"; }
+
 std::string_view name_of(PollMode mode) {
   switch (mode) {
     case PollMode::kEvent: return "event";
@@ -210,6 +292,7 @@ std::optional<Options> parse_options(int count, const char* const* arguments) {
   describe_link(app, options);
   describe_adapter(app, options);
   describe_interface(app, options);
+  describe_front(app, options);
   describe_daemon(app, options);
   if (!parse_command_line(app, count, arguments)) return std::nullopt;
   check_together(options);

@@ -15,8 +15,11 @@ enum class FrontKind { kTap, kDpdk };
 
 std::string_view name_of(Mode mode);
 std::string_view name_of(PollMode mode);
+std::string_view name_of(FrontKind front);
 
 struct Options {
+  static constexpr unsigned kMaxQueues = 16;
+
   std::string name;
   // Empty for the first active port.
   std::string hca;
