@@ -16,3 +16,7 @@ ipoib_add_tests(system
   LIBRARIES ipoib_lab)
 target_compile_definitions(system_tests PRIVATE CMAKE_PATH="${CMAKE_COMMAND}"
                                                 BUILD_DIRECTORY="${PROJECT_BINARY_DIR}")
+
+file(GLOB ipoibctl_tests CONFIGURE_DEPENDS ipoibctl/*.cc)
+target_sources(system_tests PRIVATE ${ipoibctl_tests})
+target_link_libraries(system_tests PRIVATE ipoib_control)

@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 
 #include <cerrno>
+#include <set>
 
 #include "datapath/base/error.h"
 
@@ -17,8 +18,7 @@ namespace {
 }
 
 // Empty if nothing listens there, as for a TAP of some other program's.
-FileDescriptor dial(const std::string& name, uid_t owner) {
-  const sockaddr_un address = socket_address(owner, {name, NetworkNamespace::current().inode()});
+FileDescriptor dial(const sockaddr_un& address, const std::string& name) {
   FileDescriptor connection(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   const timeval limit{std::chrono::duration_cast<std::chrono::seconds>(kExchangeLimit).count(), 0};
   for (const int direction : {SO_RCVTIMEO, SO_SNDTIMEO}) {
@@ -30,23 +30,54 @@ FileDescriptor dial(const std::string& name, uid_t owner) {
     if (errno == EAGAIN) throw_silent(name);
     throw_system_error(errno, "connect to " + printable(address.sun_path));
   }
-  if (const auto peer = peer_of(connection); !peer || peer->uid != owner) {
+  return connection;
+}
+
+using TapOwners = std::map<std::string, uid_t>;
+
+FileDescriptor dial_tap(const InterfacePlace& place, const TapOwners& owners) {
+  const auto owner = owners.find(place.name);
+  if (owner == owners.end()) return {};
+  const sockaddr_un address = socket_address(owner->second, place);
+  FileDescriptor connection = dial(address, place.name);
+  if (connection && peer_of(connection).value().uid != owner->second) {
     throw Error(fmt::format("{} does not belong to the owner of {}; remove it",
-                            printable(address.sun_path), printable(name)));
+                            printable(address.sun_path), printable(place.name)));
   }
   return connection;
 }
 
+// Root comes first, so that no user's link can stand in for root's.
+std::set<uid_t> trusted_users() { return {0, ::geteuid()}; }
+
+FileDescriptor dial_without_tap(const InterfacePlace& place) {
+  if (!is_interface_name(place.name)) return {};
+  for (const uid_t user : trusted_users()) {
+    FileDescriptor connection = dial(socket_address(user, place, Face::kNoTap), place.name);
+    if (connection && peer_of(connection).value().uid == user) return connection;
+  }
+  return {};
+}
+
+FileDescriptor dial_here(const std::string& name, const TapOwners& owners) {
+  const InterfacePlace place{name, NetworkNamespace::current().inode()};
+  if (FileDescriptor connection = dial_tap(place, owners)) return connection;
+  return dial_without_tap(place);
+}
+
 }  // namespace
+
+bool is_served(const InterfacePlace& place, Face face) {
+  return static_cast<bool>(face == Face::kTap ? dial_tap(place, RouteSocket().tap_owners())
+                                              : dial_without_tap(place));
+}
 
 void throw_other_version(const std::string& name) {
   throw Error(fmt::format("the daemon of {} is of another version; restart it", printable(name)));
 }
 
 Client Client::connect(const std::string& name) {
-  const auto owners = RouteSocket().tap_owners();
-  const auto owner = owners.find(name);
-  FileDescriptor connection = owner != owners.end() ? dial(name, owner->second) : FileDescriptor();
+  FileDescriptor connection = dial_here(name, RouteSocket().tap_owners());
   if (!connection) {
     throw Error(fmt::format(
         "no ipoibd serves '{}' in this network namespace; ipoibctl show lists those that one does",
@@ -56,10 +87,18 @@ Client Client::connect(const std::string& name) {
 }
 
 std::vector<std::string> Client::interfaces() {
+  const TapOwners owners = RouteSocket().tap_owners();
+  std::set<std::string> candidates;
+  for (const auto& [name, owner] : owners) candidates.insert(name);
+  for (const uid_t user : trusted_users()) {
+    const auto links = list_sockets(user, NetworkNamespace::current().inode(), Face::kNoTap);
+    candidates.insert(links.begin(), links.end());
+  }
+
   std::vector<std::string> names;
-  for (const auto& [name, owner] : RouteSocket().tap_owners()) {
+  for (const std::string& name : candidates) {
     try {
-      if (!dial(name, owner)) continue;
+      if (!dial_here(name, owners)) continue;
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): connect() gives the same error.
     }
     names.push_back(name);

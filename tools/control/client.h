@@ -10,6 +10,9 @@ namespace ipoib::control {
 // For a reply that makes no sense.
 [[noreturn]] void throw_other_version(const std::string& name);
 
+// Whether a daemon with that face answers to the name. A TAP is sought in this namespace.
+bool is_served(const InterfacePlace& place, Face face);
+
 class Client {
  public:
   // The daemon of one interface in this network namespace.

@@ -3,10 +3,41 @@
 #include <fmt/core.h>
 
 #include <cstdlib>
+#include <filesystem>
 
 #include "datapath/base/error.h"
 
 namespace ipoib::control {
+namespace {
+
+std::string_view extension_of(Face face) { return face == Face::kTap ? ".sock" : ".link"; }
+
+sockaddr_un address_in(uid_t owner, std::string_view file) {
+  const std::string path = fmt::format("{}/{}", runtime_directory(owner), file);
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  if (path.size() >= sizeof address.sun_path) {
+    throw Error("IPOIB_RUNTIME_DIR is too long for a socket's path; choose a shorter one",
+                Blame::kUsage);
+  }
+  path.copy(address.sun_path, path.size());
+  return address;
+}
+
+// What stands between the two in each file's name.
+std::vector<std::string> list_between(uid_t owner, std::string_view prefix,
+                                      std::string_view extension) {
+  std::vector<std::string> found;
+  std::error_code missing;
+  for (const auto& entry : std::filesystem::directory_iterator(runtime_directory(owner), missing)) {
+    const std::string stem = entry.path().stem();
+    if (entry.path().extension() == extension && stem.starts_with(prefix)) {
+      found.push_back(stem.substr(prefix.size()));
+    }
+  }
+  return found;
+}
+
+}  // namespace
 
 std::string Reply::encode() const { return fmt::format("{} {}", status, body); }
 
@@ -24,16 +55,13 @@ std::string runtime_directory(uid_t owner) {
   return owner == 0 ? "/run/ipoib" : fmt::format("/tmp/ipoib-{}", owner);
 }
 
-sockaddr_un socket_address(uid_t owner, const InterfacePlace& place) {
-  const std::string path =
-      fmt::format("{}/{}.{}.sock", runtime_directory(owner), place.namespace_inode, place.name);
-  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-  if (path.size() >= sizeof address.sun_path) {
-    throw Error("IPOIB_RUNTIME_DIR is too long for a socket's path; choose a shorter one",
-                Blame::kUsage);
-  }
-  path.copy(address.sun_path, path.size());
-  return address;
+sockaddr_un socket_address(uid_t owner, const InterfacePlace& place, Face face) {
+  return address_in(owner,
+                    fmt::format("{}.{}{}", place.namespace_inode, place.name, extension_of(face)));
+}
+
+std::vector<std::string> list_sockets(uid_t owner, uint64_t namespace_inode, Face face) {
+  return list_between(owner, fmt::format("{}.", namespace_inode), extension_of(face));
 }
 
 std::optional<ucred> peer_of(const FileDescriptor& connection) {

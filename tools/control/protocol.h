@@ -8,6 +8,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "netif/tap/tap_port.h"
 
@@ -30,8 +31,14 @@ struct Reply {
 // $IPOIB_RUNTIME_DIR, or else /run/ipoib for root and /tmp/ipoib-UID for any other owner.
 std::string runtime_directory(uid_t owner);
 
+// The kernel keeps a TAP's name unique, and says who owns it. A link with no TAP has nobody to
+// vouch for it, so it is trusted only if it is root's or the asker's own.
+enum class Face { kTap, kNoTap };
+
 // Two namespaces can each have an ib0, so the socket's name holds both.
-sockaddr_un socket_address(uid_t owner, const InterfacePlace& place);
+sockaddr_un socket_address(uid_t owner, const InterfacePlace& place, Face face = Face::kTap);
+// The names that have such a socket, alive or not.
+std::vector<std::string> list_sockets(uid_t owner, uint64_t namespace_inode, Face face);
 
 // The process and the user at the other end.
 std::optional<ucred> peer_of(const FileDescriptor& connection);

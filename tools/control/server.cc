@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
+#include "tools/control/client.h"
+
 namespace ipoib::control {
 namespace {
 
@@ -33,11 +35,12 @@ bool would_block(ssize_t result) { return result < 0 && errno == EAGAIN; }
 
 }  // namespace
 
-void Server::follow(const InterfacePlace& place) {
+void Server::follow(const InterfacePlace& place, Face face) {
   if (listener_ && place == place_) return;
   stop_listening();
-  const sockaddr_un address = socket_address(::geteuid(), place);
+  const sockaddr_un& address = address_ = socket_address(::geteuid(), place, face);
   prepare_directory(runtime_directory(::geteuid()));
+  claim_name(place, face);
 
   // The interface's name is ours, so a socket of that name was left by a daemon that was killed.
   ::unlink(address.sun_path);
@@ -53,12 +56,28 @@ void Server::follow(const InterfacePlace& place) {
   poller_.watch(listener_.get(), EPOLLIN, kListenerToken);
 }
 
+void Server::claim_name(const InterfacePlace& place, Face face) {
+  bool is_taken = false;
+  if (face == Face::kTap) {
+    // The kernel has seen to other TAPs. A later renaming is not ours to refuse.
+    is_taken = place_.name.empty() && is_served(place, Face::kNoTap);
+  } else {
+    is_taken = is_served(place, Face::kTap) || is_served(place, Face::kNoTap);
+    if (!is_taken)
+      is_taken = !name_lock_.emplace(std::string(address_.sun_path) + ".lock").is_held();
+  }
+  if (!is_taken) return;
+  throw Error(fmt::format(
+      "the name {0} is taken by another ipoibd; choose another, or run ipoibctl down {0}",
+      printable(place.name)));
+}
+
 void Server::stop_listening() {
   if (!listener_) return;
   // Once our interface is renamed or deleted, another daemon may take its name, and this path.
-  const sockaddr_un address = socket_address(::geteuid(), place_);
-  if (inode_at(address.sun_path) == socket_file_) ::unlink(address.sun_path);
+  if (inode_at(address_.sun_path) == socket_file_) ::unlink(address_.sun_path);
   listener_ = {};
+  name_lock_.reset();
 }
 
 void Server::poll(TimePoint now) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 
+#include "tools/control/name_lock.h"
 #include "tools/control/protocol.h"
 #include "tools/poller.h"
 
@@ -24,8 +25,8 @@ class Server {
   ~Server() { stop_listening(); }
 
   // Listens under the interface's present name, and no longer under any earlier one. Throws unless
-  // the runtime directory is, or can be made, ours alone to write.
-  void follow(const InterfacePlace& place);
+  // the runtime directory is, or can be made, ours alone to write, or if the first name is taken.
+  void follow(const InterfacePlace& place, Face face = Face::kTap);
   // Clients stay connected until the server is destroyed.
   void stop_listening();
 
@@ -45,6 +46,7 @@ class Server {
     size_t sent = 0;
   };
 
+  void claim_name(const InterfacePlace& place, Face face);
   void accept(TimePoint now);
   // False once the client has gone.
   bool serve(Client& client);
@@ -53,6 +55,8 @@ class Server {
   Handler handler_;
   Poller poller_;
   InterfacePlace place_;
+  std::optional<NameLock> name_lock_;
+  sockaddr_un address_{};
   FileDescriptor listener_;
   ino_t socket_file_ = 0;
   // Oldest first.

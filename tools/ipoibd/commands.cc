@@ -13,6 +13,11 @@ void Commands::serve(const Subject& subject, std::function<void(TimePoint)> catc
   follow_interface();
 }
 
+void Commands::follow_interface() {
+  const bool has_tap = subject_->options.front == FrontKind::kTap;
+  server_.follow(subject_->front.place(), has_tap ? control::Face::kTap : control::Face::kNoTap);
+}
+
 std::string Commands::obey(std::string_view command, bool may_change) {
   const TimePoint now = clock_now();
   catch_up_(now);

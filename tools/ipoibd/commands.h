@@ -15,7 +15,7 @@ class Commands {
   // `catch_up` makes the link see all that the user has done with `ip` so far.
   void serve(const Subject& subject, std::function<void(TimePoint)> catch_up);
   // Call it once a turn. Throws if the interface has a new name that we cannot listen under.
-  void follow_interface() { server_.follow(subject_->front.place()); }
+  void follow_interface();
   // After this the subject is not touched. Clients stay connected until we are destroyed.
   void stop_listening() { server_.stop_listening(); }
 
