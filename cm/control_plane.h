@@ -26,12 +26,14 @@ class ControlPlane {
   // Empty if there is carrier.
   std::string why_no_carrier() const;
   Pkey pkey() const { return full_member(port_.pkey.pkey); }
+  bool has_pkey() const { return has_pkey_; }
 
   // True if there was something to take. Throws if the adapter has failed for good.
   bool poll(TimePoint now);
   TimePoint next_deadline() const;
 
   LocalPort& port() { return port_; }
+  SaClient& sa() { return sa_; }
   PathTable& paths() { return paths_; }
   GroupTable& groups() { return groups_; }
   ConnectionTable& connections() { return connections_; }

@@ -169,6 +169,7 @@ Datapath::Batch Datapath::receive() {
     }
   }
   adapter_.sift(std::span(datagrams_).first(datagram_count));
+  adapter_.witness(std::span(completions).first(count), std::span(buffers_).first(count));
 
   size_t arrived = 0;
   const ReceivedDatagram* datagram = datagrams_.data();

@@ -36,6 +36,11 @@ void Link::set_host_groups(std::vector<IpAddress> groups) {
   control_.groups().set_host_groups(std::move(groups));
 }
 
+void Link::set_mtu(std::optional<size_t> mtu) {
+  automatic_mtu_ = mtu ? std::nullopt : std::optional(natural_mtu());
+  host_.set_mtu(mtu.value_or(natural_mtu()));
+}
+
 bool Link::poll(TimePoint now) {
   adapter_.advance(now);
   bool worked = datapath_.reap(now) > 0;
@@ -68,7 +73,7 @@ void Link::follow_control_plane(TimePoint now) {
   endpoints_.set_port(port.info.gid, control_.connections().hears_qp1());
 
   const MemberRecord* broadcast = control_.broadcast();
-  if (broadcast != nullptr) follow_group_mtu(*broadcast);
+  if (broadcast != nullptr) follow_group_mtu();
   const bool carrier = broadcast != nullptr;
   if (carrier != has_carrier_ || address() != before) announcer_.set_carrier(carrier, now);
   if (std::exchange(has_carrier_, carrier) == carrier) return;
@@ -82,12 +87,14 @@ void Link::follow_control_plane(TimePoint now) {
   }
 }
 
-void Link::follow_group_mtu(const MemberRecord& broadcast) {
-  const size_t mtu = mode() == Mode::kConnected ? kConnectedMtu
-                                                : decode_mtu(broadcast.mtu.code) - kIpoibHeaderSize;
-  if (!automatic_mtu_ || automatic_mtu_ == mtu) return;
-  automatic_mtu_ = mtu;
-  host_.set_mtu(mtu);
+size_t Link::natural_mtu() const {
+  const MemberRecord* broadcast = control_.broadcast();
+  if (mode() == Mode::kConnected || broadcast == nullptr) return default_mtu(mode());
+  return decode_mtu(broadcast->mtu.code) - kIpoibHeaderSize;
+}
+
+void Link::follow_group_mtu() {
+  if (automatic_mtu_ && automatic_mtu_ != natural_mtu()) set_mtu(std::nullopt);
 }
 
 void Link::shut_down(TimePoint now) {

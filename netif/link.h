@@ -31,6 +31,10 @@ class Link {
   void set_host(const HostState& host, TimePoint now);
   void set_host_groups(std::vector<IpAddress> groups);
   void set_mode(Mode mode) { router_.set_mode(mode); }
+  // Gives the host that MTU, or with none the one that follows the mode and the broadcast group.
+  void set_mtu(std::optional<size_t> mtu);
+  // Asks who has the address, by ARP or ND.
+  void probe(const IpAddress& target) { announcer_.probe(target); }
 
   // One turn, in which each kind of work has a bounded share. True if there was any.
   bool poll(TimePoint now);
@@ -44,6 +48,7 @@ class Link {
 
   Mode mode() const { return router_.mode(); }
   bool has_carrier() const { return has_carrier_; }
+  bool has_automatic_mtu() const { return automatic_mtu_.has_value(); }
   const LinkAddress& address() const { return endpoints_.host().address; }
   const HostState& host() const { return host_state_; }
   // Packets that we have taken from the host and not yet posted.
@@ -51,6 +56,7 @@ class Link {
 
   const Counters& counters() const { return counters_; }
   const Datapath& datapath() const { return datapath_; }
+  ControlPlane& control() { return control_; }
   const ControlPlane& control() const { return control_; }
   const NeighbourTable& neighbours() const { return neighbours_; }
 
@@ -58,7 +64,8 @@ class Link {
   enum class Phase { kRunning, kFlushing, kLeaving, kDraining, kFinished };
 
   void follow_control_plane(TimePoint now);
-  void follow_group_mtu(const MemberRecord& broadcast);
+  size_t natural_mtu() const;
+  void follow_group_mtu();
   bool continue_shutdown(TimePoint now);
   void enter(Phase phase, Duration limit, TimePoint now);
 

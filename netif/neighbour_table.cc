@@ -21,6 +21,7 @@ std::optional<Mac> NeighbourTable::learn(const LinkAddress& address, const IpAdd
   }
   Neighbour& neighbour = *found->second;
   if (neighbour.address.id != address.id) return std::nullopt;
+  neighbour.heard_at = now;
   if (std::exchange(neighbour.address, address) != address) ++control_.port().revision;
   if (!neighbour.is_used) overheard_.splice(overheard_.end(), overheard_, found->second);
 

@@ -21,6 +21,8 @@ struct Neighbour {
   // Where its datagrams come from, if we have seen one.
   std::optional<Lid> lid{};
   bool is_used = false;
+  // Its last ARP or ND message.
+  TimePoint heard_at{};
 };
 
 class NeighbourTable {

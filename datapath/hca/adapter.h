@@ -171,6 +171,7 @@ class ConnectionBroker : public Pinned {
   virtual void forget(uint32_t local_id) = 0;
 };
 
+// ForwardingAdapter must pass on every call, also one that has a default.
 class Adapter : public Pinned {
  public:
   // As the user writes it after --hca.
@@ -189,6 +190,10 @@ class Adapter : public Pinned {
   // Call it before reading a batch of datagrams. It puts each completion and GRH in InfiniBand's
   // form, on a network that has another.
   virtual void sift(std::span<ReceivedDatagram> /*datagrams*/) {}
+  // Shows a capture the sifted batch, before anything is changed in place. There is a buffer for
+  // each completion, which is empty if the receive failed.
+  virtual void witness(std::span<const ibv_wc> /*completions*/,
+                       std::span<const MutableBytes> /*buffers*/) {}
 
   // Runs `work` where it may block without holding up packets, and then `done` on the caller's
   // thread. Errands run in order, and both halves may run before this returns. `work` may create,

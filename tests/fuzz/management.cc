@@ -1,7 +1,7 @@
 // SA and CM messages: each through its parser and encoder, and then into a live control plane.
+#include "datapath/hca/forwarding_adapter.h"
 #include "datapath/hca/soft/subnet_administrator.h"
 #include "tests/fuzz/rig.h"
-#include "tests/support/forwarding_adapter.h"
 
 namespace ipoib::fuzz {
 namespace {
@@ -28,7 +28,7 @@ struct Mischief {
   std::deque<Buffer> damage;
 };
 
-class MeddlingAdapter final : public testing::ForwardingAdapter {
+class MeddlingAdapter final : public ForwardingAdapter {
  public:
   MeddlingAdapter(std::unique_ptr<Adapter> real, Mischief& mischief)
       : ForwardingAdapter(std::move(real)), mischief_(mischief) {}

@@ -9,9 +9,9 @@
 
 #include "cm/control_plane.h"
 #include "datapath/base/error.h"
+#include "datapath/hca/forwarding_adapter.h"
 #include "datapath/hca/soft/soft_adapter.h"
 #include "datapath/hca/verbs/umad_port.h"
-#include "tests/support/forwarding_adapter.h"
 #include "tests/support/memory_fabric.h"
 
 namespace ipoib {
@@ -51,7 +51,7 @@ bool is_member_of(const std::string& mgid) {
   return our_memberships("--mgid " + mgid).find(mgid) != std::string::npos;
 }
 
-class SimulatedPort final : public testing::ForwardingAdapter {
+class SimulatedPort final : public ForwardingAdapter {
  public:
   explicit SimulatedPort(testing::MemoryFabric& fabric)
       : ForwardingAdapter(soft::make_adapter(fabric.attach(Guid{1}))) {

@@ -4,7 +4,7 @@
 
 #include <deque>
 
-#include "tests/support/forwarding_adapter.h"
+#include "datapath/hca/forwarding_adapter.h"
 
 namespace ipoib::testing {
 

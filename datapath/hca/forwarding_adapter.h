@@ -1,9 +1,31 @@
-// An adapter that passes every call to another, so that a test can override a few.
+// An adapter that passes every call to another, so that a wrapper can override a few.
 #pragma once
 
 #include "datapath/hca/adapter.h"
 
-namespace ipoib::testing {
+namespace ipoib {
+
+class ForwardingQueuePair : public QueuePair {
+ public:
+  explicit ForwardingQueuePair(std::unique_ptr<QueuePair> inner) : inner_(std::move(inner)) {}
+
+  Qpn number() const override { return inner_->number(); }
+  ibv_qp_state state() override { return inner_->state(); }
+  int modify(const ibv_qp_attr& attributes, unsigned mask) override {
+    return inner_->modify(attributes, mask);
+  }
+  int post_send(ibv_send_wr* first, ibv_send_wr** refused) override {
+    return inner_->post_send(first, refused);
+  }
+  int post_receive(ibv_recv_wr* first, ibv_recv_wr** refused) override {
+    return inner_->post_receive(first, refused);
+  }
+  int attach(const Gid& mgid, Lid mlid) override { return inner_->attach(mgid, mlid); }
+  int detach(const Gid& mgid, Lid mlid) override { return inner_->detach(mgid, mlid); }
+
+ private:
+  std::unique_ptr<QueuePair> inner_;
+};
 
 class ForwardingAdapter : public Adapter {
  public:
@@ -32,11 +54,24 @@ class ForwardingAdapter : public Adapter {
     return inner_->create_address_handle(vector);
   }
 
+  void sift(std::span<ReceivedDatagram> datagrams) override { inner_->sift(datagrams); }
+  void witness(std::span<const ibv_wc> completions,
+               std::span<const MutableBytes> buffers) override {
+    inner_->witness(completions, buffers);
+  }
+  void run_aside(const std::function<void()>& work, const std::function<void()>& done) override {
+    inner_->run_aside(work, done);
+  }
+  void finish_errands() override { inner_->finish_errands(); }
+
   void send_mad(const MadPacket& packet) override { inner_->send_mad(packet); }
   std::optional<MadPacket> receive_mad() override { return inner_->receive_mad(); }
   bool claim_connection_management() override { return inner_->claim_connection_management(); }
+  std::string why_claim_failed() const override { return inner_->why_claim_failed(); }
+  ConnectionBroker* broker() override { return inner_->broker(); }
   void hold_group(const Gid& mgid) override { inner_->hold_group(mgid); }
   bool release_group(const Gid& mgid) override { return inner_->release_group(mgid); }
+  bool take_membership_doubt() override { return inner_->take_membership_doubt(); }
   std::optional<AdapterEvent> next_event() override { return inner_->next_event(); }
 
   void advance(TimePoint now) override { inner_->advance(now); }
@@ -49,4 +84,4 @@ class ForwardingAdapter : public Adapter {
   std::unique_ptr<Adapter> inner_;
 };
 
-}  // namespace ipoib::testing
+}  // namespace ipoib
