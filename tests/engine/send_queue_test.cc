@@ -305,7 +305,7 @@ TEST_F(Scene, S2_EveryCreditAndBufferIsBackAfterMixedLoadTeardownsAndFailedPosts
   EXPECT_EQ(a[Count::kTxPosted], posted + 4);
 }
 
-struct AdapterWithEvent : testing::ForwardingAdapter {
+struct AdapterWithEvent : ForwardingAdapter {
   using ForwardingAdapter::ForwardingAdapter;
   std::optional<AdapterEvent> next_event() override {
     return event ? std::exchange(event, std::nullopt) : ForwardingAdapter::next_event();
