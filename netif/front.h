@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "datapath/base/error.h"
 #include "netif/link.h"
 
 namespace ipoib {
@@ -41,6 +42,11 @@ class Front : public HostPort {
   virtual void catch_up() {}
   // The owner may then sleep until the returned time, or until a watch fires.
   virtual TimePoint prepare_to_sleep(TimePoint now) = 0;
+
+  // Puts these in place of FrontConfig's, or else throws and changes nothing.
+  virtual void set_addresses(const std::vector<IpPrefix>& /*addresses*/) {
+    throw Error("restart the daemon to change Address= on this front", Blame::kUsage);
+  }
 
   virtual const InterfacePlace& place() const = 0;
   // Frames that the host dropped before we could read them.

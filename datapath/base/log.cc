@@ -1,17 +1,21 @@
 #include "datapath/base/log.h"
 
+#include <atomic>
+
 namespace ipoib::log {
 namespace {
 
 Sink installed_sink;
-Level installed_threshold = Level::kInfo;
+std::atomic<Level> installed_threshold = Level::kInfo;
 
 }  // namespace
 
 void set_sink(Sink sink, Level threshold) {
   installed_sink = std::move(sink);
-  installed_threshold = threshold;
+  set_threshold(threshold);
 }
+
+void set_threshold(Level threshold) { installed_threshold = threshold; }
 
 void write(Level level, fmt::string_view format, fmt::format_args arguments) {
   if (installed_sink && level >= installed_threshold) {

@@ -58,6 +58,8 @@ struct IpPrefix {
 
   // ADDRESS/LENGTH, or a bare address for a host prefix.
   static std::optional<IpPrefix> parse(const std::string& text);
+
+  bool operator==(const IpPrefix&) const = default;
 };
 
 std::string to_string(const IpAddress& address);

@@ -33,6 +33,16 @@ auto to_netlink(int family, Bytes bytes) {
   return own<nl_addr_put>(nl_addr_build(family, bytes.data(), bytes.size()));
 }
 
+auto to_netlink(int index, const IpPrefix& prefix) {
+  const auto local =
+      to_netlink(prefix.address.is_v6() ? AF_INET6 : AF_INET, prefix.address.bytes());
+  nl_addr_set_prefixlen(local.get(), static_cast<int>(prefix.length));
+  auto address = own<rtnl_addr_put>(rtnl_addr_alloc());
+  rtnl_addr_set_ifindex(address.get(), index);
+  rtnl_addr_set_local(address.get(), local.get());
+  return address;
+}
+
 Bytes bytes_of(const nl_addr* address) {
   if (address == nullptr) return {};
   return {static_cast<const uint8_t*>(nl_addr_get_binary_addr(address)), nl_addr_get_len(address)};
@@ -127,17 +137,21 @@ void RouteSocket::change_interface(int index, const InterfaceChange& change) {
 
 void RouteSocket::add_address(int index, const IpPrefix& prefix) {
   const bool is_v6 = prefix.address.is_v6();
-  const auto local = to_netlink(is_v6 ? AF_INET6 : AF_INET, prefix.address.bytes());
-  nl_addr_set_prefixlen(local.get(), static_cast<int>(prefix.length));
-  const auto address = own<rtnl_addr_put>(rtnl_addr_alloc());
-  rtnl_addr_set_ifindex(address.get(), index);
-  rtnl_addr_set_local(address.get(), local.get());
+  const auto address = to_netlink(index, prefix);
   if (is_v6) rtnl_addr_set_flags(address.get(), IFA_F_NODAD);
 
   const int result = rtnl_addr_add(socket_.get(), address.get(), NLM_F_REPLACE);
   if (result < 0) {
     throw Error(fmt::format("cannot add the address {}: {}{}", to_string(prefix),
                             nl_geterror(result), is_v6 ? "; check that IPv6 is enabled" : ""));
+  }
+}
+
+void RouteSocket::remove_address(int index, const IpPrefix& prefix) {
+  const int result = rtnl_addr_delete(socket_.get(), to_netlink(index, prefix).get(), 0);
+  // The second is for an interface with no IPv6 at all.
+  if (result != -NLE_NOADDR && result != -NLE_OBJ_NOTFOUND) {
+    check(result, "remove the address " + to_string(prefix));
   }
 }
 

@@ -49,6 +49,8 @@ class RouteSocket {
 
   // An IPv6 address is usable at once, with no duplicate address detection.
   void add_address(int index, const IpPrefix& prefix);
+  // The interface need not have it.
+  void remove_address(int index, const IpPrefix& prefix);
   std::vector<IpAddress> usable_addresses(int index);
   std::optional<IpAddress> neighbour_at(int index, const Mac& mac);
 

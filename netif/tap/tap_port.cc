@@ -82,6 +82,32 @@ void TapPort::set_mtu(size_t mtu) {
   });
 }
 
+void TapPort::set_addresses(const std::vector<IpPrefix>& addresses) {
+  const NamespaceVisit visit(device_.network_namespace());
+  RouteSocket socket;
+  const auto remove_all_but = [&](const auto& candidates, const auto& kept) {
+    for (const IpPrefix& prefix : candidates) {
+      if (std::ranges::count(kept, prefix) == 0) socket.remove_address(index_, prefix);
+    }
+  };
+  const auto add_all = [&] {
+    for (const IpPrefix& prefix : addresses) {
+      // restore_addresses() sees to the others.
+      if (had_ipv6_ || !prefix.address.is_v6()) socket.add_address(index_, prefix);
+    }
+  };
+  try {
+    add_all();
+  } catch (const Error&) {
+    remove_all_but(addresses, config_.addresses);
+    throw;
+  }
+  remove_all_but(config_.addresses, addresses);
+  // A subnet's first IPv4 address takes the others with it.
+  add_all();
+  config_.addresses = addresses;
+}
+
 std::optional<IpAddress> TapPort::neighbour_at(const Mac& mac) {
   std::optional<IpAddress> found;
   with_interface([&](RouteSocket& socket) { found = socket.neighbour_at(index_, mac); });

@@ -32,6 +32,7 @@ class TapPort final : public Front {
   void update(Link& link, TimePoint now) override;
   void catch_up() override;
   TimePoint prepare_to_sleep(TimePoint now) override;
+  void set_addresses(const std::vector<IpPrefix>& addresses) override;
   const InterfacePlace& place() const override { return place_; }
   uint64_t host_queue_drops() override;
 

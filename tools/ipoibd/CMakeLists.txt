@@ -1,10 +1,14 @@
+pkg_check_modules(daemon_libraries REQUIRED IMPORTED_TARGET inih)
+
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
 add_library(ipoib_daemon STATIC ${sources})
 target_link_libraries(ipoib_daemon PUBLIC ipoib_control ipoib_soft ipoib_verbs
-                                   PRIVATE CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json)
-# It uses a header-only library and runs once, so a quick build is worth more.
-set_source_files_properties(options.cc PROPERTIES COMPILE_OPTIONS -O0)
+                                   PRIVATE CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json
+                                           PkgConfig::daemon_libraries)
+# They run once, so a quick build is worth more.
+set_source_files_properties(arguments.cc config_file.cc options.cc settings.cc
+                            PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(ipoibd main.cc)
 target_link_libraries(ipoibd PRIVATE ipoib_daemon)

@@ -8,6 +8,7 @@
 
 #include "tools/ipoibd/open_adapter.h"
 #include "tools/ipoibd/open_front.h"
+#include "tools/ipoibd/reload.h"
 
 namespace ipoib {
 namespace {
@@ -31,14 +32,15 @@ LinkConfig link_config(const Options& options) {
 
 }  // namespace
 
-FileDescriptor catch_stop_signals() {
+FileDescriptor catch_signals(const CommandLine& command_line) {
   sigset_t signals;
   sigemptyset(&signals);
   for (const int number : {SIGTERM, SIGINT, SIGHUP}) {
-    // One that is ignored, as under nohup, stays so.
+    // Under nohup, a hang-up must not stop us.
     struct sigaction action{};
     ::sigaction(number, nullptr, &action);
-    if (number != SIGHUP || action.sa_handler != SIG_IGN) sigaddset(&signals, number);
+    if (number != SIGHUP || action.sa_handler != SIG_IGN || command_line.config_file)
+      sigaddset(&signals, number);
   }
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
@@ -47,8 +49,10 @@ FileDescriptor catch_stop_signals() {
   return descriptor;
 }
 
-Daemon::Daemon(const Options& options, const NetworkNamespace& place, FileDescriptor signals)
-    : options_(options),
+Daemon::Daemon(CommandLine command_line, const Options& options, const NetworkNamespace& place,
+               FileDescriptor signals)
+    : command_line_(std::move(command_line)),
+      options_(options),
       config_(link_config(options)),
       signals_(std::move(signals)),
       adapter_(open_adapter(options, place)),
@@ -130,11 +134,26 @@ void Daemon::handle(const epoll_event& event, TimePoint now) {
       return front_->take_event(
           {static_cast<int>(event.data.u64 - raw(Source::kFront)), event.events});
     case Source::kControl: return commands_.poll(now);
-    case Source::kSignals:
-      if (signalfd_siginfo signal; ::read(signals_.get(), &signal, sizeof signal) > 0) {
-        link_.shut_down(now);
-      }
-      return;
+    case Source::kSignals: return take_signal(now);
+  }
+}
+
+void Daemon::take_signal(TimePoint now) {
+  signalfd_siginfo signal{};
+  if (::read(signals_.get(), &signal, sizeof signal) <= 0) return;
+  if (signal.ssi_signo == SIGHUP && command_line_.config_file) return reload_file(now);
+  link_.shut_down(now);
+}
+
+void Daemon::reload_file(TimePoint now) {
+  front_->catch_up();
+  follow_interface(now);
+  if (loss_) return;
+  try {
+    reload({options_, config_, link_, *front_}, load_options(command_line_));
+    log::info("reloaded {}", printable(*command_line_.config_file));
+  } catch (const Error& error) {
+    log::warning("the reload changed nothing: {}", error.what());
   }
 }
 

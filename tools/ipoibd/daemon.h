@@ -6,9 +6,9 @@
 
 namespace ipoib {
 
-// Blocks the signals that stop the daemon, and returns a descriptor that hears them. Call it
-// before any thread starts.
-FileDescriptor catch_stop_signals();
+// Blocks the signals that stop or reload the daemon, and returns a descriptor that hears them. Call
+// it before any thread starts.
+FileDescriptor catch_signals(const CommandLine& command_line);
 
 class Daemon {
  public:
@@ -16,7 +16,8 @@ class Daemon {
   static constexpr Duration kCarrierWait = 5s;
 
   // Leaves nothing behind if it throws.
-  Daemon(const Options& options, const NetworkNamespace& place, FileDescriptor signals);
+  Daemon(CommandLine command_line, const Options& options, const NetworkNamespace& place,
+         FileDescriptor signals);
   Daemon(const Daemon&) = delete;
   Daemon& operator=(const Daemon&) = delete;
   // The socket goes first, while the interface's name is still ours.
@@ -33,7 +34,10 @@ class Daemon {
   void report_start(StartReport& report, TimePoint now);
   Duration idle(TimePoint now);
   void handle(const epoll_event& event, TimePoint now);
+  void take_signal(TimePoint now);
+  void reload_file(TimePoint now);
 
+  CommandLine command_line_;
   Options options_;
   LinkConfig config_;
   // Destroyed last, so that `ipoibctl down` returns when the rest is gone.

@@ -3,6 +3,8 @@
 
 #include <cstdio>
 
+#include "tools/ipoibd/arguments.h"
+#include "tools/ipoibd/config_file.h"
 #include "tools/ipoibd/daemon.h"
 #include "tools/ipoibd/logging.h"
 
@@ -25,14 +27,14 @@ void fill_standard_streams() {
   }
 }
 
-void serve(const Options& options, StartReport& report) {
-  FileDescriptor signals = catch_stop_signals();
+void serve(const CommandLine& command_line, const Options& options, StartReport& report) {
+  FileDescriptor signals = catch_signals(command_line);
   allow_many_descriptors();
   const Logging logging(options);
   try {
     // The handle on the namespace is a temporary, so that it does not keep the namespace alive.
     Daemon daemon(
-        options,
+        command_line, options,
         options.netns ? NetworkNamespace::named(*options.netns) : NetworkNamespace::current(),
         std::move(signals));
     daemon.run(report);
@@ -48,14 +50,19 @@ int run(int count, const char* const* arguments) {
   StartReport report;
   control::Reply failure;
   try {
-    const auto options = parse_options(count, arguments);
-    if (!options) return 0;
-    if (options->in_background) {
+    const auto command_line = parse_arguments(count, arguments);
+    if (!command_line) return 0;
+    const Options options = load_options(*command_line);
+    if (command_line->only_checks) {
+      std::fputs(to_config_text(options).c_str(), stdout);
+      return 0;
+    }
+    if (options.in_background) {
       auto detached = StartReport::detach();
       if (!detached) return 0;
       report = std::move(*detached);
     }
-    serve(*options, report);
+    serve(*command_line, options, report);
     return 0;
   } catch (const Error& error) {
     failure = {error.exit_status(), error.what()};

@@ -1,7 +1,8 @@
-// ipoibd's command line.
+// What the user asks of a daemon, by its command line and its configuration file.
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,7 @@ enum class FrontKind { kTap, kDpdk };
 std::string_view name_of(Mode mode);
 std::string_view name_of(PollMode mode);
 std::string_view name_of(FrontKind front);
+std::string_view name_of(log::Level level);
 
 struct Options {
   static constexpr unsigned kMaxQueues = 16;
@@ -49,9 +51,29 @@ struct Options {
 
   // The name after "soft:", if that is the adapter.
   std::optional<std::string> soft_fabric() const;
+  bool operator==(const Options&) const = default;
 };
 
-// Nothing if it has printed the help or the version instead. Throws Error for bad usage.
-std::optional<Options> parse_options(int count, const char* const* arguments);
+struct Setting;
+
+struct Assignment {
+  const Setting* setting = nullptr;
+  std::string value;
+  // FILE:LINE, or empty for the command line.
+  std::string place{};
+};
+
+struct CommandLine {
+  std::string name;
+  std::optional<std::string> config_file;
+  bool only_checks = false;
+  bool in_background = false;
+  std::vector<Assignment> assignments;
+};
+
+// Both throw Error for a bad value, or for values that do not go together.
+Options options_from(std::span<const Assignment> assignments);
+// Reads the configuration file, and puts the command line over it.
+Options load_options(const CommandLine& command_line);
 
 }  // namespace ipoib

@@ -1,0 +1,185 @@
+#include "tools/ipoibd/config_file.h"
+
+#include <fcntl.h>
+#include <ini.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <sstream>
+
+#include "datapath/base/error.h"
+#include "datapath/base/file_descriptor.h"
+#include "tools/ipoibd/settings.h"
+
+namespace ipoib {
+namespace {
+
+constexpr std::string_view kSection = "IPoIB";
+
+[[noreturn]] void refuse(std::string_view place, std::string_view message) {
+  throw Error(fmt::format("{}: {}", place, message), Blame::kUsage);
+}
+
+std::string place_of(const std::string& path, size_t line) {
+  return fmt::format("{}:{}", printable(path), line);
+}
+
+std::string contents_of(const std::string& path) {
+  const std::string place = printable(path);
+  // Looked at first, since opening a FIFO waits for a writer, and opening a device may act on it.
+  struct stat status{};
+  if (::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
+    refuse(place, "this is not a regular file; give --config the path of one");
+  }
+  const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+  std::string text(kLargestConfigFile + 1, '\0');
+  const ssize_t size = file ? ::read(file.get(), text.data(), text.size()) : -1;
+  if (size < 0) refuse(place, describe_errno(errno) + "; check its path and its permissions");
+  text.resize(static_cast<size_t>(size));
+  if (text.size() > kLargestConfigFile) {
+    refuse(place, "this is over 64 KiB, so it is no configuration file; check its path");
+  }
+  return text;
+}
+
+// Refuses what inih would silently misread.
+void check_line(std::string_view line, const std::string& place) {
+  if (line.find('\0') != std::string_view::npos) {
+    refuse(place, "this line has a zero byte; save the file as UTF-8, not as UTF-16");
+  }
+  if (line.size() > kLongestConfigLine) {
+    refuse(place, fmt::format("this line is over {} bytes; shorten it", kLongestConfigLine));
+  }
+  const size_t opening = line.find_first_of("[#;=");
+  const size_t closing = line.find(']');
+  if (opening == std::string_view::npos || line[opening] != '[' ||
+      closing == std::string_view::npos) {
+    return;
+  }
+  if (line.find_first_not_of(" \t", closing + 1) != line.find_first_of("#;", closing)) {
+    refuse(place, "there is text after the section's heading; give it a line of its own");
+  }
+}
+
+std::vector<std::string_view> lines_of(std::string_view text, const std::string& path) {
+  std::vector<std::string_view> lines;
+  while (!text.empty()) {
+    lines.push_back(text.substr(0, text.find_first_of("\r\n")));
+    check_line(lines.back(), place_of(path, lines.size()));
+    text.remove_prefix(lines.back().size());
+    if (text.starts_with('\r')) text.remove_prefix(1);
+    if (text.starts_with('\n')) text.remove_prefix(1);
+  }
+  return lines;
+}
+
+struct Entry {
+  size_t line = 0;
+  std::string section;
+  std::string key;
+  std::string value;
+};
+
+// inih tells its handler no line number, so we hand it the lines one by one and count them.
+std::vector<Entry> entries_of(std::string_view text, const std::string& path) {
+  struct Reading {
+    std::vector<std::string_view> lines;
+    size_t line = 0;
+    std::vector<Entry> entries{};
+  } reading{lines_of(text, path)};
+
+  const auto next_line = [](char* buffer, int size, void* context) noexcept -> char* {
+    auto& [lines, line, entries] = *static_cast<Reading*>(context);
+    if (line == lines.size()) return nullptr;
+    buffer[lines[line++].copy(buffer, static_cast<size_t>(size - 1))] = '\0';
+    return buffer;
+  };
+  const auto take = [](void* context, const char* section, const char* key,
+                       const char* value) noexcept {
+    auto& [lines, line, entries] = *static_cast<Reading*>(context);
+    entries.push_back({line, section, key, value});
+    return 1;
+  };
+
+  static std::string comment_marks = "#;";
+  ini_inline_comment_prefixes = comment_marks.data();
+  ini_max_line = kLongestConfigLine + 3;
+  // An indented line is a setting like any other.
+  ini_allow_multiline = false;
+  if (const int line = ini_parse_stream(next_line, &reading, take, &reading); line != 0) {
+    refuse(place_of(path, line),
+           fmt::format("this is neither Key=value, nor [{}], nor a # comment", kSection));
+  }
+  return reading.entries;
+}
+
+// So that "pkey", "P_Key" and "--pkey" are alike.
+std::string bare(std::string_view name) {
+  std::string letters = to_lower_case(name);
+  std::erase_if(letters,
+                [](char letter) { return letter == '-' || letter == '_' || letter == ' '; });
+  return letters;
+}
+
+const Setting& setting_of(const Entry& entry, const std::string& place) {
+  if (!entry.section.empty() && bare(entry.section) != bare(kSection)) {
+    refuse(place, fmt::format("this line is under [{}], and the only section is [{}]",
+                              printable(entry.section), kSection));
+  }
+  std::string remedy = "man ipoib.conf lists them";
+  for (const Setting& setting : all_settings()) {
+    if (to_lower_case(entry.key) == to_lower_case(setting.key)) return setting;
+    if (bare(entry.key) == bare(setting.option) || bare(entry.key) == bare(setting.key)) {
+      remedy = fmt::format("write {}=", setting.key);
+    }
+  }
+  refuse(place, fmt::format("there is no key '{}'; {}", printable(entry.key), remedy));
+}
+
+Setting::Texts values_of(std::string value, Setting::Form form) {
+  if (value.size() > 1 && value.front() == '"' && value.back() == '"') {
+    value = value.substr(1, value.size() - 2);
+  }
+  if (value.empty()) return {};
+  if (form == Setting::Form::kValue) return {value};
+  if (form != Setting::Form::kList) return {to_lower_case(value)};
+  std::ranges::replace(value, ',', ' ');
+  std::istringstream words(value);
+  return {std::istream_iterator<std::string>(words), {}};
+}
+
+}  // namespace
+
+std::vector<Assignment> read_config_file(const std::string& path) {
+  return parse_config_text(contents_of(path), path);
+}
+
+std::vector<Assignment> parse_config_text(std::string_view text, const std::string& path) {
+  std::vector<Assignment> assignments;
+  for (const Entry& entry : entries_of(text, path)) {
+    const std::string place = place_of(path, entry.line);
+    const Setting& setting = setting_of(entry, place);
+    const auto earlier = std::ranges::find(assignments, &setting, &Assignment::setting);
+    if (earlier != assignments.end() && setting.form != Setting::Form::kList) {
+      refuse(place, fmt::format("{}= is set at {} too; remove one", setting.key, earlier->place));
+    }
+    const Setting::Texts values = values_of(entry.value, setting.form);
+    if (values.empty()) {
+      refuse(place, fmt::format("{}= has no value; give it one, or remove the line", setting.key));
+    }
+    for (const std::string& value : values) assignments.push_back({&setting, value, place});
+  }
+  return assignments;
+}
+
+std::string to_config_text(const Options& options) {
+  std::string text = fmt::format("[{}]\n", kSection);
+  for (const Setting& setting : all_settings()) {
+    const Setting::Texts values = setting.write(options);
+    if (values == setting.write(Options{}) && setting.key != "Mode") continue;
+    for (const std::string& value : values) text += fmt::format("{}={}\n", setting.key, value);
+  }
+  return text;
+}
+
+}  // namespace ipoib

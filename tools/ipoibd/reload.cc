@@ -1,0 +1,39 @@
+#include "tools/ipoibd/reload.h"
+
+#include <fmt/format.h>
+
+#include "datapath/base/error.h"
+#include "tools/ipoibd/settings.h"
+
+namespace ipoib {
+namespace {
+
+void check_reloadable(const Options& running, const Options& wanted) {
+  std::vector<std::string> keys;
+  for (const Setting& setting : all_settings()) {
+    if (!setting.is_reloadable && setting.write(running) != setting.write(wanted)) {
+      keys.push_back(fmt::format("{}=", setting.key));
+    }
+  }
+  if (!keys.empty()) {
+    throw Error(fmt::format("restart the daemon to change {}", fmt::join(keys, ", ")),
+                Blame::kUsage);
+  }
+}
+
+}  // namespace
+
+void reload(const Subject& subject, const Options& wanted) {
+  Options& running = subject.options;
+  check_reloadable(running, wanted);
+  // This alone can fail, so it comes first.
+  if (wanted.addresses != running.addresses) subject.front.set_addresses(wanted.addresses);
+  if (wanted.mode != running.mode || wanted.mtu != running.mtu) {
+    subject.link.set_mode(wanted.mode);
+    subject.link.set_mtu(wanted.mtu);
+  }
+  log::set_threshold(wanted.log_level);
+  running = wanted;
+}
+
+}  // namespace ipoib

@@ -1,0 +1,11 @@
+// Bringing a running daemon in line with its configuration file.
+#pragma once
+
+#include "tools/ipoibd/reports.h"
+
+namespace ipoib {
+
+// Takes all of `wanted`, or else throws Error and changes nothing.
+void reload(const Subject& subject, const Options& wanted);
+
+}  // namespace ipoib
