@@ -48,6 +48,11 @@ class Front : public HostPort {
     throw Error("restart the daemon to change Address= on this front", Blame::kUsage);
   }
 
+  // The interface lasts for as long as anyone has a copy of these.
+  virtual std::vector<int> lasting_descriptors() const { return {}; }
+  // Another daemon may take over, so the host is to see no change of carrier from now on.
+  virtual void freeze_carrier() {}
+
   virtual const InterfacePlace& place() const = 0;
   // Frames that the host dropped before we could read them.
   virtual uint64_t host_queue_drops() = 0;

@@ -68,6 +68,11 @@ TapDevice::TapDevice(const std::string& name)
   set_carrier(false);
 }
 
+TapDevice::~TapDevice() {
+  const int off = 0;
+  if (descriptor_ && !is_carrier_frozen_) ::ioctl(descriptor(), TUNSETCARRIER, &off);
+}
+
 std::string TapDevice::name() const {
   ifreq request{};
   if (::ioctl(descriptor(), TUNGETIFF, &request) != 0) throw_lost(errno);
@@ -81,6 +86,7 @@ NetworkNamespace TapDevice::network_namespace() const {
 }
 
 void TapDevice::set_carrier(bool carrier) const {
+  if (is_carrier_frozen_) return;
   const int value = carrier ? 1 : 0;
   // Deletion is noticed and reported elsewhere.
   if (::ioctl(descriptor(), TUNSETCARRIER, &value) != 0 && errno != EBADFD) {

@@ -1,5 +1,5 @@
-// A TAP's descriptor: frames with virtio-net headers, and the few things set by ioctl. Closing it
-// removes the interface.
+// A TAP's descriptor: frames with virtio-net headers, and the few things set by ioctl. Closing its
+// last copy removes the interface.
 #pragma once
 
 #include "netif/host_port.h"
@@ -16,12 +16,18 @@ class TapDevice {
  public:
   // Made in the calling thread's namespace, down, with no carrier, and owned by our user.
   explicit TapDevice(const std::string& name);
+  // One that an earlier process made.
+  explicit TapDevice(FileDescriptor descriptor) : descriptor_(std::move(descriptor)) {}
+  TapDevice(TapDevice&&) = default;
+  // Drops carrier, in case the interface outlasts us with nobody to serve it.
+  ~TapDevice();
 
   // Both follow the interface when it is renamed or moved, and throw once it is deleted.
   std::string name() const;
   NetworkNamespace network_namespace() const;
 
   void set_carrier(bool carrier) const;
+  void freeze_carrier() { is_carrier_frozen_ = true; }
 
   // Watch it edge-triggered, and call note_readable() at each edge.
   int descriptor() const { return descriptor_.get(); }
@@ -36,6 +42,7 @@ class TapDevice {
 
   FileDescriptor descriptor_;
   bool may_have_frames_ = true;
+  bool is_carrier_frozen_ = false;
 };
 
 }  // namespace ipoib

@@ -62,6 +62,35 @@ TapPort::TapPort(FrontConfig config, const NetworkNamespace& destination)
   look_again();
 }
 
+TapPort::TapPort(FrontConfig config, const NetworkNamespace& destination, KeptTap kept)
+    : config_(std::move(config)),
+      device_(std::move(kept.device)),
+      takeover_ends_at_(std::chrono::steady_clock::now() + kTakeoverLimit) {
+  const NetworkNamespace where = device_.network_namespace();
+  place_ = {device_.name(), where.inode()};
+  notices_.subscribe();
+  if (where.inode() != NetworkNamespace::current().inode()) notices_.listen_to(where);
+
+  const NamespaceVisit visit(where);
+  RouteSocket socket;
+  index_ = index_of(socket, place_.name);
+  socket.change_interface(index_, {.mtu = config_.mtu});
+  const auto info = socket.find_interface(place_.name);
+  had_ipv6_ = info && info->is_up && info->mtu >= kSmallestIpv6Mtu;
+  // If it was moved, the addresses were meant for the place that it left.
+  const std::vector<IpPrefix> wanted = std::exchange(config_.addresses, {});
+  if (where.inode() == destination.inode()) {
+    config_.addresses = std::move(kept.addresses);
+    set_addresses(wanted);
+  }
+  look_again();
+}
+
+void TapPort::set_carrier(bool carrier) {
+  takeover_ends_at_ = kNever;
+  device_.set_carrier(carrier);
+}
+
 template <typename Action>
 bool TapPort::with_interface(Action action) {
   const NetworkNamespace where = device_.network_namespace();
@@ -141,10 +170,11 @@ void TapPort::catch_up() {
 }
 
 TimePoint TapPort::prepare_to_sleep(TimePoint /*now*/) {
-  return std::min(interface_alarm_.deadline(), membership_alarm_.deadline());
+  return std::min({interface_alarm_.deadline(), membership_alarm_.deadline(), takeover_ends_at_});
 }
 
 void TapPort::update(Link& link, TimePoint now) {
+  if (now >= takeover_ends_at_) set_carrier(false);
   if (interface_alarm_.take(now)) read_interface(link, now);
   if (alias_ != link.address()) {
     alias_ = link.address();

@@ -8,21 +8,33 @@
 
 namespace ipoib {
 
+// An interface that an earlier daemon left.
+struct KeptTap {
+  TapDevice device;
+  // Those of its FrontConfig.
+  std::vector<IpPrefix> addresses;
+};
+
 class TapPort final : public Front {
  public:
   // A TAP cannot push back on the kernel, so this many frames wait while the link is full.
   static constexpr unsigned kQueueLength = 4096;
   // A host need not report every join, nor any leave.
   static constexpr Duration kMembershipCheck = 2s;
+  // A kept interface shows its old carrier for this long, and holds its frames, while the new link
+  // joins. Network managers remove addresses when carrier goes.
+  static constexpr Duration kTakeoverLimit = 5s;
 
   // Makes the interface in `destination`, and brings it up.
   TapPort(FrontConfig config, const NetworkNamespace& destination);
+  // Gives a kept one the MTU and the addresses of `config`. The rest stays as the user left it.
+  TapPort(FrontConfig config, const NetworkNamespace& destination, KeptTap kept);
 
   bool receive(PacketPool& pool, PacketList& frames, Counters& counters) override {
-    return device_.receive(pool, frames, counters);
+    return takeover_ends_at_ == kNever && device_.receive(pool, frames, counters);
   }
   size_t deliver(std::span<const HostFrame> frames) override { return device_.deliver(frames); }
-  void set_carrier(bool carrier) override { device_.set_carrier(carrier); }
+  void set_carrier(bool carrier) override;
   void set_mtu(size_t mtu) override;
   std::optional<IpAddress> neighbour_at(const Mac& mac) override;
   void note_membership_report() override;
@@ -33,6 +45,8 @@ class TapPort final : public Front {
   void catch_up() override;
   TimePoint prepare_to_sleep(TimePoint now) override;
   void set_addresses(const std::vector<IpPrefix>& addresses) override;
+  std::vector<int> lasting_descriptors() const override { return {device_.descriptor()}; }
+  void freeze_carrier() override { device_.freeze_carrier(); }
   const InterfacePlace& place() const override { return place_; }
   uint64_t host_queue_drops() override;
 
@@ -54,6 +68,7 @@ class TapPort final : public Front {
   Alarm interface_alarm_;
   Alarm membership_alarm_;
   TimePoint memberships_read_at_{};
+  TimePoint takeover_ends_at_ = kNever;
 };
 
 }  // namespace ipoib

@@ -3,6 +3,7 @@ add_library(ipoib_lab STATIC
   lab/lab.cc
   lab/process.cc
   lab/sandbox.cc
+  lab/service_stand_in.cc
   lab/sockets.cc
   lab/stranger.cc)
 target_link_libraries(ipoib_lab PUBLIC ipoib_tap ipoib_soft nlohmann_json::nlohmann_json)

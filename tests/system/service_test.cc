@@ -1,7 +1,11 @@
 // The daemon as a service: its configuration file, reloads, restarts and privileges.
+#include <linux/capability.h>
+
+#include <filesystem>
 #include <fstream>
 
 #include "tests/system/fixture.h"
+#include "tests/system/lab/service_stand_in.h"
 
 namespace ipoib::lab {
 namespace {
@@ -80,6 +84,124 @@ TEST_F(Service, CheckingTheFileStartsNothing) {
   EXPECT_TRUE(refused(a.ctl("up ib0 --mode datagram --config " + file), 1, file + ":2: Mode="));
   EXPECT_TRUE(refused(a.ctl("up ib0 --check-config"), 1, "--config"));
   EXPECT_EQ(lab.leftovers(), Words{});
+}
+
+TEST_F(Service, EveryThreadKeepsOnlyThreeCapabilities) {
+  const uint64_t kept = 1U << CAP_NET_ADMIN | 1U << CAP_SYS_ADMIN | 1U << CAP_NET_BROADCAST;
+  const std::string tasks = fmt::format("/proc/{}/task", lab.start(a).daemon.id());
+  unsigned threads = 0;
+  for (const auto& task : std::filesystem::directory_iterator(tasks)) {
+    const std::string status = read_file(task.path() / "status");
+    EXPECT_TRUE(contains(status, fmt::format("CapPrm:\t{0:016x}\nCapEff:\t{0:016x}", kept)))
+        << status;
+    EXPECT_TRUE(contains(status, "NoNewPrivs:\t1"));
+    ++threads;
+  }
+  EXPECT_GE(threads, 2);
+}
+
+class Unit : public Service {
+ protected:
+  Process& start(const std::string& lines, Duration watchdog = 10s) {
+    configure(fmt::format("HCA=soft:{}\n{}", lab.fabric(), lines));
+    return systemd.start({ipoibd(), "ib0", "--config", file}, watchdog);
+  }
+  static Json link_in(const Host& host) { return Json::parse(host.ip("-json link show ib0"))[0]; }
+
+  ServiceStandIn systemd{lab.scratch() + "/notify"};
+  const std::string in_a = "NetworkNamespace=" + a.name() + '\n';
+  const std::string addressed = in_a + "Address=192.0.2.1/24 2001:db8::1/64\n";
+};
+
+TEST_F(Unit, RestartAndCrashKeepTheInterfaceAndItsConnections) {
+  lab.start(b, "--mode connected");
+  start(addressed + "Address=198.51.100.1/24\n");
+  a.ip("address add 203.0.113.1/24 dev ib0");
+  ASSERT_TRUE(a.pings(b.v4()));
+  const Json index = link_in(a)["ifindex"];
+  const TcpConnection connection = connect_tcp(b.name(), a.name(), a.v4());
+  const std::string count_changes =
+      "ip netns exec " + a.name() + " cat /sys/class/net/ib0/carrier_changes";
+  const std::string carrier_changes = must_run(split(count_changes));
+
+  for (const int signal : {SIGTERM, SIGKILL}) {
+    EXPECT_EQ(systemd.end(signal).status, signal == SIGTERM ? 0 : 128 + signal);
+    ASSERT_EQ(connection.sender.send("meanwhile"), 0);
+    start(addressed + "Mode=connected\n");
+    std::string arrived(9, '\0');
+    EXPECT_TRUE(eventually([&] {
+      return ::recv(connection.receiver.get(), arrived.data(), arrived.size(), MSG_DONTWAIT) > 0;
+    }));
+    EXPECT_EQ(arrived, "meanwhile");
+    EXPECT_EQ(systemd.stored(), 2);
+  }
+  EXPECT_EQ(link_in(a)["ifindex"], index);
+  EXPECT_EQ(link_in(a)["mtu"], 65520);
+  EXPECT_EQ(must_run(split(count_changes)), carrier_changes);
+  EXPECT_EQ(addresses(), (Words{"192.0.2.1/24", "203.0.113.1/24", "2001:db8::1/64"}));
+  EXPECT_TRUE(carries_tcp(a, b, b.v6()));
+
+  systemd.end();
+  systemd.release_store();
+  EXPECT_NE(a.run("ip link show ib0").status, 0);
+}
+
+TEST_F(Unit, RestartFindsAMovedInterface) {
+  start(addressed);
+  a.ip("link set ib0 netns " + b.name() + " name moved");
+  b.ip("link set moved up");
+  systemd.end();
+  start(addressed);
+  EXPECT_TRUE(contains(b.ctl("--json show moved").out, R"("carrier":true)"));
+  EXPECT_EQ(b.ip("-4 address show dev moved"), "");
+  EXPECT_EQ(systemd.end().status, 0);
+}
+
+TEST_F(Unit, RestartReplacesAnInterfaceThatItCannotUse) {
+  start(addressed);
+  systemd.end();
+  a.ip("link delete ib0");
+  start(addressed);
+  EXPECT_EQ(addresses(), (Words{"192.0.2.1/24", "2001:db8::1/64"}));
+  systemd.end();
+  start("NetworkNamespace=" + b.name());
+  EXPECT_NE(a.run("ip link show ib0").status, 0);
+  EXPECT_EQ(systemd.stored(), 2);
+
+  Process down({ipoibctl(), "down", "ib0"}, {b.name()});
+  ASSERT_TRUE(systemd.listen_until([&] { return down.has_ended(); }));
+  EXPECT_EQ(systemd.end().status, 0);
+  EXPECT_EQ(lab.leftovers(), Words{});
+}
+
+TEST_F(Unit, CarrierGoesWhenTheNextDaemonCannotStart) {
+  start(in_a);
+  systemd.end();
+  configure("HCA=absent_0\n" + in_a);
+  EXPECT_ANY_THROW(systemd.start({ipoibd(), "ib0", "--config", file}));
+  EXPECT_TRUE(contains(a.ip("link show ib0"), "UP") &&
+              !contains(a.ip("link show ib0"), "LOWER_UP"));
+  EXPECT_TRUE(systemd.end().err.find("<3>ipoibd: ") != std::string::npos);
+}
+
+TEST_F(Unit, ReportsItsLifeItsLinkAndAFailedReload) {
+  const Process& daemon = start(in_a, 60ms);
+  EXPECT_EQ(systemd.last("STATUS"), "carrier on");
+  EXPECT_TRUE(systemd.listen_until([&] { return systemd.times_heard("WATCHDOG") > 10; }));
+
+  configure("Colour=blue\n");
+  ::kill(daemon.id(), SIGHUP);
+  EXPECT_TRUE(systemd.listen_until([&] { return contains(systemd.last("STATUS"), "'Colour'"); }));
+  a.ip("link set ib0 down");
+  EXPECT_TRUE(
+      systemd.listen_until([&] { return systemd.last("STATUS").starts_with("no carrier: "); }));
+
+  const Result result = systemd.end();
+  EXPECT_EQ(result.status, 0);
+  EXPECT_EQ(systemd.times_heard("READY"), 1);
+  EXPECT_EQ(systemd.last("STOPPING"), "1");
+  EXPECT_TRUE(contains(result.err, "<6>carrier on")) << result.err;
+  EXPECT_TRUE(contains(result.err, "\n<4>the reload changed nothing")) << result.err;
 }
 
 }  // namespace

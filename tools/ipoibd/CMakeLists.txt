@@ -1,4 +1,4 @@
-pkg_check_modules(daemon_libraries REQUIRED IMPORTED_TARGET inih)
+pkg_check_modules(daemon_libraries REQUIRED IMPORTED_TARGET inih libcap libsystemd)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")

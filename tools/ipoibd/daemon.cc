@@ -55,8 +55,11 @@ Daemon::Daemon(CommandLine command_line, const Options& options, const NetworkNa
       options_(options),
       config_(link_config(options)),
       signals_(std::move(signals)),
+      service_(options, clock_now() + kCarrierWait),
+      store_(options),
+      kept_(store_.take_interface(options)),
       adapter_(open_adapter(options, place)),
-      front_(open_front(options, adapter_->query_port(), place)),
+      front_(open_front(options, adapter_->query_port(), place, std::move(kept_))),
       link_(*adapter_, *front_, config_) {
   poller_.watch(adapter_->descriptor(), EPOLLIN, raw(Source::kAdapter));
   for (const Front::Watch& watch : front_->watches()) {
@@ -69,6 +72,7 @@ Daemon::Daemon(CommandLine command_line, const Options& options, const NetworkNa
     front_->catch_up();
     follow_interface(now);
   });
+  store_.keep(*front_, options_);
 }
 
 void Daemon::run(StartReport& report) {
@@ -79,11 +83,13 @@ void Daemon::run(StartReport& report) {
     const bool worked = link_.poll(now);
     if (now >= commands_.next_deadline()) commands_.poll(now);
     if (report.is_awaited()) report_start(report, now);
+    service_.poll(link_, now);
 
     if (worked) spin_until_ = now + kSpinTime;
     for (const epoll_event& event : poller_.wait(worked ? 0s : idle(now)))
       handle(event, clock_now());
   }
+  if (store_.holds_interface() && !may_be_restarting_) store_.empty();
   if (loss_) throw Error(*loss_);
   log::info("stopped");
 }
@@ -123,7 +129,7 @@ Duration Daemon::idle(TimePoint now) {
   // That last look at the link may itself have brought carrier.
   if (report_due_at_ != kNever && link_.has_carrier()) return 0s;
   return std::min({link_deadline, loss_ ? kNever : front_->prepare_to_sleep(now),
-                   commands_.next_deadline(), report_due_at_}) -
+                   commands_.next_deadline(), service_.next_deadline(link_), report_due_at_}) -
          now;
 }
 
@@ -142,6 +148,9 @@ void Daemon::take_signal(TimePoint now) {
   signalfd_siginfo signal{};
   if (::read(signals_.get(), &signal, sizeof signal) <= 0) return;
   if (signal.ssi_signo == SIGHUP && command_line_.config_file) return reload_file(now);
+  may_be_restarting_ = store_.holds_interface();
+  if (may_be_restarting_) front_->freeze_carrier();
+  service_.note_stopping();
   link_.shut_down(now);
 }
 
@@ -151,9 +160,13 @@ void Daemon::reload_file(TimePoint now) {
   if (loss_) return;
   try {
     reload({options_, config_, link_, *front_}, load_options(command_line_));
+    store_.keep(*front_, options_);
+    service_.set_complaint("");
     log::info("reloaded {}", printable(*command_line_.config_file));
   } catch (const Error& error) {
-    log::warning("the reload changed nothing: {}", error.what());
+    const std::string complaint = fmt::format("the reload changed nothing: {}", error.what());
+    service_.set_complaint(complaint);
+    log::warning("{}", complaint);
   }
 }
 

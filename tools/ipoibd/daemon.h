@@ -3,6 +3,8 @@
 
 #include "tools/ipoibd/background.h"
 #include "tools/ipoibd/commands.h"
+#include "tools/ipoibd/descriptor_store.h"
+#include "tools/ipoibd/service_manager.h"
 
 namespace ipoib {
 
@@ -12,7 +14,7 @@ FileDescriptor catch_signals(const CommandLine& command_line);
 
 class Daemon {
  public:
-  // How long `ipoibctl up` waits. By then a silent subnet manager has been given up on.
+  // How long `ipoibctl up` and systemd wait. By then a silent subnet manager has been given up on.
   static constexpr Duration kCarrierWait = 5s;
 
   // Leaves nothing behind if it throws.
@@ -43,6 +45,10 @@ class Daemon {
   // Destroyed last, so that `ipoibctl down` returns when the rest is gone.
   Commands commands_;
   FileDescriptor signals_;
+  ServiceManager service_;
+  DescriptorStore store_;
+  // Taken before anything can fail, so that a start which fails drops its carrier.
+  std::optional<KeptTap> kept_;
   std::unique_ptr<Adapter> adapter_;
   std::unique_ptr<Front> front_;
   Link link_;
@@ -51,6 +57,8 @@ class Daemon {
   TimePoint report_due_at_ = kNever;
   TimePoint spin_until_{};
   std::optional<Error> loss_;
+  // systemd stops and restarts us with the same signal.
+  bool may_be_restarting_ = false;
 };
 
 }  // namespace ipoib

@@ -4,6 +4,8 @@
 #include <spdlog/details/thread_pool.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/sinks/syslog_sink.h>
+#include <sys/stat.h>
+#include <systemd/sd-daemon.h>
 
 #include <mutex>
 
@@ -23,6 +25,23 @@ spdlog::level::level_enum to_spdlog(log::Level level) {
   return spdlog::level::warn;
 }
 
+// The test of systemd.exec(5), since a process may inherit the variable and not the stream.
+bool writes_to_journal() {
+  const char* stream = ::secure_getenv("JOURNAL_STREAM");
+  struct stat status{};
+  return stream != nullptr && ::fstat(STDERR_FILENO, &status) == 0 &&
+         stream == fmt::format("{}:{}", status.st_dev, status.st_ino);
+}
+
+std::string_view journal_priority(log::Level level) {
+  switch (level) {
+    case log::Level::kDebug: return SD_DEBUG;
+    case log::Level::kInfo: return SD_INFO;
+    case log::Level::kWarning: break;
+  }
+  return SD_WARNING;
+}
+
 spdlog::sink_ptr make_sink(bool in_background) {
   if (in_background) {
     auto sink =
@@ -31,7 +50,8 @@ spdlog::sink_ptr make_sink(bool in_background) {
     return sink;
   }
   auto sink = std::make_shared<spdlog::sinks::stderr_sink_mt>();
-  sink->set_pattern("%T.%e %n: %l: %v");
+  // The journal has the time and the unit.
+  sink->set_pattern(writes_to_journal() ? "%v" : "%T.%e %n: %l: %v");
   return sink;
 }
 
@@ -63,9 +83,10 @@ class Writer {
 
  private:
   void put(log::Level level, std::string_view line) {
-    logger_->log(to_spdlog(level), spdlog::string_view_t(line));
+    logger_->log(to_spdlog(level), "{}{}", is_for_journal_ ? journal_priority(level) : "", line);
   }
 
+  bool is_for_journal_ = writes_to_journal();
   std::shared_ptr<spdlog::details::thread_pool> thread_;
   std::shared_ptr<spdlog::async_logger> logger_;
   std::mutex mutex_;
@@ -82,5 +103,9 @@ Logging::Logging(const Options& options) {
 }
 
 Logging::~Logging() { log::set_sink({}, log::Level::kWarning); }
+
+void print_last_words(const std::string& message) {
+  std::fprintf(stderr, "%sipoibd: %s\n", writes_to_journal() ? SD_ERR : "", message.c_str());
+}
 
 }  // namespace ipoib

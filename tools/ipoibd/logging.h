@@ -18,4 +18,7 @@ class Logging {
   ~Logging();
 };
 
+// Why the program ends, on standard error. It needs no Logging.
+void print_last_words(const std::string& message);
+
 }  // namespace ipoib

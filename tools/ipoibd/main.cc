@@ -7,6 +7,7 @@
 #include "tools/ipoibd/config_file.h"
 #include "tools/ipoibd/daemon.h"
 #include "tools/ipoibd/logging.h"
+#include "tools/ipoibd/privileges.h"
 
 namespace ipoib {
 namespace {
@@ -30,6 +31,7 @@ void fill_standard_streams() {
 void serve(const CommandLine& command_line, const Options& options, StartReport& report) {
   FileDescriptor signals = catch_signals(command_line);
   allow_many_descriptors();
+  drop_privileges(options);
   const Logging logging(options);
   try {
     // The handle on the namespace is a temporary, so that it does not keep the namespace alive.
@@ -70,7 +72,7 @@ int run(int count, const char* const* arguments) {
     failure = {raw(Blame::kOperation), error.what()};
   }
   report.send_last_words(failure);
-  std::fprintf(stderr, "ipoibd: %s\n", failure.body.c_str());
+  print_last_words(failure.body);
   return failure.status;
 }
 

@@ -1,7 +1,5 @@
 #include "tools/ipoibd/open_front.h"
 
-#include "netif/tap/tap_port.h"
-
 namespace ipoib {
 namespace {
 
@@ -17,7 +15,8 @@ FrontConfig front_config(const Options& options, const PortInfo& port) {
 }  // namespace
 
 std::unique_ptr<Front> open_front(const Options& options, const PortInfo& port,
-                                  const NetworkNamespace& place) {
+                                  const NetworkNamespace& place, std::optional<KeptTap> kept) {
+  if (kept) return std::make_unique<TapPort>(front_config(options, port), place, std::move(*kept));
   return std::make_unique<TapPort>(front_config(options, port), place);
 }
 

@@ -1,13 +1,12 @@
 // The host side that the options name.
 #pragma once
 
-#include "netif/front.h"
-#include "netif/tap/network_namespace.h"
+#include "netif/tap/tap_port.h"
 #include "tools/ipoibd/options.h"
 
 namespace ipoib {
 
 std::unique_ptr<Front> open_front(const Options& options, const PortInfo& port,
-                                  const NetworkNamespace& place);
+                                  const NetworkNamespace& place, std::optional<KeptTap> kept);
 
 }  // namespace ipoib

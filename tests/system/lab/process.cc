@@ -1,5 +1,6 @@
 #include "tests/system/lab/process.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <grp.h>
 #include <linux/capability.h>
@@ -38,6 +39,14 @@ bool become(const Launch& launch) {
          std::ranges::all_of(launch.with, [](int capability) {
            return ::prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0, 0) == 0;
          });
+}
+
+void pass_on(std::vector<int> descriptors) {
+  int next = STDERR_FILENO + 1;
+  const int clear_of_them = next + static_cast<int>(descriptors.size());
+  for (int& descriptor : descriptors)
+    descriptor = ::fcntl(descriptor, F_DUPFD_CLOEXEC, clear_of_them);
+  for (const int descriptor : descriptors) ::dup2(descriptor, next++);
 }
 
 std::string contents_of(const FileDescriptor& file) {
@@ -96,6 +105,7 @@ Process::Process(Words command, const Launch& launch)
   if (id_ > 0) return;
   ::dup2(out_.get(), STDOUT_FILENO);
   ::dup2(err_.get(), STDERR_FILENO);
+  pass_on(launch.descriptors);
   if (become(launch)) ::execvp(arguments[0], arguments.data());
   std::perror(arguments[0]);
   ::_exit(127);

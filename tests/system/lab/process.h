@@ -39,6 +39,8 @@ struct Launch {
   // Capabilities that root goes without, and that another user is given.
   std::vector<int> without{};
   std::vector<int> with{};
+  // The process gets these as 3, 4 and so on.
+  std::vector<int> descriptors{};
 };
 
 struct Result {
