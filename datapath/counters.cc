@@ -33,6 +33,9 @@ std::string_view name_of(Count count) {
     case Count::kRxHostFrames: return "rx_host_frames";
     case Count::kRxCoalesced: return "rx_coalesced";
     case Count::kRxPostFailures: return "rx_post_failures";
+    case Count::kRxClientAbsent: return "rx_client_absent";
+    case Count::kRxClientFull: return "rx_client_full";
+    case Count::kClientChanges: return "client_changes";
     case Count::kStaleCompletions: return "stale_completions";
     case Count::kSaRequests: return "sa_requests";
     case Count::kSaRetries: return "sa_retries";

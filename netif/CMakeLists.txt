@@ -19,3 +19,7 @@ add_library(ipoib_tap STATIC
   tap/tap_device.cc
   tap/tap_port.cc)
 target_link_libraries(ipoib_tap PUBLIC ipoib_netif PRIVATE PkgConfig::libnl)
+
+if(libdpdk_FOUND)
+  add_subdirectory(dpdk)
+endif()

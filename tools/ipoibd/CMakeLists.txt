@@ -13,3 +13,7 @@ set_source_files_properties(arguments.cc config_file.cc options.cc settings.cc
 add_executable(ipoibd main.cc)
 target_link_libraries(ipoibd PRIVATE ipoib_daemon)
 install(TARGETS ipoibd)
+
+# Relative, so that an installation can be moved.
+file(RELATIVE_PATH modules ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/ipoib)
+set_property(SOURCE dpdk_module.cc PROPERTY COMPILE_DEFINITIONS IPOIB_MODULES="${modules}")

@@ -1,7 +1,8 @@
 #include "tools/ipoibd/open_front.h"
 
+#include "tools/ipoibd/dpdk_module.h"
+
 namespace ipoib {
-namespace {
 
 FrontConfig front_config(const Options& options, const PortInfo& port) {
   // Two containers on one port may each have an ib0, and their link-local addresses must differ.
@@ -12,11 +13,13 @@ FrontConfig front_config(const Options& options, const PortInfo& port) {
           .addresses = options.addresses};
 }
 
-}  // namespace
-
 std::unique_ptr<Front> open_front(const Options& options, const PortInfo& port,
                                   const NetworkNamespace& place, std::optional<KeptTap> kept) {
   if (kept) return std::make_unique<TapPort>(front_config(options, port), place, std::move(*kept));
+  if (options.front == FrontKind::kDpdk) {
+    return open_dpdk_front(
+        {front_config(options, port), place.inode(), options.vdev, options.eal, options.guest_mtu});
+  }
   return std::make_unique<TapPort>(front_config(options, port), place);
 }
 

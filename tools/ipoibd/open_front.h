@@ -6,6 +6,8 @@
 
 namespace ipoib {
 
+FrontConfig front_config(const Options& options, const PortInfo& port);
+
 std::unique_ptr<Front> open_front(const Options& options, const PortInfo& port,
                                   const NetworkNamespace& place, std::optional<KeptTap> kept);
 

@@ -1,0 +1,16 @@
+# Debian's libdpdk.pc names no driver, and we call into three.
+foreach(driver IN ITEMS bus_vdev net_ring net_vhost)
+  find_library(rte_${driver} rte_${driver} HINTS ${libdpdk_LIBRARY_DIRS} ${libdpdk_LIBDIR} REQUIRED)
+endforeach()
+
+add_library(ipoib_mbufs STATIC client_state.cc mbufs.cc ring_port.cc)
+target_link_libraries(ipoib_mbufs PUBLIC ipoib_netif PkgConfig::libdpdk
+                                  PRIVATE ${rte_bus_vdev} ${rte_net_ring})
+
+# ipoibd loads this for --front dpdk, and so itself needs no DPDK.
+add_library(front-dpdk MODULE eal.cc ethdev.cc ethdev_front.cc interrupt_gate.cc)
+target_link_libraries(front-dpdk PRIVATE ipoib_mbufs ${rte_net_vhost})
+target_compile_definitions(front-dpdk PRIVATE IPOIB_VERSION="${PROJECT_VERSION}")
+set_target_properties(front-dpdk PROPERTIES PREFIX ""
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+install(TARGETS front-dpdk DESTINATION ${CMAKE_INSTALL_LIBDIR}/ipoib COMPONENT dpdk)

@@ -1,0 +1,189 @@
+// ipoibd --front dpdk, with stock programs as its clients.
+#include <filesystem>
+#include <thread>
+
+#include "tests/dpdk/eal_options.h"
+#include "tests/system/fixture.h"
+
+namespace ipoib::lab {
+namespace {
+
+constexpr const char* kMemif = "net_memif0,role=server";
+
+Interface& start_front(Lab& lab, const Host& host, const std::string& vdev,
+                       const std::string& options = "") {
+  Interface& front = lab.spawn_bare(
+      host, "ib0", fmt::format("--front dpdk --vdev {} {}", vdev, options), {host.name()});
+  EXPECT_TRUE(eventually([&] {
+    return front.daemon.has_ended() ||
+           contains(host.ctl("--json show ib0").out, R"("carrier":true)");
+  }));
+  return front;
+}
+
+std::string client_mac(const Interface& front) { return front.show().at("mac"); }
+
+bool has_seen_client_changes(const Interface& front, uint64_t count) {
+  return eventually([&] { return front.count("client_changes") == count; });
+}
+
+// It answers every ARP request and every ping.
+Process start_testpmd(const Interface& front) {
+  return Process(split(fmt::format("dpdk-testpmd {} --vdev net_memif0,mac={} -- --total-num-mbufs "
+                                   "4096 --forward-mode icmpecho --stats-period 1000",
+                                   eal_options("0,1"), client_mac(front))),
+                 {front.host->name()});
+}
+
+// The share of a core that the daemon uses in half a second, and how often it sleeps.
+std::pair<double, uint64_t> watch_at_rest(const Interface& front) {
+  const uint64_t sleeps = front.count("sleeps");
+  const Duration used = front.daemon.cpu_time();
+  std::this_thread::sleep_for(500ms);
+  return {(front.daemon.cpu_time() - used) / 500.0ms, front.count("sleeps") - sleeps};
+}
+
+using DpdkFront = SystemTest;
+
+TEST_F(DpdkFront, TestpmdAnswersPingsEachTimeItComesBack) {
+  lab.start(a);
+  // A daemon that never sleeps is most likely to be inside a burst when the client goes.
+  Interface& front = start_front(lab, b, kMemif, "--poll busy");
+  uint64_t changes = 0;
+  for (const int signal : {SIGTERM, SIGKILL, SIGKILL}) {
+    Process testpmd = start_testpmd(front);
+    ASSERT_TRUE(has_seen_client_changes(front, ++changes)) << testpmd.err();
+    EXPECT_TRUE(a.pings("-s 1472 " + b.v4()));
+    testpmd.stop(signal);
+    ASSERT_TRUE(has_seen_client_changes(front, ++changes));
+
+    const uint64_t lost = front.count("rx_client_absent");
+    UdpSocket(a.name(), a.v4()).send_to("192.0.2.255", "anyone?");
+    EXPECT_TRUE(eventually([&] { return front.count("rx_client_absent") > lost; }));
+  }
+}
+
+TEST_F(DpdkFront, AQuietClientCostsLittleAndAFullOneIsCounted) {
+  lab.start(a);
+  Interface& front = start_front(lab, b, kMemif);
+  const Process testpmd = start_testpmd(front);
+  ASSERT_TRUE(a.pings(b.v4()));
+  testpmd.pause();
+  EXPECT_LT(watch_at_rest(front).first, 0.2);
+
+  const UdpSocket socket(a.name(), a.v4());
+  EXPECT_EQ(front.count("rx_client_full"), 0U);
+  // Its ring has 1024 entries.
+  for (int count = 0; count < 2000; ++count) socket.send_to(b.v4(), "more");
+  EXPECT_TRUE(eventually([&] {
+    const Json stats = front.ask("stats");
+    const uint64_t lost = stats.at("rx_client_full");
+    return lost >= 2000 - 1024 &&
+           stats.at("rx_drop_host_refused") == lost + stats.at("rx_client_absent").get<uint64_t>();
+  }));
+  testpmd.resume();
+  EXPECT_TRUE(a.pings(b.v4()));
+}
+
+TEST_F(DpdkFront, BadRequestsGetOneMessage) {
+  const auto attempt = [&](const Words& options) {
+    Words command = split(ipoibd() + " ib0 --front dpdk --hca soft:" + lab.fabric());
+    command.insert(command.end(), options.begin(), options.end());
+    return run(command, {b.name()});
+  };
+  EXPECT_TRUE(refused(attempt({"--vdev", "net_nothing0"}), 1, "the port 'net_nothing0'"));
+  EXPECT_TRUE(refused(attempt({"--vdev", "net_\n\033[2J"}), 1, R"('net_\x0a\x1b[2J')"));
+  EXPECT_TRUE(refused(attempt({"--vdev", "net_memif0,role=boss"}), 1, "Unknown role: boss"));
+  EXPECT_TRUE(refused(attempt({"--vdev", "net_memif0"}), 2, "role=server"));
+  EXPECT_TRUE(refused(attempt({"--vdev", "net_vhost0,iface=/nowhere/socket"}), 2, "No such file"));
+  EXPECT_TRUE(refused(attempt({"--vdev", "net_tap0", "--guest-mtu", "9000"}), 2, "--guest-mtu"));
+  EXPECT_TRUE(refused(attempt({"--vdev", kMemif, "--eal=--nonsense"}), 1, "'--nonsense'"));
+  EXPECT_TRUE(refused(attempt({"--vdev", kMemif, "--eal=stray"}), 1, "'stray'"));
+  EXPECT_TRUE(refused(attempt({"--vdev", kMemif, "--eal=--help"}), 1, "dpdk-testpmd --help"));
+  EXPECT_TRUE(refused(attempt({"--vdev", kMemif, "--eal=-m 8"}), 2, "more memory"));
+  EXPECT_TRUE(refused(attempt({"--vdev", kMemif, "--eal=--vdev net_null0"}), 1, "2 Ethernet"));
+  EXPECT_EQ(lab.leftovers(), Words{});
+}
+
+TEST_F(DpdkFront, TheModuleIsFoundInAnyPrefixAndNeededOnlyForDpdk) {
+  const std::string prefix = lab.scratch() + "/prefix";
+  std::filesystem::create_directories(prefix + "/bin");
+  std::filesystem::copy_file(ipoibd(), prefix + "/bin/ipoibd");
+  EXPECT_FALSE(contains(must_run({"ldd", prefix + "/bin/ipoibd"}), "librte"));
+  const Words command = split(fmt::format("{}/bin/ipoibd ib0 --hca soft:{} --front dpdk --vdev {}",
+                                          prefix, lab.fabric(), kMemif));
+  EXPECT_TRUE(refused(run(command, {b.name()}), 2, "front-dpdk.so, which is missing"));
+
+  must_run({CMAKE_PATH, "--install", BUILD_DIRECTORY, "--component", "dpdk", "--prefix", prefix});
+  Process daemon(command, {b.name()});
+  EXPECT_TRUE(eventually([&] { return contains(daemon.err(), "carrier on"); })) << daemon.err();
+  EXPECT_EQ(daemon.stop().status, 0);
+}
+
+// The guest has two stock NICs, each behind its own daemon, and routes between their partitions.
+// The second has no offloads, so the guest must finish by itself what the first leaves open.
+class DpdkGuest : public SystemTest {
+ protected:
+  Interface& start_port(const std::string& name, const std::string& options) {
+    return start_front(lab, lab.add_host(),
+                       fmt::format("net_vhost0,iface={}/{}", lab.scratch(), name), options);
+  }
+
+  std::string nic(const std::string& name, const Interface& front) const {
+    return fmt::format(
+        " -chardev socket,id={0},path={1}/{0} -netdev vhost-user,id={0},chardev={0}"
+        " -device virtio-net-pci,netdev={0},mac={2},romfile=,vectors=0",
+        name, lab.scratch(), client_mac(front));
+  }
+
+  Process boot(const std::string& script) const {
+    Words command = split(nic("fast", fast) + nic("plain", plain) +
+                          ",csum=off,gso=off,host_tso4=off,host_tso6=off,guest_csum=off"
+                          ",guest_tso4=off,guest_tso6=off");
+    command.insert(command.begin(), {GUEST_PATH, R"(
+      ip address add 192.0.2.9/24 dev eth0; ip link set eth0 up
+      ip address add 198.51.100.9/24 dev eth1; ip link set eth1 up
+      echo 1 >/proc/sys/net/ipv4/ip_forward
+      until ping -c 1 -W 1 192.0.2.1; do :; done
+      )" + script + "; echo Finished"});
+    return Process(command);
+  }
+
+  static testing::AssertionResult finishes(Process& guest) {
+    eventually([&] { return guest.has_ended() || contains(guest.out(), "Finished"); }, 90s);
+    if (contains(guest.out(), "Finished")) return testing::AssertionSuccess();
+    return testing::AssertionFailure() << guest.out() << guest.err();
+  }
+
+  Interface& fast = start_port("fast", "");
+  Interface& plain = start_port("plain", "--pkey 0x8002");
+};
+
+TEST_F(DpdkGuest, PingsSendsAndRoutesTcpAndComesBack) {
+  lab.start(a);
+  const Interface& beyond = lab.start_bare(b, "ib0", "--pkey 0x8002 --address 198.51.100.2/24");
+  a.ip("route add default via 192.0.2.9");
+  b.ip("route add default via 198.51.100.9");
+  {
+    Process listener(split("socat -u TCP-LISTEN:5001 -"), {a.name()});
+    Process guest = boot("seq 200000 >/numbers; nc 192.0.2.1 5001 </numbers");
+    ASSERT_TRUE(finishes(guest));
+    EXPECT_TRUE(listener.wait().out == must_run({"seq", "200000"}));
+    // The guest's MTU is below the link's, so only TSO gives the daemon anything to cut.
+    EXPECT_GT(fast.count("tx_segmented"), 0U);
+
+    const uint64_t coalesced = fast.count("rx_coalesced");
+    EXPECT_TRUE(carries_tcp(a, b, "198.51.100.2"));
+    EXPECT_TRUE(carries_tcp(b, a, a.v4()));
+    EXPECT_GT(fast.count("rx_coalesced"), coalesced);
+    // TCP would have hidden these by sending again.
+    EXPECT_EQ(beyond.count("rx_drop_bad_checksum"), 0U);
+    // With no interrupt, it would look every 2 ms.
+    EXPECT_LT(watch_at_rest(fast).second, 100U);
+  }
+  Process guest = boot("true");
+  EXPECT_TRUE(finishes(guest));
+}
+
+}  // namespace
+}  // namespace ipoib::lab

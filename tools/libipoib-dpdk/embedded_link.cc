@@ -1,0 +1,181 @@
+#include "tools/libipoib-dpdk/embedded_link.h"
+
+#include <sys/eventfd.h>
+
+#include <csignal>
+#include <random>
+
+#include "tools/ipoibd/open_adapter.h"
+#include "tools/ipoibd/open_front.h"
+
+namespace ipoib {
+namespace {
+
+// The first may only clear the way for the second.
+constexpr int kFruitlessTurns = 2;
+
+// Threads that start meanwhile leave the program's signals to the program's threads.
+class BlockedSignals {
+ public:
+  BlockedSignals() {
+    sigset_t all;
+    sigfillset(&all);
+    ::pthread_sigmask(SIG_BLOCK, &all, &before_);
+  }
+  BlockedSignals(const BlockedSignals&) = delete;
+  BlockedSignals& operator=(const BlockedSignals&) = delete;
+  ~BlockedSignals() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+std::unique_ptr<Adapter> open_adapter_here(const Options& options) {
+  const BlockedSignals blocked;
+  return open_adapter(options, NetworkNamespace::current());
+}
+
+}  // namespace
+
+EmbeddedLink::EmbeddedLink(const Options& options, rte_mempool& pool)
+    : adapter_(open_adapter_here(options)),
+      port_(front_config(options, adapter_->query_port()),
+            options.guest_mtu.value_or(dpdk::kEthernetMtu), pool, *this),
+      link_(*adapter_, port_,
+            {.mode = options.mode, .pkey = options.pkey, .seed = std::random_device()()}),
+      bell_(::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
+  if (!bell_) throw_system_error(errno, "create an event descriptor");
+  poller_.watch(adapter_->descriptor(), EPOLLIN, raw(Source::kAdapter));
+  poller_.watch(bell_.get(), EPOLLIN | EPOLLET, raw(Source::kBell));
+  const BlockedSignals blocked;
+  stand_in_ = std::thread([this] { stand_in(); });
+  ::pthread_setname_np(stand_in_.native_handle(), "ipoib-stand-in");
+}
+
+EmbeddedLink::~EmbeddedLink() {
+  port_.close();
+  {
+    const auto lock = take_link();
+    guard([this] { link_.shut_down(clock_now()); });
+    wake_stand_in();
+  }
+  stand_in_.join();
+}
+
+void EmbeddedLink::wait_for_carrier(Duration limit) {
+  for (const TimePoint give_up_at = clock_now() + limit;; std::this_thread::sleep_for(1ms)) {
+    const auto lock = take_link();
+    take_turn(clock_now());
+    wake_stand_in();
+    if (failure_) throw Error(*failure_);
+    if (link_.has_carrier()) return;
+    if (clock_now() >= give_up_at) throw Error("no carrier: " + link_.control().why_no_carrier());
+  }
+}
+
+void EmbeddedLink::set_member(const IpAddress& group, bool is_member) {
+  const auto lock = take_link();
+  port_.state().set_member(group, is_member);
+  wake_stand_in();
+}
+
+Counters EmbeddedLink::counters() {
+  const auto lock = take_link();
+  return link_.counters();
+}
+
+void EmbeddedLink::run_for_receiver() {
+  if (waiting_.load(std::memory_order_relaxed) != 0) return;
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return;
+  take_turn(clock_now());
+  note_burst();
+}
+
+size_t EmbeddedLink::run_for_sender(dpdk::Mbufs burst) {
+  const auto lock = take_link();
+  const TimePoint now = clock_now();
+  port_.offer(burst);
+  for (int fruitless = 0; port_.offered() > 0 && fruitless < kFruitlessTurns;) {
+    const size_t before = port_.offered();
+    take_turn(now);
+    if (port_.offered() == before) ++fruitless;
+  }
+  if (!burst.empty()) note_burst();
+  return port_.withdraw();
+}
+
+void EmbeddedLink::note_closing() {
+  const auto lock = take_link();
+  port_.detach();
+}
+
+std::unique_lock<std::mutex> EmbeddedLink::take_link() {
+  std::unique_lock lock(mutex_, std::try_to_lock);
+  if (lock) return lock;
+  ++waiting_;
+  lock.lock();
+  --waiting_;
+  return lock;
+}
+
+// This burst may be the last, and may have left work that the stand-in's alarm does not cover.
+void EmbeddedLink::note_burst() {
+  had_burst_.store(true, std::memory_order_relaxed);
+  wake_stand_in();
+}
+
+void EmbeddedLink::wake_stand_in() {
+  if (std::exchange(stand_in_sleeps_, false)) ::eventfd_write(bell_.get(), 1);
+}
+
+template <typename Action>
+void EmbeddedLink::guard(Action action) {
+  if (failure_) return;
+  try {
+    action();
+  } catch (const std::exception& error) {
+    failure_ = error.what();
+    port_.set_carrier(false);
+    log::warning("{}", *failure_);
+  }
+}
+
+bool EmbeddedLink::take_turn(TimePoint now) {
+  bool worked = false;
+  guard([&] {
+    port_.update(link_, now);
+    worked = link_.poll(now);
+  });
+  return worked;
+}
+
+void EmbeddedLink::stand_in() {
+  for (Duration rest = 0s;;) {
+    // Even while the bursts take every turn, somebody has to hear the adapter.
+    const bool has_news = std::ranges::any_of(poller_.wait(rest), [](const epoll_event& event) {
+      return event.data.u64 == raw(Source::kAdapter);
+    });
+    const bool is_needed = !had_burst_.exchange(false, std::memory_order_relaxed);
+    rest = kHandover;
+    if (!has_news && !is_needed) continue;
+
+    const auto lock = take_link();
+    stand_in_sleeps_ = false;
+    if (has_news) guard([this] { adapter_->clear_descriptor(); });
+    if (is_needed) rest = take_turn_or_rest();
+    if (failure_ || link_.has_finished()) return;
+  }
+}
+
+// How long the stand-in may then wait.
+Duration EmbeddedLink::take_turn_or_rest() {
+  const TimePoint now = clock_now();
+  if (take_turn(now)) return 0s;
+  TimePoint deadline = now;
+  guard([&] { deadline = link_.prepare_to_sleep(now); });
+  stand_in_sleeps_ = deadline > now;
+  return deadline - now;
+}
+
+}  // namespace ipoib
