@@ -275,9 +275,8 @@ std::string GroupTable::adopt(const Gid& mgid, Group& group, const MemberRecord&
     return "the subnet manager gave an impossible MGID, MLID or MTU";
   }
   if (record.mtu.code > port_.info.mtu) return compare_with_port(record, port_.info);
-  UdChannel& channel = port_.datapath.datagram_channel();
   if (is_broadcast_mgid(mgid)) {
-    channel.configure({port_.info.number, port_.pkey.index, record.qkey}, now);
+    port_.datapath.configure_datagrams({port_.info.number, port_.pkey.index, record.qkey}, now);
   }
   if (group.handle && vector_for(group.record) != vector_for(record)) release(mgid, group);
   group.record = record;
@@ -291,7 +290,9 @@ std::string GroupTable::adopt(const Gid& mgid, Group& group, const MemberRecord&
     group.attachment = std::make_shared<std::optional<int>>();
     run_errand(
         port_.adapter,
-        [&qp = channel.queue_pair(), mgid, record] { return qp.attach(mgid, record.mlid); },
+        [&qp = port_.datapath.datagram_channel().queue_pair(), mgid, record] {
+          return qp.attach(mgid, record.mlid);
+        },
         [this, outcome = group.attachment](int error) {
           *outcome = error;
           alarm_.ring_by(kAtOnce);

@@ -6,12 +6,14 @@ add_library(ipoib_datapath STATIC
   wire/checksum.cc
   wire/cm_messages.cc
   wire/cutting.cc
+  wire/dhcp.cc
   wire/icmp.cc
   wire/identifiers.cc
   wire/ip.cc
   wire/ip_address.cc
   wire/ipoib.cc
   wire/mad.cc
+  wire/membership.cc
   wire/neighbour_discovery.cc
   wire/sa_messages.cc
   hca/transitions.cc

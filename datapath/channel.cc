@@ -37,11 +37,19 @@ void run_counted(const ChannelServices& services, unsigned& errands,
 
 UdChannel::UdChannel(const ChannelServices& services, const QueuePairConfig& config,
                      ReceiveQueue& receives)
+    : UdChannel(services, config, receives, services.adapter.create_queue_pair(config), {}) {}
+
+UdChannel::UdChannel(const ChannelServices& services, const QueuePairConfig& config,
+                     ReceiveQueue& receives, std::unique_ptr<QueuePair> qp,
+                     const std::optional<DatagramSettings>& settings)
     : services_(services),
-      qp_(services.adapter.create_queue_pair(config)),
+      qp_(std::move(qp)),
       qpn_(qp_->number()),
       queue_(services.reaper.add(*qp_, IBV_QPT_UD, config.send_depth)),
-      own_receives_(config.srq == nullptr ? &receives : nullptr) {}
+      own_receives_(config.srq == nullptr ? &receives : nullptr),
+      settings_(settings) {
+  if (settings_ && own_receives_ != nullptr) own_receives_->start_on(*qp_);
+}
 
 UdChannel::~UdChannel() {
   qp_.reset();

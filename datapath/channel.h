@@ -28,6 +28,9 @@ class UdChannel {
  public:
   // If the config has no SRQ, `receives` goes on the queue pair's own ring.
   UdChannel(const ChannelServices& services, const QueuePairConfig& config, ReceiveQueue& receives);
+  // For a queue pair that has been made with that config, and started with those settings.
+  UdChannel(const ChannelServices& services, const QueuePairConfig& config, ReceiveQueue& receives,
+            std::unique_ptr<QueuePair> qp, const std::optional<DatagramSettings>& settings);
   UdChannel(const UdChannel&) = delete;
   UdChannel& operator=(const UdChannel&) = delete;
   ~UdChannel();
@@ -35,6 +38,7 @@ class UdChannel {
   Qpn qpn() const { return qpn_; }
   QueuePair& queue_pair() { return *qp_; }
   SendQueue& queue() const { return queue_; }
+  const std::optional<DatagramSettings>& settings() const { return settings_; }
 
   // Starts the queue pair, or changes its keys.
   void configure(const DatagramSettings& settings, TimePoint now);

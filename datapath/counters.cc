@@ -12,6 +12,7 @@ std::string_view name_of(Count count) {
     case Count::kTxRcBytes: return "tx_rc_bytes";
     case Count::kTxHostFrames: return "tx_host_frames";
     case Count::kTxGenerated: return "tx_generated";
+    case Count::kTxLocal: return "tx_local";
     case Count::kTxSegmented: return "tx_segmented";
     case Count::kTxFragmented: return "tx_fragmented";
     case Count::kTxTooBigErrors: return "tx_too_big_errors";
@@ -32,6 +33,9 @@ std::string_view name_of(Count count) {
     case Count::kRxFiltered: return "rx_filtered";
     case Count::kRxHostFrames: return "rx_host_frames";
     case Count::kRxCoalesced: return "rx_coalesced";
+    case Count::kRxGenerated: return "rx_generated";
+    case Count::kRxCut: return "rx_cut";
+    case Count::kRxTooBigErrors: return "rx_too_big_errors";
     case Count::kRxPostFailures: return "rx_post_failures";
     case Count::kRxClientAbsent: return "rx_client_absent";
     case Count::kRxClientFull: return "rx_client_full";
@@ -45,6 +49,8 @@ std::string_view name_of(Count count) {
     case Count::kSendOnlyJoinFailures: return "send_only_join_failures";
     case Count::kGroupsRefused: return "groups_refused";
     case Count::kNeighboursEvicted: return "neighbours_evicted";
+    case Count::kGuestsAdmitted: return "guests_admitted";
+    case Count::kGuestsEvicted: return "guests_evicted";
     case Count::kConnectionsOpened: return "connections_opened";
     case Count::kConnectionsAccepted: return "connections_accepted";
     case Count::kConnectionsRefused: return "connections_refused";
@@ -62,7 +68,8 @@ std::string_view name_of(Drop drop) {
     case Drop::kTxMalformed: return "tx_drop_malformed";
     case Drop::kTxNotIp: return "tx_drop_not_ip";
     case Drop::kTxVlan: return "tx_drop_vlan";
-    case Drop::kTxForeignSource: return "tx_drop_foreign_source";
+    case Drop::kTxLooped: return "tx_drop_looped";
+    case Drop::kTxTooManyGuests: return "tx_drop_too_many_guests";
     case Drop::kTxNoCarrier: return "tx_drop_no_carrier";
     case Drop::kTxUnknownNeighbour: return "tx_drop_unknown_neighbour";
     case Drop::kTxNoPath: return "tx_drop_no_path";
@@ -82,6 +89,7 @@ std::string_view name_of(Drop drop) {
     case Drop::kRxNoCarrier: return "rx_drop_no_carrier";
     case Drop::kRxUnknownQueuePair: return "rx_drop_unknown_queue_pair";
     case Drop::kRxMacCollision: return "rx_drop_mac_collision";
+    case Drop::kRxTooBig: return "rx_drop_too_big";
     case Drop::kRxCompletionError: return "rx_drop_completion_error";
     case Drop::kRxHostRefused: return "rx_drop_host_refused";
     case Drop::kMadMalformed: return "mad_drop_malformed";

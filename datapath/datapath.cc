@@ -3,17 +3,36 @@
 #include <fmt/core.h>
 
 #include "datapath/base/error.h"
+#include "datapath/base/log.h"
 
 namespace ipoib {
 namespace {
 
+// The tags below the second are for datagrams, and those above it for single connections.
 constexpr uint32_t kDatagramTag = 1;
-constexpr uint32_t kConnectedTag = 2;
+constexpr uint32_t kConnectedTag = kDatagramTag + Datapath::kMaxGuestChannels + 1;
 constexpr Duration kRefillRetry = 10ms;
 
 // With no SRQ, how many buffers a connection has. Only other stacks send to the end that opened it.
 constexpr uint32_t kReceiverDepth = 16;
 constexpr uint32_t kSenderDepth = 2;
+
+// A guest's rings are shorter than the host's, since there may be many.
+uint32_t guest_depth(uint32_t host_depth) { return std::min(host_depth, 64U); }
+
+bool is_for_datagram(const ibv_wc& completion) {
+  return ReceiveQueue::tag_in(completion.wr_id) < kConnectedTag;
+}
+
+// Guests may have an eighth of the adapter's largest CQ.
+size_t guest_limit(const Adapter& adapter, const DatapathConfig& config) {
+  const size_t each = guest_depth(std::max(config.send_depth, config.datagram_receive_depth));
+  return std::min(Datapath::kMaxGuestChannels, adapter.limits().completion_queue_depth / 8 / each);
+}
+
+size_t guest_sends(const Adapter& adapter, const DatapathConfig& config) {
+  return guest_limit(adapter, config) * guest_depth(config.send_depth);
+}
 
 size_t receiver_limit_for(const Adapter& adapter, const DatapathConfig& config) {
   if (config.connected_receive_depth == 0) return 0;
@@ -29,8 +48,8 @@ size_t sender_limit(const Adapter& adapter, const DatapathConfig& config) {
     throw Error(fmt::format("{} has no queues of {} entries; lower --send-queue or --recv-queue",
                             adapter.name(), deepest));
   }
-  return std::min<size_t>(receiver_limit_for(adapter, config),
-                          limits.completion_queue_depth / config.send_depth - 1);
+  const size_t room = limits.completion_queue_depth - guest_sends(adapter, config);
+  return std::min(receiver_limit_for(adapter, config), room / config.send_depth - 1);
 }
 
 uint32_t receive_cq_depth(const Adapter& adapter, const DatapathConfig& config) {
@@ -38,7 +57,8 @@ uint32_t receive_cq_depth(const Adapter& adapter, const DatapathConfig& config) 
     return config.datagram_receive_depth + config.connected_receive_depth;
   }
   // A UD ring that starts anew may find its old completions still waiting.
-  return 2 * config.datagram_receive_depth +
+  const auto guests = static_cast<uint32_t>(guest_limit(adapter, config));
+  return 2 * (config.datagram_receive_depth + guests * guest_depth(config.datagram_receive_depth)) +
          static_cast<uint32_t>(receiver_limit_for(adapter, config)) *
              (kReceiverDepth + kSenderDepth);
 }
@@ -57,21 +77,25 @@ Datapath::Datapath(Adapter& adapter, const DatapathConfig& config, Counters& cou
       config_(config),
       counters_(counters),
       offloads_checksums_(adapter.limits().checksums_datagrams),
+      guest_limit_(guest_limit(adapter, config)),
       sender_limit_(sender_limit(adapter, config)),
       receiver_limit_(receiver_limit_for(adapter, config)),
       pool_region_(adapter.register_memory(pool_.memory())),
-      reaper_(adapter, static_cast<uint32_t>((sender_limit_ + 1) * config.send_depth),
+      reaper_(adapter,
+              static_cast<uint32_t>((sender_limit_ + 1) * config.send_depth +
+                                    guest_sends(adapter, config)),
               pool_region_->lkey(), counters),
       receive_cq_(adapter.create_completion_queue(receive_cq_depth(adapter, config))),
       datagram_receives_(adapter, config.datagram_receive_depth, kGrhSize + kLargestIbMtu,
                          kDatagramTag, counters),
       connected_receives_(
           make_connected_receives(adapter, config.connected_receive_depth, counters)),
-      datagram_channel_(services(),
-                        queue_pair_config(IBV_QPT_UD, config.send_depth,
-                                          config.datagram_receive_depth, datagram_receives_.srq()),
-                        datagram_receives_),
       last_tag_(kConnectedTag) {
+  datagram_channels_.emplace_back(
+      services(),
+      queue_pair_config(IBV_QPT_UD, config.send_depth, config.datagram_receive_depth,
+                        datagram_receives_.srq()),
+      datagram_receives_);
   to_refill_.reserve(kReceiveBudget);
 }
 
@@ -88,7 +112,70 @@ QueuePairConfig Datapath::queue_pair_config(ibv_qp_type type, uint32_t send_dept
 }
 
 UdChannel* Datapath::find_datagram_channel(Qpn qpn) {
-  return datagram_channel_.qpn() == qpn ? &datagram_channel_ : nullptr;
+  const auto found = std::ranges::find(datagram_channels_, qpn, &UdChannel::qpn);
+  return found != datagram_channels_.end() ? &*found : nullptr;
+}
+
+void Datapath::configure_datagrams(const DatagramSettings& settings, TimePoint now) {
+  for (UdChannel& channel : datagram_channels_) channel.configure(settings, now);
+  awaits_empty_cq_ = true;
+}
+
+bool Datapath::order_guest_channel() {
+  const auto& settings = datagram_channel().settings();
+  if (!settings || datagram_channels_.size() + guest_orders_.size() > guest_limit_) return false;
+  uint32_t tag = kDatagramTag + 1;
+  while (guest_receives_.contains(tag)) ++tag;
+  guest_receives_[tag] = nullptr;
+
+  GuestOrder& order = guest_orders_.emplace_back(GuestOrder{
+      tag,
+      queue_pair_config(IBV_QPT_UD, guest_depth(config_.send_depth),
+                        guest_depth(config_.datagram_receive_depth), datagram_receives_.srq()),
+      *settings});
+  adapter_.run_aside([this, &order] { make_guest_queue_pair(order); },
+                     [this, &order] {
+                       order.is_done = true;
+                       alarm_.ring_by(kAtOnce);
+                     });
+  return true;
+}
+
+// An errand.
+void Datapath::make_guest_queue_pair(GuestOrder& order) {
+  try {
+    if (order.config.srq == nullptr) {
+      order.receives = std::make_unique<ReceiveQueue>(
+          adapter_, order.config.receive_depth, kGrhSize + kLargestIbMtu, order.tag, counters_);
+    }
+    auto qp = adapter_.create_queue_pair(order.config);
+    if (const int error = start_queue_pair(*qp, order.settings)) {
+      throw_system_error(error, "start a queue pair");
+    }
+    order.qp = std::move(qp);
+  } catch (const Error& error) {
+    order.problem = error.what();
+    order.receives.reset();
+  }
+}
+
+std::optional<UdChannel*> Datapath::take_guest_channel(TimePoint now) {
+  if (guest_orders_.empty() || !guest_orders_.front().is_done) return std::nullopt;
+  GuestOrder order = std::move(guest_orders_.front());
+  guest_orders_.pop_front();
+  if (!order.qp) {
+    log::warning("no room for another guest: {}", order.problem);
+    guest_receives_.erase(order.tag);
+    return nullptr;
+  }
+  const auto& own_receives = guest_receives_[order.tag] = std::move(order.receives);
+  UdChannel& channel = datagram_channels_.emplace_back(
+      services(), order.config, own_receives ? *own_receives : datagram_receives_,
+      std::move(order.qp), order.settings);
+  // The keys may have changed, or the link closed, while the errand ran.
+  const auto& settings = datagram_channel().settings();
+  settings ? channel.configure(*settings, now) : channel.close(now);
+  return &channel;
 }
 
 RcChannel* Datapath::find_connection(Qpn qpn) {
@@ -145,7 +232,12 @@ void Datapath::fail_queue_pair(Qpn qpn, const char* cause) {
 }
 
 void Datapath::retire(std::unique_ptr<AddressHandle> handle) {
-  if (handle) retired_handles_.push_back({std::move(handle), datagram_channel_.queue().pushed()});
+  if (!handle) return;
+  RetiredHandle& retired = retired_handles_.emplace_back(RetiredHandle{std::move(handle), {}});
+  for (const UdChannel& channel : datagram_channels_) {
+    const SendQueue& queue = channel.queue();
+    if (!queue.is_idle()) retired.last_users.emplace_back(&queue, queue.pushed());
+  }
 }
 
 void Datapath::send(SendQueue& queue, Packet packet, TimePoint now) {
@@ -157,14 +249,16 @@ Datapath::Batch Datapath::receive() {
   std::array<ibv_wc, kReceiveBudget> completions;
   const auto count = static_cast<size_t>(std::max(receive_cq_->poll(completions), 0));
   receive_cq_is_empty_ = count < completions.size();
-  if (receive_cq_is_empty_) datagram_channel_.note_receive_cq_is_empty();
+  if (receive_cq_is_empty_ && std::exchange(awaits_empty_cq_, false)) {
+    for (UdChannel& channel : datagram_channels_) channel.note_receive_cq_is_empty();
+  }
   if (count == 0) return {};
 
   size_t datagram_count = 0;
   for (size_t index = 0; index < count; ++index) {
     ibv_wc& completion = completions[index];
     buffers_[index] = take_buffer(completion);
-    if (!buffers_[index].empty() && ReceiveQueue::tag_in(completion.wr_id) == kDatagramTag) {
+    if (!buffers_[index].empty() && is_for_datagram(completion)) {
       datagrams_[datagram_count++] = {&completion, buffers_[index].first(kGrhSize)};
     }
   }
@@ -175,7 +269,7 @@ Datapath::Batch Datapath::receive() {
   const ReceivedDatagram* datagram = datagrams_.data();
   for (size_t index = 0; index < count; ++index) {
     if (buffers_[index].empty()) continue;
-    const bool is_datagram = ReceiveQueue::tag_in(completions[index].wr_id) == kDatagramTag;
+    const bool is_datagram = is_for_datagram(completions[index]);
     if (is_datagram && !(datagram++)->is_wanted) {
       counters_.add(Count::kRxFiltered);
     } else if (describe(arrivals_[arrived], completions[index], buffers_[index], is_datagram)) {
@@ -187,6 +281,10 @@ Datapath::Batch Datapath::receive() {
 
 ReceiveQueue* Datapath::find_receives(uint32_t tag) {
   if (tag == kDatagramTag) return &datagram_receives_;
+  if (tag < kConnectedTag) {
+    const auto guest = guest_receives_.find(tag);
+    return guest != guest_receives_.end() ? guest->second.get() : nullptr;
+  }
   if (connected_receives_) return &*connected_receives_;
   const auto found = connections_.find(tag);
   if (found == connections_.end()) return nullptr;
@@ -248,7 +346,12 @@ bool Datapath::describe(Arrival& arrival, const ibv_wc& completion, MutableBytes
 }
 
 void Datapath::recycle(TimePoint now) {
-  const bool datagrams_posted = datagram_receives_.refill();
+  bool datagrams_posted = datagram_receives_.refill();
+  if (datagram_receives_.srq() == nullptr) {
+    for (const auto& [tag, receives] : guest_receives_) {
+      if (receives) datagrams_posted &= receives->refill();
+    }
+  }
   const bool connected_posted = !connected_receives_ || connected_receives_->refill();
   if (!datagrams_posted || !connected_posted) alarm_.ring_by(now + kRefillRetry);
   for (const uint32_t tag : to_refill_) {
@@ -282,14 +385,18 @@ void Datapath::handle(const AdapterEvent& event) {
 }
 
 void Datapath::maintain(TimePoint now) {
+  const auto has_finished = [](const auto& user) {
+    return user.first->has_finished_before(user.second);
+  };
   while (!retired_handles_.empty() &&
-         datagram_channel_.queue().has_finished_before(retired_handles_.front().last_user)) {
+         std::ranges::all_of(retired_handles_.front().last_users, has_finished)) {
     retired_handles_.pop_front();
   }
   const bool has_fault = reaper_.take_fault();
   if (!alarm_.take(now) && !has_fault) return;
 
-  alarm_.ring_by(datagram_channel_.maintain(now));
+  for (UdChannel& channel : datagram_channels_) alarm_.ring_by(channel.maintain(now));
+  awaits_empty_cq_ = true;
   for (auto entry = connections_.begin(); entry != connections_.end();) {
     RcChannel& channel = entry->second;
     if (channel.is_drained(now) && receive_cq_is_empty_ && channel.has_queue_pair()) {
@@ -308,19 +415,21 @@ void Datapath::maintain(TimePoint now) {
 }
 
 void Datapath::close(TimePoint now) {
-  datagram_channel_.close(now);
+  for (UdChannel& channel : datagram_channels_) channel.close(now);
   alarm_.ring_by(now);
 }
 
 bool Datapath::is_sending() const {
-  return !datagram_channel_.queue().is_idle() ||
+  return std::ranges::any_of(datagram_channels_,
+                             [](const UdChannel& channel) { return !channel.queue().is_idle(); }) ||
          std::ranges::any_of(connections_, [](const auto& entry) {
            return entry.second.queue() != nullptr && !entry.second.queue()->is_idle();
          });
 }
 
 size_t Datapath::backlog() const {
-  size_t packets = datagram_channel_.queue().backlog();
+  size_t packets = 0;
+  for (const UdChannel& channel : datagram_channels_) packets += channel.queue().backlog();
   for (const auto& [qpn, channel] : by_qpn_) {
     if (channel->queue() != nullptr) packets += channel->queue()->backlog();
   }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <list>
 #include <map>
 #include <unordered_map>
 
@@ -40,6 +41,9 @@ class Datapath {
   // Each of these has buffers of its own.
   static constexpr size_t kMaxConnectionsWithoutSrq = 128;
 
+  // UD channels beyond the first. The adapter's largest CQ may allow fewer.
+  static constexpr size_t kMaxGuestChannels = 256;
+
   enum class Role { kSender, kReceiver };
 
   Datapath(Adapter& adapter, const DatapathConfig& config, Counters& counters);
@@ -49,8 +53,15 @@ class Datapath {
 
   PacketPool& pool() { return pool_; }
   const PacketPool& pool() const { return pool_; }
-  UdChannel& datagram_channel() { return datagram_channel_; }
+  UdChannel& datagram_channel() { return datagram_channels_.front(); }
   UdChannel* find_datagram_channel(Qpn qpn);
+  // Starts every UD channel, or changes its keys.
+  void configure_datagrams(const DatagramSettings& settings, TimePoint now);
+
+  // Has the adapter make a further UD channel, which lasts as long as the link. False at the limit.
+  bool order_guest_channel();
+  // Each order's outcome, once: the channel, or null if the adapter refused.
+  std::optional<UdChannel*> take_guest_channel(TimePoint now);
 
   bool offloads_checksums() const { return offloads_checksums_; }
 
@@ -98,8 +109,21 @@ class Datapath {
  private:
   struct RetiredHandle {
     std::unique_ptr<AddressHandle> handle;
-    uint64_t last_user;
+    // Each UD queue that was busy, and how many packets it had been given.
+    std::vector<std::pair<const SendQueue*, uint64_t>> last_users;
   };
+
+  struct GuestOrder {
+    uint32_t tag = 0;
+    QueuePairConfig config{};
+    DatagramSettings settings{};
+    std::unique_ptr<ReceiveQueue> receives{};
+    std::unique_ptr<QueuePair> qp{};
+    std::string problem{};
+    bool is_done = false;
+  };
+
+  void make_guest_queue_pair(GuestOrder& order);
 
   bool describe(Arrival& arrival, const ibv_wc& completion, MutableBytes buffer, bool is_datagram);
   void fail_queue_pair(Qpn qpn, const char* cause);
@@ -115,6 +139,7 @@ class Datapath {
   Counters& counters_;
   Alarm alarm_;
   bool offloads_checksums_;
+  size_t guest_limit_;
   size_t sender_limit_;
   size_t receiver_limit_;
   PacketPool pool_;
@@ -124,7 +149,11 @@ class Datapath {
   ReceiveQueue datagram_receives_;
   std::optional<ReceiveQueue> connected_receives_;
   std::deque<RetiredHandle> retired_handles_;
-  UdChannel datagram_channel_;
+  // With no SRQ, each guest's own, by tag.
+  std::map<uint32_t, std::unique_ptr<ReceiveQueue>> guest_receives_;
+  std::list<GuestOrder> guest_orders_;
+  // The host's is first.
+  std::deque<UdChannel> datagram_channels_;
   // By tag, since a channel has no QPN at first.
   std::map<uint32_t, RcChannel> connections_;
   std::unordered_map<Qpn, RcChannel*> by_qpn_;
@@ -138,6 +167,8 @@ class Datapath {
   std::vector<uint32_t> to_refill_;
   // A closed connection may be destroyed only once the receive CQ has been seen empty.
   bool receive_cq_is_empty_ = true;
+  // Whether a UD channel may have begun to wait for that.
+  bool awaits_empty_cq_ = false;
   bool has_connection_news_ = false;
 };
 

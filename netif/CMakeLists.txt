@@ -1,4 +1,8 @@
 add_library(ipoib_netif STATIC
+  bridge/dhcp_translator.cc
+  bridge/group_snooper.cc
+  bridge/guest_addresses.cc
+  bridge/mtu_guard.cc
   offload/coalescer.cc
   offload/planner.cc
   offload/virtio_header.cc

@@ -1,7 +1,6 @@
 #include "netif/announcer.h"
 
 #include "datapath/wire/arp.h"
-#include "datapath/wire/neighbour_discovery.h"
 
 namespace ipoib {
 namespace {
@@ -16,35 +15,77 @@ size_t bytes_in_common(const IpAddress& one, const IpAddress& other) {
 
 }  // namespace
 
+MutableBytes Question::write(MutableBytes room) const {
+  const MutableBytes message = room.subspan(EthernetHeader::kSize);
+  if (!target.is_v6()) {
+    EthernetHeader{kBroadcastMac, asker, EtherType::kArp}.write(room);
+    EthernetArp{.sender = asker, .sender_ip = source, .target_ip = target}.write(message);
+    return room.first(EthernetHeader::kSize + EthernetArp::kSize);
+  }
+  if (source == target) {
+    EthernetHeader{multicast_mac(kAllNodes), asker, EtherType::kIpv6}.write(room);
+    write_unsolicited_advertisement(message, target, asker, is_router);
+  } else {
+    EthernetHeader{multicast_mac(solicited_node_group(target)), asker, EtherType::kIpv6}.write(
+        room);
+    write_solicitation(message, source, asker, target);
+  }
+  return room.first(kLargestFrame);
+}
+
 void Announcer::set_host(const HostState& host, TimePoint now) {
-  mac_ = host.mac;
-  is_router_ = host.is_ipv6_router;
+  host_mac_ = host.mac;
   std::map<IpAddress, Schedule> current;
   for (const IpAddress& address : host.addresses) {
     if (current.size() == kMaxAddresses) break;
-    const auto known = addresses_.find(address);
-    current[address] = known != addresses_.end() ? known->second : Schedule{.started_at = now};
+    Schedule& schedule = current[address] =
+        is_listed(address) ? addresses_[address] : Schedule{.is_listed = true, .started_at = now};
+    schedule.announcement = {host.mac, address, address, host.is_ipv6_router};
   }
+  std::erase_if(addresses_, [](const auto& entry) { return entry.second.is_listed; });
+  current.merge(addresses_);
   addresses_ = std::move(current);
   alarm_.ring_by(now);
+}
+
+bool Announcer::is_listed(const IpAddress& address) const {
+  const auto found = addresses_.find(address);
+  return found != addresses_.end() && found->second.is_listed;
 }
 
 void Announcer::set_carrier(bool carrier, TimePoint now) {
   has_carrier_ = carrier;
   due_.clear();
-  for (auto& [address, schedule] : addresses_) schedule = {.started_at = now};
+  for (auto& [address, schedule] : addresses_) {
+    schedule.started_at = now;
+    schedule.sent = 0;
+  }
   alarm_.ring_by(now);
 }
 
-void Announcer::probe(const IpAddress& target) {
+void Announcer::announce(const Question& announcement, TimePoint now) {
+  if (addresses_.size() >= kMaxAddresses) return;
+  addresses_.try_emplace(announcement.target, Schedule{announcement, false, now});
+  alarm_.ring_by(now);
+}
+
+void Announcer::withdraw(const IpAddress& address) {
+  if (!is_listed(address)) addresses_.erase(address);
+}
+
+void Announcer::probe(const IpAddress& target, const Endpoint& for_whom) {
   // With no IPv4 address to ask from, 0.0.0.0 will do (RFC 5227).
-  Question question{.source = {}, .target = target};
-  for (const auto& [address, schedule] : addresses_) {
+  Question question{.asker = host_mac_, .target = target};
+  const auto consider = [&](const Mac& owner, const IpAddress& address) {
     if (address.is_v6() == target.is_v6() && address != target &&
         (question.source.is_unspecified() ||
          bytes_in_common(address, target) > bytes_in_common(question.source, target))) {
-      question.source = address;
+      question = {owner, address, target};
     }
+  };
+  for (const IpAddress& address : for_whom.study.confirmed) consider(for_whom.mac, address);
+  for (const auto& [address, schedule] : addresses_) {
+    if (schedule.is_listed) consider(host_mac_, address);
   }
   if (question.source.is_v6() == target.is_v6() && !due_.full()) due_.push(question);
 }
@@ -53,39 +94,24 @@ void Announcer::poll(TimePoint now) {
   if (!alarm_.take(now) || !has_carrier_) return;
   for (auto& [address, schedule] : addresses_) {
     if (schedule.sent < kRounds.size() && now >= schedule.started_at + kRounds[schedule.sent]) {
-      if (!due_.full()) due_.push({address, address});
+      if (!due_.full()) due_.push(schedule.announcement);
       ++schedule.sent;
     }
-    if (schedule.sent < kRounds.size())
+    if (schedule.sent < kRounds.size()) {
       alarm_.ring_by(schedule.started_at + kRounds[schedule.sent]);
+    }
   }
+  std::erase_if(addresses_, [](const auto& entry) {
+    return !entry.second.is_listed && entry.second.sent == kRounds.size();
+  });
 }
 
 Packet Announcer::next(PacketPool& pool) {
-  if (due_.empty()) return {};
-  const Question question = due_.front();
-  Packet frame = pool.take(EthernetHeader::kSize +
-                           (question.target.is_v6() ? kEthernetNdSize : EthernetArp::kSize));
+  Packet frame = due_.empty() ? Packet{} : pool.take(Question::kLargestFrame);
   if (!frame) return {};
+  frame.resize(due_.front().write(frame.bytes()).size());
   due_.pop();
-  write(frame, question);
   return frame;
-}
-
-void Announcer::write(Packet& frame, const Question& question) const {
-  const MutableBytes message = frame.bytes().subspan(EthernetHeader::kSize);
-  if (!question.target.is_v6()) {
-    EthernetHeader{kBroadcastMac, mac_, EtherType::kArp}.write(frame.bytes());
-    EthernetArp{.sender = mac_, .sender_ip = question.source, .target_ip = question.target}.write(
-        message);
-  } else if (question.source == question.target) {
-    EthernetHeader{multicast_mac(kAllNodes), mac_, EtherType::kIpv6}.write(frame.bytes());
-    write_unsolicited_advertisement(message, question.target, mac_, is_router_);
-  } else {
-    EthernetHeader{multicast_mac(solicited_node_group(question.target)), mac_, EtherType::kIpv6}
-        .write(frame.bytes());
-    write_solicitation(message, question.source, mac_, question.target);
-  }
 }
 
 }  // namespace ipoib

@@ -1,42 +1,97 @@
 // The local ends of the link. IPoIB carries no next hop, so each local MAC needs a UD queue pair
-// of its own. A plain interface has one endpoint: the host.
+// of its own. The first endpoint is the host. Any other source MAC becomes a guest: a VM, a
+// container or a router behind a bridge or a macvlan. To the fabric each is a plain IPoIB host.
 #pragma once
 
-#include <string_view>
-#include <vector>
+#include <list>
+#include <unordered_map>
 
-#include "datapath/channel.h"
+#include "datapath/datapath.h"
+#include "netif/host_port.h"
+#include "netif/made_up_macs.h"
 
 namespace ipoib {
+
+// What GuestAddresses knows of an endpoint.
+struct AddressStudy {
+  // Those that it has answered for. The newest is last.
+  std::vector<IpAddress> confirmed{};
+  // Those that it was asked about since `round_began_at`, with no answer.
+  std::vector<IpAddress> asked{};
+  TimePoint round_began_at{};
+};
 
 struct Endpoint {
   Mac mac{};
   LinkAddress address{};
+  // Null while the adapter makes its queue pair.
   UdChannel* channel = nullptr;
+  // The longest IP packet that may be delivered to it.
+  size_t mtu = kConnectedMtu;
+  // That of its bridge port, when the bridge last knew the port.
+  size_t port_mtu = kConnectedMtu;
+  // Whether its addresses and groups have to be learnt from its traffic.
+  bool is_studied = true;
+  TimePoint heard_at{};
+  AddressStudy study{};
 };
 
 class Endpoints {
  public:
-  explicit Endpoints(UdChannel& host_channel);
+  // A guest keeps its QPN however long it is silent, unless the table is full. Then a newcomer
+  // takes over from one that has been silent for this long, by when no peer still trusts it.
+  static constexpr Duration kSilenceBeforeReuse = 2min;
 
-  Endpoint& host() { return endpoints_.front(); }
-  const Endpoint& host() const { return endpoints_.front(); }
-  const Endpoint* find(const Mac& mac) const;
-  const Endpoint* find(Qpn qpn) const;
+  Endpoints(Datapath& datapath, HostPort& port, Counters& counters);
+
+  Endpoint& host() { return host_; }
+  const Endpoint& host() const { return host_; }
+  std::list<Endpoint>& guests() { return guests_; }
+  const std::list<Endpoint>& guests() const { return guests_; }
+
+  Endpoint* find(const Mac& mac) { return mac == host_.mac ? &host_ : find_in(by_mac_, mac); }
+  const Endpoint* find(Qpn qpn) const {
+    return qpn == host_.address.id.qpn ? &host_ : find_in(by_qpn_, qpn);
+  }
+  // The endpoint that has this MAC here, or that other machines' guests know by it.
+  const Endpoint* find_by_any_name(const Mac& mac) const;
+
+  // Makes a guest, which may not have its channel yet. Null if there is no room.
+  Endpoint* admit(const Mac& mac, TimePoint now);
+  // Gives guests their channels. True if any has stopped waiting for one.
+  bool poll(TimePoint now);
+  // Whether a guest has come since the last call.
+  bool take_newcomers() { return std::exchange(has_newcomers_, false); }
 
   void set_port(const Gid& gid, bool accepts_rc);
+  void set_host(const HostState& state);
+  // Asks the host's side again.
+  void read_mtus();
+  // The longest IP packet that reaches everyone.
+  size_t smallest_mtu() const { return smallest_mtu_; }
 
  private:
-  std::vector<Endpoint> endpoints_;
+  template <typename Map, typename Key>
+  static Endpoint* find_in(const Map& map, const Key& key) {
+    const auto found = map.find(key);
+    return found != map.end() ? found->second : nullptr;
+  }
+
+  Endpoint* make_room(TimePoint now);
+
+  Datapath& datapath_;
+  HostPort& port_;
+  Counters& counters_;
+  Endpoint host_;
+  std::list<Endpoint> guests_;
+  std::unordered_map<Mac, Endpoint*, MemberHash> by_mac_;
+  std::unordered_map<Qpn, Endpoint*> by_qpn_;
+
+  size_t guest_mtu_ = kConnectedMtu;
+  size_t smallest_mtu_ = kConnectedMtu;
+  bool has_newcomers_ = false;
+  // After the adapter has refused a queue pair.
+  TimePoint next_attempt_at_{};
 };
-
-// All the MACs that we make up are locally administered, and the first byte tells the kinds apart.
-// The hashes are fixed, so every release gives the same results.
-
-// The interface's own, which is the same at every start.
-Mac interface_mac(Guid port, Pkey pkey, std::string_view name);
-Mac peer_mac(const PeerId& peer);
-// The source of unicast from a (LID, QPN) that no ARP or ND message has named.
-inline constexpr Mac kUnknownSenderMac{{0x0e, 0, 0, 0, 0, 0}};
 
 }  // namespace ipoib

@@ -14,6 +14,7 @@ struct FrontConfig {
   Mac mac{};
   size_t mtu = 0;
   std::vector<IpPrefix> addresses{};
+  size_t guest_mtu = kConnectedMtu;
 };
 
 // Where the interface is now.

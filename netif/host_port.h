@@ -2,6 +2,7 @@
 // every call, and a call that carries frames carries a batch.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "datapath/counters.h"
@@ -50,6 +51,8 @@ class HostPort : public Pinned {
   virtual std::optional<IpAddress> neighbour_at(const Mac& mac) = 0;
   // The host has sent IGMP or MLD.
   virtual void note_membership_report() = 0;
+  // The MACs that a bridge knows beyond this port, each with the MTU of the way there.
+  virtual std::map<Mac, size_t> mtus_beyond() { return {}; }
 };
 
 }  // namespace ipoib

@@ -3,7 +3,7 @@
 #include "datapath/wire/arp.h"
 #include "datapath/wire/checksum.h"
 #include "datapath/wire/neighbour_discovery.h"
-#include "netif/outbound.h"
+#include "netif/host_delivery.h"
 
 namespace ipoib {
 namespace {
@@ -25,21 +25,16 @@ std::optional<Lid> lid_shown_by(const Arrival& arrival, const LinkAddress& addre
 
 }  // namespace
 
-void deliver_to_host(HostPort& host, std::span<const HostFrame> frames, Counters& counters) {
-  if (frames.empty()) return;
-  const size_t refused = host.deliver(frames);
-  counters.add(Count::kRxHostFrames, frames.size() - refused);
-  counters.add(Drop::kRxHostRefused, refused);
-}
-
 Inbound::Inbound(ControlPlane& control, const Endpoints& endpoints, NeighbourTable& neighbours,
-                 HostPort& host)
+                 Bridge& bridge, Transmitter& transmitter, HostPort& host)
     : control_(control),
       datapath_(control.port().datapath),
       counters_(control.port().counters),
       endpoints_(endpoints),
       neighbours_(neighbours),
+      bridge_(bridge),
       host_(host),
+      mtu_guard_(control.port(), transmitter, host),
       coalescer_(counters_) {}
 
 bool Inbound::poll(bool has_carrier, TimePoint now) {
@@ -79,8 +74,29 @@ std::optional<Drop> Inbound::take(const Arrival& arrival, bool has_carrier, Time
   const MutableBytes whole(frame.payload.data() - EthernetHeader::kSize,
                            EthernetHeader::kSize + frame.payload.size());
   frame.ethernet.write(whole);
-  coalescer_.add(whole, frame.ip, arrival.is_verified);
+  const size_t mtu = is_to_group(arrival) ? endpoints_.smallest_mtu() : endpoint->mtu;
+  if (frame.ip && frame.payload.size() > mtu) return deliver_oversized(frame, whole, mtu, now);
+  coalescer_.add(whole, coalesces_ ? frame.ip : std::nullopt, arrival.is_verified);
   return std::nullopt;
+}
+
+std::optional<Drop> Inbound::deliver_oversized(const Frame& frame, MutableBytes whole, size_t mtu,
+                                               TimePoint now) {
+  // What came before it goes first.
+  deliver_to_host(host_, coalescer_.finish(), counters_);
+  if (mtu_guard_.deliver_in_pieces(whole, *frame.ip, mtu)) return std::nullopt;
+  mtu_guard_.tell_sender(whole, *frame.ip, frame.endpoint, mtu, now);
+  // Of a group's listeners, some may have room for it.
+  if (frame.payload.size() > frame.endpoint.mtu) return Drop::kRxTooBig;
+  coalescer_.add(whole, std::nullopt);
+  return std::nullopt;
+}
+
+void Inbound::translate_dhcp(const Frame& frame) {
+  if (auto message = DhcpMessage::parse(frame.payload, *frame.ip)) {
+    bridge_.dhcp.to_host(*message);
+    message->seal();
+  }
 }
 
 std::optional<Drop> Inbound::take_cm_message(const Arrival& arrival, TimePoint now) {
@@ -107,6 +123,7 @@ std::optional<Drop> Inbound::translate_arp(Frame& frame, TimePoint now) {
   const auto sender =
       neighbours_.learn(arp->sender, arp->sender_ip, lid_shown_by(frame.arrival, arp->sender), now);
   if (!sender) return Drop::kRxMacCollision;
+  bridge_.addresses.forget(arp->sender_ip);
 
   // Linux knows a gratuitous reply by its target being its sender. A request's target is noise.
   Mac target{};
@@ -131,6 +148,7 @@ std::optional<Drop> Inbound::translate_ip(Frame& frame, TimePoint now) {
     const IpAddress destination = frame.ip->destination(frame.payload);
     if (destination.is_multicast()) frame.ethernet.destination = multicast_mac(destination);
   }
+  if (DhcpMessage::may_be_in(frame.payload, *frame.ip)) translate_dhcp(frame);
   return is_neighbour_discovery(frame.payload, *frame.ip) ? translate_nd(frame, now) : std::nullopt;
 }
 
@@ -154,6 +172,7 @@ std::optional<Drop> Inbound::translate_nd(Frame& frame, TimePoint now) {
                           is_redirect ? std::nullopt : lid_shown_by(frame.arrival, *target), now);
   }
   if ((source && !macs.source) || (target && !macs.target)) return Drop::kRxMacCollision;
+  if (message->overrides) bridge_.addresses.forget(message->target_ip);
   if (!is_redirect)
     frame.ethernet.source = macs.source.value_or(macs.target.value_or(frame.ethernet.source));
 
@@ -169,8 +188,8 @@ std::optional<Drop> Inbound::translate_nd(Frame& frame, TimePoint now) {
 // A port hears its own multicast. Another subnet may use our LID, but not our GUID.
 bool Inbound::is_own_echo(const Arrival& arrival) const {
   const PortInfo& port = control_.port().info;
-  return is_to_group(arrival) && arrival.source_qpn == arrival.endpoint &&
-         arrival.grh->source.guid() == port.gid.guid();
+  return is_to_group(arrival) && arrival.grh->source.guid() == port.gid.guid() &&
+         endpoints_.find(arrival.source_qpn) != nullptr;
 }
 
 Mac Inbound::sender_of(const Arrival& arrival) const {

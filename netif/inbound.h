@@ -2,7 +2,7 @@
 // neighbours from the ARP and neighbour discovery that it translates.
 #pragma once
 
-#include "netif/neighbour_table.h"
+#include "netif/bridge/mtu_guard.h"
 #include "netif/offload/coalescer.h"
 
 namespace ipoib {
@@ -10,7 +10,9 @@ namespace ipoib {
 class Inbound {
  public:
   Inbound(ControlPlane& control, const Endpoints& endpoints, NeighbourTable& neighbours,
-          HostPort& host);
+          Bridge& bridge, Transmitter& transmitter, HostPort& host);
+
+  void set_host(const HostState& host) { coalesces_ = host.takes_offloads; }
 
   // Takes one batch from the receive CQ. True if it held anything.
   bool poll(bool has_carrier, TimePoint now);
@@ -32,6 +34,10 @@ class Inbound {
   std::optional<Drop> translate_ip(Frame& frame, TimePoint now);
   std::optional<Drop> translate_nd(Frame& frame, TimePoint now);
 
+  std::optional<Drop> deliver_oversized(const Frame& frame, MutableBytes whole, size_t mtu,
+                                        TimePoint now);
+  void translate_dhcp(const Frame& frame);
+
   bool is_own_echo(const Arrival& arrival) const;
   Mac sender_of(const Arrival& arrival) const;
   void count(const Arrival& arrival);
@@ -41,11 +47,11 @@ class Inbound {
   Counters& counters_;
   const Endpoints& endpoints_;
   NeighbourTable& neighbours_;
+  Bridge& bridge_;
   HostPort& host_;
+  MtuGuard mtu_guard_;
   Coalescer coalescer_;
+  bool coalesces_ = true;
 };
-
-// Delivers the frames, and counts them.
-void deliver_to_host(HostPort& host, std::span<const HostFrame> frames, Counters& counters);
 
 }  // namespace ipoib

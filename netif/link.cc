@@ -1,5 +1,7 @@
 #include "netif/link.h"
 
+#include <set>
+
 #include "datapath/base/log.h"
 
 namespace ipoib {
@@ -15,30 +17,62 @@ Link::Link(Adapter& adapter, HostPort& host, const LinkConfig& config)
       host_(host),
       datapath_(adapter, config.datapath, counters_),
       control_(adapter, datapath_, counters_, config.pkey, config.seed),
-      endpoints_(datapath_.datagram_channel()),
+      endpoints_(datapath_, host, counters_),
       neighbours_(control_),
+      bridge_{{endpoints_, neighbours_, announcer_, host, counters_}, {host, counters_}},
+      outbound_(control_, endpoints_, neighbours_, bridge_, host),
       router_(control_, endpoints_, neighbours_, announcer_, host, config.mode),
-      transmitter_(control_.port(), endpoints_, neighbours_, router_, announcer_, host),
-      inbound_(control_, endpoints_, neighbours_, host) {
+      transmitter_(control_.port(), endpoints_, outbound_, router_, announcer_, host),
+      inbound_(control_, endpoints_, neighbours_, bridge_, transmitter_, host) {
   if (config.follows_group_mtu) automatic_mtu_ = default_mtu(config.mode);
   follow_control_plane(kAtOnce);
 }
 
 void Link::set_host(const HostState& host, TimePoint now) {
   if (host.mtu != host_state_.mtu && host.mtu != automatic_mtu_) automatic_mtu_.reset();
-  host_state_ = host;
-  endpoints_.host().mac = host.mac;
+  const bool was_bridged = std::exchange(host_state_, host).has_unlisted_users;
+  if (has_carrier_ && host.has_unlisted_users && !was_bridged) bridge_.snooper.ask_everyone(now);
+  endpoints_.set_host(host);
+  inbound_.set_host(host);
   announcer_.set_host(host, now);
+  join_groups();
   if (phase_ == Phase::kRunning) control_.set_enabled(host.is_up, now);
 }
 
 void Link::set_host_groups(std::vector<IpAddress> groups) {
+  host_groups_ = std::move(groups);
+  join_groups();
+}
+
+// The host's own come first, in case there are too many.
+void Link::join_groups() {
+  std::vector<IpAddress> groups = host_groups_;
+  std::set<IpAddress> seen(groups.begin(), groups.end());
+  const auto add = [&](const IpAddress& group) {
+    if (seen.insert(group).second) groups.push_back(group);
+  };
+  for (const IpAddress& address : host_state_.addresses) {
+    if (host_state_.has_unlisted_users && address.is_v6()) add(solicited_node_group(address));
+  }
+  std::ranges::for_each(bridge_.snooper.groups(), add);
   control_.groups().set_host_groups(std::move(groups));
 }
 
 void Link::set_mtu(std::optional<size_t> mtu) {
   automatic_mtu_ = mtu ? std::nullopt : std::optional(natural_mtu());
   host_.set_mtu(mtu.value_or(natural_mtu()));
+}
+
+// True if it sent the host something, or changed our groups.
+bool Link::follow_guests(TimePoint now) {
+  const uint64_t generated = counters_[Count::kRxGenerated];
+  const bool has_newcomers = endpoints_.take_newcomers();
+  if (has_newcomers) bridge_.snooper.ask_everyone(now);
+  // A guest may have moved to another port of its bridge, and nothing tells us of that.
+  if (bridge_.snooper.poll(now) || has_newcomers) endpoints_.read_mtus();
+  const bool has_changed = bridge_.snooper.take_change();
+  if (has_changed) join_groups();
+  return has_changed || counters_[Count::kRxGenerated] != generated;
 }
 
 bool Link::poll(TimePoint now) {
@@ -49,6 +83,7 @@ bool Link::poll(TimePoint now) {
   follow_control_plane(now);
   worked |= inbound_.poll(has_carrier_, now);
   worked |= transmitter_.poll(now);
+  worked |= follow_guests(now);
   return continue_shutdown(now) || worked;
 }
 
@@ -61,7 +96,8 @@ TimePoint Link::prepare_to_sleep(TimePoint now) {
 
   const TimePoint deadline =
       std::min({adapter_.prepare_to_sleep(), datapath_.next_deadline(), control_.next_deadline(),
-                transmitter_.next_deadline(now), announcer_.next_deadline(), phase_deadline_});
+                transmitter_.next_deadline(now), announcer_.next_deadline(),
+                bridge_.snooper.next_deadline(), phase_deadline_});
   if (deadline > now) counters_.add(Count::kSleeps);
   return deadline;
 }
@@ -82,8 +118,12 @@ void Link::follow_control_plane(TimePoint now) {
   host_.set_carrier(carrier);
   if (carrier) {
     log::info("carrier on, as {}", to_string(address()));
-  } else if (phase_ == Phase::kRunning) {
-    log::info("carrier off: {}", control_.why_no_carrier());
+    if (host_state_.has_unlisted_users || !endpoints_.guests().empty()) {
+      bridge_.snooper.ask_everyone(now);
+    }
+  } else {
+    bridge_.snooper.stop_asking();
+    if (phase_ == Phase::kRunning) log::info("carrier off: {}", control_.why_no_carrier());
   }
 }
 

@@ -34,7 +34,7 @@ class Link {
   // Gives the host that MTU, or with none the one that follows the mode and the broadcast group.
   void set_mtu(std::optional<size_t> mtu);
   // Asks who has the address, by ARP or ND.
-  void probe(const IpAddress& target) { announcer_.probe(target); }
+  void probe(const IpAddress& target) { announcer_.probe(target, endpoints_.host()); }
 
   // One turn, in which each kind of work has a bounded share. True if there was any.
   bool poll(TimePoint now);
@@ -58,12 +58,15 @@ class Link {
   const Datapath& datapath() const { return datapath_; }
   ControlPlane& control() { return control_; }
   const ControlPlane& control() const { return control_; }
+  const Endpoints& endpoints() const { return endpoints_; }
   const NeighbourTable& neighbours() const { return neighbours_; }
 
  private:
   enum class Phase { kRunning, kFlushing, kLeaving, kDraining, kFinished };
 
   void follow_control_plane(TimePoint now);
+  bool follow_guests(TimePoint now);
+  void join_groups();
   size_t natural_mtu() const;
   void follow_group_mtu();
   bool continue_shutdown(TimePoint now);
@@ -77,11 +80,14 @@ class Link {
   Endpoints endpoints_;
   NeighbourTable neighbours_;
   Announcer announcer_;
+  Bridge bridge_;
+  Outbound outbound_;
   Router router_;
   Transmitter transmitter_;
   Inbound inbound_;
 
   HostState host_state_;
+  std::vector<IpAddress> host_groups_;
   // The MTU that we last chose. Empty once the user has chosen one.
   std::optional<size_t> automatic_mtu_;
   bool has_carrier_ = false;

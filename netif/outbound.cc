@@ -1,86 +1,173 @@
 #include "netif/outbound.h"
 
-#include "datapath/wire/arp.h"
-#include "datapath/wire/icmp.h"
-#include "datapath/wire/neighbour_discovery.h"
 #include "netif/offload/planner.h"
 
 namespace ipoib {
 
-static_assert(kNdGrowth <= PacketPool::kLeastTailroom &&
-              IpoibArp::kSize <= PacketPool::kLeastTailroom);
+static_assert(std::max({kNdGrowth, IpoibArp::kSize, DhcpMessage::kGrowth}) <=
+              PacketPool::kLeastTailroom);
 
-std::optional<Drop> Outbound::translate(Packet& packet) const {
-  const auto ethernet = EthernetHeader::parse(packet.bytes());
-  if (!ethernet) return Drop::kTxMalformed;
-  const EtherType type = ethernet->type;
-  if (type == EtherType::kVlan || type == EtherType::kServiceVlan) return Drop::kTxVlan;
-  if (type != EtherType::kArp && type != EtherType::kIpv4 && type != EtherType::kIpv6) {
-    return Drop::kTxNotIp;
+// ARP and ND may come from one MAC and ask for traffic at another, as VRRP's do.
+Mac Outbound::Frame::speaker() const {
+  std::optional<Mac> named;
+  if (arp) named = arp->sender;
+  if (nd) {
+    named =
+        nd->type == NdType::kNeighbourAdvertisement ? nd->addresses.target : nd->addresses.source;
   }
-  const Endpoint* from = endpoints_.find(ethernet->source);
-  if (from == nullptr) return Drop::kTxForeignSource;
+  return named && named->names_an_interface() ? *named : ethernet.source;
+}
 
-  packet.notes().endpoint = from->address.id.qpn;
-  packet.notes().next_hop = ethernet->destination;
+Outbound::Fate Outbound::translate(Packet& packet, Origin origin, TimePoint now) {
+  const auto ethernet = EthernetHeader::parse(packet.bytes());
+  if (!ethernet) return drop(Drop::kTxMalformed);
+  const EtherType type = ethernet->type;
+  if (type != EtherType::kArp && type != EtherType::kIpv4 && type != EtherType::kIpv6) {
+    return drop_foreign(*ethernet, now);
+  }
+  Frame frame{packet, *ethernet};
+  if (!parse(frame)) return drop(Drop::kTxMalformed);
+
+  Endpoint* from = endpoints_.find(frame.speaker());
+  if (from == nullptr) {
+    Drop refusal{};
+    from = admit(frame.speaker(), refusal, now);
+    if (from == nullptr) return drop(refusal);
+  }
+  if (from->channel == nullptr) return Fate::kTooEarly;
+
+  PacketNotes& notes = packet.notes();
+  if (origin == Origin::kHost && from->is_studied) study(frame, *from, now);
+  if (ethernet->destination == kLinkMac) {
+    counters_.add(Count::kTxLocal);
+    return Fate::kEnded;
+  }
+  if (notes.ip && reports_membership(frame.payload(), *notes.ip)) {
+    if (from->is_studied) bridge_.snooper.take_report(frame.payload(), *notes.ip, now);
+    if (from == &endpoints_.host()) host_.note_membership_report();
+  }
+
+  notes.endpoint = from->address.id.qpn;
+  notes.next_hop = ethernet->destination;
+  notes.resolves_addresses = frame.arp || frame.nd;
   packet.trim_front(EthernetHeader::kSize - kIpoibHeaderSize);
   write_ipoib_header(packet.bytes(), type);
-  const bool is_sound =
-      type == EtherType::kArp ? translate_arp(packet, *from) : translate_ip(packet, type, *from);
-  return is_sound ? std::nullopt : std::optional(Drop::kTxMalformed);
+  if (frame.arp) {
+    translate_arp(packet, *frame.arp, *from);
+  } else if (frame.nd) {
+    translate_nd(packet, *frame.nd, *from);
+  } else if (DhcpMessage::may_be_in(payload_of(packet), *notes.ip)) {
+    translate_dhcp(packet);
+  }
+  return Fate::kTranslated;
 }
 
-bool Outbound::translate_arp(Packet& packet, const Endpoint& from) const {
-  const auto arp = EthernetArp::parse(payload_of(packet));
-  if (!arp) return false;
+// False for a malformed packet. It may be done twice.
+bool Outbound::parse(Frame& frame) {
+  PacketNotes& notes = frame.packet.notes();
+  if (frame.ethernet.type == EtherType::kArp) {
+    frame.arp = EthernetArp::parse(frame.payload());
+    return frame.arp.has_value();
+  }
+  notes.ip = IpHeader::parse(frame.payload(), frame.ethernet.type);
+  if (!notes.ip || !offload_suits(notes.offload, frame.payload(), *notes.ip)) return false;
+  frame.packet.resize(EthernetHeader::kSize + notes.ip->length);
+  if (!is_neighbour_discovery(frame.payload(), *notes.ip)) return true;
+
+  complete_checksum(frame.payload(), notes.offload);
+  frame.nd = NdMessage<Mac>::parse(frame.payload(), *notes.ip);
+  return frame.nd && notes.ip->length <= kLongestNd;
+}
+
+Outbound::Fate Outbound::drop(Drop reason) {
+  counters_.add(reason);
+  return Fate::kEnded;
+}
+
+Outbound::Fate Outbound::drop_foreign(const EthernetHeader& ethernet, TimePoint now) {
+  // A hypervisor sends RARP for a guest that has just moved in, whose groups we must find.
+  if (ethernet.type == EtherType::kReverseArp && control_.broadcast() != nullptr) {
+    bridge_.snooper.ask_everyone(now);
+  }
+  const bool is_tagged =
+      ethernet.type == EtherType::kVlan || ethernet.type == EtherType::kServiceVlan;
+  return drop(is_tagged ? Drop::kTxVlan : Drop::kTxNotIp);
+}
+
+// If the result is null, `refusal` says why.
+Endpoint* Outbound::admit(const Mac& mac, Drop& refusal, TimePoint now) {
+  if (!mac.names_an_interface()) {
+    refusal = Drop::kTxMalformed;
+  } else if (mac == kUnknownSenderMac || mac == kLinkMac || neighbours_.find(mac) != nullptr ||
+             endpoints_.find_by_any_name(mac) != nullptr) {
+    // It came from the fabric, so some Ethernet is bridged to the fabric twice.
+    refusal = Drop::kTxLooped;
+  } else if (control_.broadcast() == nullptr) {
+    refusal = Drop::kTxNoCarrier;
+  } else {
+    refusal = Drop::kTxTooManyGuests;
+    return endpoints_.admit(mac, now);
+  }
+  return nullptr;
+}
+
+void Outbound::study(const Frame& frame, Endpoint& from, TimePoint now) {
+  from.heard_at = now;
+  GuestAddresses& addresses = bridge_.addresses;
+  if (frame.ethernet.destination != kLinkMac) {
+    const auto& ip = frame.packet.notes().ip;
+    addresses.note_source(from, ip ? ip->source(frame.payload()) : frame.arp->sender_ip,
+                          frame.arp || frame.nd, now);
+  } else if (frame.arp && frame.arp->operation == ArpOperation::kReply) {
+    addresses.note_answer(from, frame.arp->sender_ip, false, now);
+  } else if (frame.nd && frame.nd->overrides) {
+    // One that does not override is for an anycast address, or by proxy.
+    addresses.note_answer(from, frame.nd->target_ip, frame.nd->is_from_router, now);
+  }
+}
+
+void Outbound::translate_arp(Packet& packet, const EthernetArp& arp, const Endpoint& from) const {
   packet.resize(kIpoibHeaderSize + IpoibArp::kSize);
-  IpoibArp{.operation = arp->operation,
+  IpoibArp{.operation = arp.operation,
            .sender = from.address,
-           .sender_ip = arp->sender_ip,
-           .target = address_of(arp->target, from).value_or(LinkAddress{}),
-           .target_ip = arp->target_ip}
+           .sender_ip = arp.sender_ip,
+           .target = address_of(arp.target).value_or(LinkAddress{}),
+           .target_ip = arp.target_ip}
       .write(payload_of(packet));
   packet.notes().offload = {};
-  packet.notes().resolves_addresses = true;
-  return true;
 }
 
-bool Outbound::translate_ip(Packet& packet, EtherType type, const Endpoint& from) const {
-  PacketNotes& notes = packet.notes();
-  notes.ip = IpHeader::parse(payload_of(packet), type);
-  if (!notes.ip || !offload_suits(notes.offload, payload_of(packet), *notes.ip)) return false;
-  packet.resize(kIpoibHeaderSize + notes.ip->length);
-
-  if (reports_membership(payload_of(packet), *notes.ip)) host_.note_membership_report();
-  return !is_neighbour_discovery(payload_of(packet), *notes.ip) || translate_nd(packet, from);
-}
-
-bool Outbound::translate_nd(Packet& packet, const Endpoint& from) const {
-  PacketNotes& notes = packet.notes();
-  complete_checksum(payload_of(packet), notes.offload);
-  const auto message = NdMessage<Mac>::parse(payload_of(packet), *notes.ip);
-  if (!message || notes.ip->length > kLongestNd) return false;
-
+void Outbound::translate_nd(Packet& packet, const NdMessage<Mac>& message,
+                            const Endpoint& from) const {
+  IpHeader& ip = *packet.notes().ip;
   NdAddresses<LinkAddress> addresses;
-  if (message->addresses.source) addresses.source = from.address;
-  if (const auto target = message->addresses.target) {
+  if (message.addresses.source) addresses.source = from.address;
+  if (const auto target = message.addresses.target) {
     // Only a redirect names another interface.
-    addresses.target =
-        message->type == NdType::kRedirect ? address_of(*target, from) : from.address;
+    addresses.target = message.type == NdType::kRedirect ? address_of(*target) : from.address;
   }
   std::array<uint8_t, kLongestNd + kNdGrowth> rewritten;
-  const size_t size = rewrite_nd(rewritten, payload_of(packet), *notes.ip, addresses);
+  const size_t size = rewrite_nd(rewritten, payload_of(packet), ip, addresses);
   packet.resize(kIpoibHeaderSize + size);
   store_bytes(payload_of(packet), 0, Bytes(rewritten).first(size));
-  notes.ip->length = static_cast<uint32_t>(size);
-  notes.resolves_addresses = true;
-  return true;
+  ip.length = static_cast<uint32_t>(size);
 }
 
-std::optional<LinkAddress> Outbound::address_of(const Mac& mac, const Endpoint& from) const {
-  if (mac == from.mac) return from.address;
-  const Neighbour* neighbour = neighbours_.find(mac);
-  return neighbour != nullptr ? std::optional(neighbour->address) : std::nullopt;
+void Outbound::translate_dhcp(Packet& packet) {
+  PacketNotes& notes = packet.notes();
+  complete_checksum(payload_of(packet), notes.offload);
+  auto message = DhcpMessage::parse(packet.room().subspan(kIpoibHeaderSize), *notes.ip);
+  if (!message) return;
+  bridge_.dhcp.to_fabric(*message, notes.next_hop);
+  notes.ip->length = message->seal();
+  packet.resize(kIpoibHeaderSize + notes.ip->length);
+}
+
+std::optional<LinkAddress> Outbound::address_of(const Mac& mac) const {
+  if (const Neighbour* neighbour = neighbours_.find(mac)) return neighbour->address;
+  const Endpoint* endpoint = endpoints_.find(mac);
+  if (endpoint == nullptr || endpoint->channel == nullptr) return std::nullopt;
+  return endpoint->address;
 }
 
 }  // namespace ipoib

@@ -1,8 +1,9 @@
-// Turns the host's Ethernet frames into IPoIB packets, in place.
+// Turns the host's Ethernet frames into IPoIB packets, in place. It learns of guests, and of their
+// addresses and groups, from what it translates.
 #pragma once
 
-#include "netif/host_port.h"
-#include "netif/neighbour_table.h"
+#include "datapath/wire/arp.h"
+#include "netif/bridge/bridge.h"
 
 namespace ipoib {
 
@@ -11,22 +12,53 @@ inline constexpr size_t kLongestNd = kLargestDatagramMtu;
 
 class Outbound {
  public:
-  Outbound(const Endpoints& endpoints, const NeighbourTable& neighbours, HostPort& host)
-      : endpoints_(endpoints), neighbours_(neighbours), host_(host) {}
+  enum class Origin { kHost, kLink };
+  enum class Fate {
+    // It starts with its IPoIB header, and its notes name its endpoint and its next hop.
+    kTranslated,
+    // It is still an Ethernet frame, whose guest has no queue pair yet.
+    kTooEarly,
+    // It was dropped, or was meant for the link itself. Either is counted.
+    kEnded,
+  };
 
-  // Afterwards the packet starts with its IPoIB header, and its notes name its endpoint and its
-  // next hop. Returns why it must be dropped, if it must.
-  std::optional<Drop> translate(Packet& packet) const;
+  Outbound(const ControlPlane& control, Endpoints& endpoints, const NeighbourTable& neighbours,
+           Bridge& bridge, HostPort& host)
+      : control_(control),
+        counters_(control.port().counters),
+        endpoints_(endpoints),
+        neighbours_(neighbours),
+        bridge_(bridge),
+        host_(host) {}
+
+  Fate translate(Packet& packet, Origin origin, TimePoint now);
 
  private:
-  // Each is false for a malformed packet.
-  bool translate_arp(Packet& packet, const Endpoint& from) const;
-  bool translate_ip(Packet& packet, EtherType type, const Endpoint& from) const;
-  bool translate_nd(Packet& packet, const Endpoint& from) const;
-  std::optional<LinkAddress> address_of(const Mac& mac, const Endpoint& from) const;
+  struct Frame {
+    Packet& packet;
+    EthernetHeader ethernet;
+    std::optional<EthernetArp> arp{};
+    std::optional<NdMessage<Mac>> nd{};
 
-  const Endpoints& endpoints_;
+    MutableBytes payload() const { return packet.bytes().subspan(EthernetHeader::kSize); }
+    Mac speaker() const;
+  };
+
+  static bool parse(Frame& frame);
+  Fate drop(Drop reason);
+  Fate drop_foreign(const EthernetHeader& ethernet, TimePoint now);
+  Endpoint* admit(const Mac& mac, Drop& refusal, TimePoint now);
+  void study(const Frame& frame, Endpoint& from, TimePoint now);
+  void translate_arp(Packet& packet, const EthernetArp& arp, const Endpoint& from) const;
+  void translate_nd(Packet& packet, const NdMessage<Mac>& message, const Endpoint& from) const;
+  void translate_dhcp(Packet& packet);
+  std::optional<LinkAddress> address_of(const Mac& mac) const;
+
+  const ControlPlane& control_;
+  Counters& counters_;
+  Endpoints& endpoints_;
   const NeighbourTable& neighbours_;
+  Bridge& bridge_;
   HostPort& host_;
 };
 

@@ -22,6 +22,9 @@ IpAddress destination_of(const Packet& packet) {
 
 NextHop NextHop::of(const Packet& packet) {
   const PacketNotes& notes = packet.notes();
+  if (notes.next_hop == kUnknownSenderMac) {
+    return {notes.endpoint, notes.next_hop, destination_of(packet)};
+  }
   if (!notes.next_hop.is_multicast()) return {notes.endpoint, notes.next_hop};
   const IpAddress destination = destination_of(packet);
   if (notes.ip && destination.is_multicast()) {
@@ -48,7 +51,7 @@ void Router::refresh(const Packet& packet, CachedRoute& cache, TimePoint now) {
     cache.route_ = {.state = Reachability::kFailed, .loss = Drop::kTxNoCarrier};
   } else {
     cache.route_ =
-        hop.mac.is_multicast() ? to_group(hop.group, now) : to_interface(packet, cache, now);
+        hop.mac.is_multicast() ? to_group(hop.ip, now) : to_interface(packet, cache, now);
     cache.route_.datagrams = &endpoint->channel->queue();
     cache.route_.target.qkey = control_.broadcast()->qkey;
   }
@@ -68,7 +71,15 @@ Route Router::to_group(const IpAddress& address, TimePoint now) {
 
 Route Router::to_interface(const Packet& packet, CachedRoute& cache, TimePoint now) {
   const Neighbour* neighbour = neighbours_.find(packet.notes().next_hop);
-  if (neighbour == nullptr) neighbour = search(packet, cache, now);
+  if (neighbour != nullptr) {
+    cache.search_.reset();
+  } else if (const Endpoint* local = endpoints_.find_by_any_name(packet.notes().next_hop)) {
+    // One that is still waiting for its queue pair may not last.
+    if (local->channel == nullptr) return {.loss = Drop::kTxUnknownNeighbour};
+    return {.state = Reachability::kReady, .local = local};
+  } else {
+    neighbour = search(packet, cache, now);
+  }
   if (neighbour == nullptr) {
     const bool has_hope = now < cache.search_->started_at + kSearchPatience;
     return {.state = has_hope ? Reachability::kResolving : Reachability::kFailed,
@@ -102,15 +113,21 @@ Route Router::to_interface(const Packet& packet, CachedRoute& cache, TimePoint n
 
 const Neighbour* Router::search(const Packet& packet, CachedRoute& cache, TimePoint now) {
   auto& search = cache.search_;
-  const bool starts = !search || now >= search->started_at + kSearchLife;
+  const PacketNotes& notes = packet.notes();
+  // Unicast ARP or ND names the neighbour itself, where other packets may only pass through it.
+  const bool corrects = search && notes.resolves_addresses && !search->is_certain &&
+                        search->ip != destination_of(packet);
+  const bool starts = !search || now >= search->started_at + kSearchLife || corrects;
   if (starts) {
-    search = {host_.neighbour_at(packet.notes().next_hop).value_or(destination_of(packet)), now,
-              now};
+    const bool names_neighbour = notes.resolves_addresses || notes.next_hop == kUnknownSenderMac;
+    const auto known =
+        names_neighbour ? destination_of(packet) : host_.neighbour_at(notes.next_hop);
+    search = {known.value_or(destination_of(packet)), known.has_value(), now, now};
   }
   const Neighbour* found = neighbours_.find(search->ip);
   if (starts || (found == nullptr && now >= search->probed_at + kRouteLife)) {
     search->probed_at = now;
-    announcer_.probe(search->ip);
+    announcer_.probe(search->ip, *endpoints_.find(notes.endpoint));
   }
   return found;
 }

@@ -12,13 +12,14 @@ enum class Mode { kDatagram, kConnected };
 struct NextHop {
   Qpn endpoint{};
   Mac mac{};
-  // For a multicast MAC, which has too few of the group's bits. Broadcast is 255.255.255.255.
-  IpAddress group{};
+  // Where the MAC says too little: for a group, and for kUnknownSenderMac. Broadcast is
+  // 255.255.255.255.
+  IpAddress ip{};
 
   // Of a translated packet.
   static NextHop of(const Packet& packet);
 
-  uint64_t hash() const { return mac.hash() ^ raw(endpoint); }
+  uint64_t hash() const { return mac.hash() ^ raw(endpoint) ^ load32(ip.bytes().last(4), 0); }
   bool operator==(const NextHop&) const = default;
 };
 
@@ -26,6 +27,9 @@ struct Route {
   Reachability state = Reachability::kResolving;
   // What a packet is counted under if the route never becomes ready.
   Drop loss = Drop::kTxNoCarrier;
+
+  // Set if the next hop is on our own side of the link.
+  const Endpoint* local = nullptr;
 
   SendQueue* datagrams = nullptr;
   DatagramTarget target{};
@@ -47,6 +51,8 @@ class CachedRoute {
   // The host used a MAC that we do not know, so we look for its IP address instead.
   struct Search {
     IpAddress ip;
+    // If not, it is only the destination of a packet, and the MAC may be a router's.
+    bool is_certain;
     TimePoint started_at;
     TimePoint probed_at;
   };
@@ -81,7 +87,8 @@ class Router {
   // The route for a translated packet, whose next hop `cache` belongs to.
   const Route& route_for(const Packet& packet, CachedRoute& cache, TimePoint now) {
     if (cache.revision_ != port_.revision || now >= cache.expires_at_ ||
-        (!cache.considered_connection_ && !packet.notes().resolves_addresses)) {
+        (packet.notes().resolves_addresses ? cache.search_.has_value()
+                                           : !cache.considered_connection_)) {
       refresh(packet, cache, now);
     }
     return cache.route_;

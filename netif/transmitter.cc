@@ -1,7 +1,7 @@
 #include "netif/transmitter.h"
 
 #include "datapath/wire/icmp.h"
-#include "netif/inbound.h"
+#include "netif/host_delivery.h"
 #include "netif/offload/planner.h"
 
 namespace ipoib {
@@ -10,6 +10,7 @@ namespace {
 // Only patience and the limits on waiting need this timer. Room in a send queue never does.
 constexpr Duration kWaitTick = kPatience / 4;
 constexpr size_t kAnnouncementsPerTurn = 32;
+constexpr size_t kMaxOwnFrames = 128;
 
 static_assert(Transmitter::kMaxNextHops > PacketPool::kLargeCount + PacketPool::kSmallCount,
               "some next hop must have nothing waiting");
@@ -31,9 +32,8 @@ bool is_own_traffic(const Packet& packet) {
 
 }  // namespace
 
-Transmitter::Transmitter(LocalPort& port, const Endpoints& endpoints,
-                         const NeighbourTable& neighbours, Router& router, Announcer& announcer,
-                         HostPort& host)
+Transmitter::Transmitter(LocalPort& port, Endpoints& endpoints, Outbound& outbound, Router& router,
+                         Announcer& announcer, HostPort& host)
     : port_(port),
       datapath_(port.datapath),
       counters_(port.counters),
@@ -41,52 +41,77 @@ Transmitter::Transmitter(LocalPort& port, const Endpoints& endpoints,
       router_(router),
       announcer_(announcer),
       host_(host),
-      outbound_(endpoints, neighbours, host),
+      outbound_(outbound),
       spare_fragment_id_(static_cast<uint16_t>(port.random.next())) {}
 
 bool Transmitter::poll(TimePoint now) {
   hold_.start_turn(now);
   if (!datapath_.pool().has_large()) reclaim_buffers(now);
   bool moved = release_waiting(now);
-  if (is_reading_ && from_host_.empty()) moved |= read_host();
+  if (is_reading_ && from_host_.empty()) moved |= read_host(now);
+  moved |= release_early_frames(now);
   moved |= place_all(from_host_, now);
 
   announcer_.poll(now);
-  while (from_announcer_.size() < kAnnouncementsPerTurn) {
+  while (from_link_.size() < kAnnouncementsPerTurn) {
     Packet frame = announcer_.next(datapath_.pool());
     if (!frame) break;
-    counters_.add(Count::kTxGenerated);
-    stage(std::move(frame), from_announcer_);
+    originate(std::move(frame), now);
   }
-  moved |= place_all(from_announcer_, now);
+  moved |= place_all(from_link_, now);
 
   datapath_.flush();
   return moved;
 }
 
+bool Transmitter::originate(Packet frame, TimePoint now) {
+  if (from_link_.size() >= kMaxOwnFrames) return false;
+  counters_.add(Count::kTxGenerated);
+  stage(std::move(frame), Outbound::Origin::kLink, now);
+  return true;
+}
+
 TimePoint Transmitter::next_deadline(TimePoint now) const {
-  const bool is_waiting = !from_host_.empty() || !from_announcer_.empty() ||
-                          !waiting_hops_.empty() || !datapath_.pool().has_large();
+  const bool is_waiting = !from_host_.empty() || !from_link_.empty() || !waiting_hops_.empty() ||
+                          !datapath_.pool().has_large();
   return is_waiting ? std::min(now + kWaitTick, hold_.deadline()) : kNever;
 }
 
 size_t Transmitter::backlog() const {
-  size_t packets = from_host_.size() + from_announcer_.size();
+  size_t packets = from_host_.size() + from_link_.size() + early_frames_.size();
   for (const Hop* hop : waiting_hops_) packets += hop->waiting.size();
   return packets;
 }
 
-bool Transmitter::read_host() {
+bool Transmitter::read_host(TimePoint now) {
   PacketList frames;
   const bool took_any = host_.receive(datapath_.pool(), frames, counters_);
   if (!took_any) hold_.note_caught_up();
-  while (!frames.empty()) stage(frames.pop(), from_host_);
+  while (!frames.empty()) stage(frames.pop(), Outbound::Origin::kHost, now);
   return took_any;
 }
 
-void Transmitter::stage(Packet frame, PacketList& staged) {
-  if (const auto drop = outbound_.translate(frame)) return counters_.add(*drop);
-  staged.push(std::move(frame));
+void Transmitter::stage(Packet frame, Outbound::Origin origin, TimePoint now) {
+  switch (outbound_.translate(frame, origin, now)) {
+    case Outbound::Fate::kTranslated:
+      return (origin == Outbound::Origin::kHost ? from_host_ : from_link_).push(std::move(frame));
+    case Outbound::Fate::kTooEarly:
+      if (early_frames_.size() < kMaxEarlyFrames &&
+          early_frames_.large_count() < kShareLargePackets) {
+        return early_frames_.push(std::move(frame));
+      }
+      return counters_.add(Drop::kTxTooManyGuests);
+    case Outbound::Fate::kEnded: return;
+  }
+}
+
+// A guest gets its channel here and nowhere else, so no later frame of its can pass these.
+bool Transmitter::release_early_frames(TimePoint now) {
+  if (!endpoints_.poll(now)) return false;
+  for (size_t left = early_frames_.size(); left > 0; --left) {
+    stage(early_frames_.pop(), Outbound::Origin::kHost, now);
+  }
+  return true;
 }
 
 bool Transmitter::place_all(PacketList& staged, TimePoint now) {
@@ -175,6 +200,7 @@ Transmitter::Outcome Transmitter::send_first(PacketList& packets, Hop& hop, Time
   const Route& route = router_.route_for(packet, hop.route, now);
   if (route.state == Reachability::kFailed) return drop_first(packets, route.loss);
   if (route.state == Reachability::kResolving) return Outcome::kNoWayYet;
+  if (route.local != nullptr) return keep_local(packets.pop(), *route.local);
 
   const bool uses_rc = route.connection != nullptr && !notes.resolves_addresses;
   if (uses_rc && !route.datagrams->has_finished_before(hop.datagrams_end))
@@ -231,26 +257,33 @@ void Transmitter::send(Packet packet, const CutPlan& plan, const Route& route, S
   datapath_.send(queue, std::move(packet), now);
 }
 
-// The error comes from the packet's destination, which passes the host's reverse-path filter.
+// A bridge floods to us what it has no port for, and has then delivered it already. But a guest
+// that has moved here knows its new neighbours by the MACs that stood for them over there. Its data
+// is turned back, and its ARP and ND are not, so that it soon asks afresh and learns the real ones.
+Transmitter::Outcome Transmitter::keep_local(Packet packet, const Endpoint& to) {
+  counters_.add(Count::kTxLocal);
+  PacketNotes& notes = packet.notes();
+  if (notes.next_hop == to.mac || notes.resolves_addresses) return Outcome::kGone;
+  if (notes.offload.segment_size == 0) complete_checksum(payload_of(packet), notes.offload);
+  const MutableBytes frame(payload_of(packet).data() - EthernetHeader::kSize,
+                           EthernetHeader::kSize + notes.ip->length);
+  EthernetHeader{to.mac, kUnknownSenderMac, notes.ip->ether_type()}.write(frame);
+  tell_host(host_, frame, Count::kRxGenerated, counters_, notes.offload);
+  return Outcome::kGone;
+}
+
 void Transmitter::report_too_big(const Packet& packet, size_t mtu) {
   const PacketNotes& notes = packet.notes();
-  const IpAddress destination = notes.ip->destination(payload_of(packet));
-  const IpAddress reporter = destination.is_v6() && destination.is_multicast()
-                                 ? link_local_address(port_.info.gid.guid())
-                                 : destination;
   std::array<uint8_t, EthernetHeader::kSize + kLargestIcmpError> frame;
   const size_t size = write_too_big(MutableBytes(frame).subspan(EthernetHeader::kSize),
-                                    payload_of(packet), *notes.ip, reporter, mtu);
+                                    payload_of(packet), *notes.ip, port_.info.gid.guid(), mtu);
   if (size == 0) return;
   EthernetHeader{endpoints_.find(notes.endpoint)->mac,
                  notes.next_hop.is_multicast() ? kUnknownSenderMac : notes.next_hop,
                  notes.ip->ether_type()}
       .write(frame);
-
-  const Bytes piece = Bytes(frame).first(EthernetHeader::kSize + size);
-  const HostFrame error{.pieces = {&piece, 1}};
-  deliver_to_host(host_, {&error, 1}, counters_);
-  counters_.add(Count::kTxTooBigErrors);
+  tell_host(host_, Bytes(frame).first(EthernetHeader::kSize + size), Count::kTxTooBigErrors,
+            counters_);
 }
 
 }  // namespace ipoib

@@ -20,8 +20,14 @@ class Transmitter {
   // At the limit, the next hops with nothing waiting are forgotten.
   static constexpr size_t kMaxNextHops = 8192;
 
-  Transmitter(LocalPort& port, const Endpoints& endpoints, const NeighbourTable& neighbours,
-              Router& router, Announcer& announcer, HostPort& host);
+  // In all, of guests whose queue pairs the adapter is still making.
+  static constexpr size_t kMaxEarlyFrames = kSharePackets;
+
+  Transmitter(LocalPort& port, Endpoints& endpoints, Outbound& outbound, Router& router,
+              Announcer& announcer, HostPort& host);
+
+  // Takes an Ethernet frame of the link's own making. False if too many are waiting.
+  bool originate(Packet frame, TimePoint now);
 
   // True if a packet moved.
   bool poll(TimePoint now);
@@ -44,8 +50,9 @@ class Transmitter {
 
   enum class Outcome { kGone, kDatagramsFull, kConnectionFull, kNoWayYet };
 
-  void stage(Packet frame, PacketList& staged);
-  bool read_host();
+  void stage(Packet frame, Outbound::Origin origin, TimePoint now);
+  bool read_host(TimePoint now);
+  bool release_early_frames(TimePoint now);
   bool place_all(PacketList& staged, TimePoint now);
   bool place_first(PacketList& staged, TimePoint now);
   bool hold_or_shed(PacketList& staged, Drop reason, TimePoint now);
@@ -58,22 +65,24 @@ class Transmitter {
   Outcome drop_first(PacketList& packets, Drop reason);
   void send(Packet packet, const CutPlan& plan, const Route& route, SendQueue& queue,
             TimePoint now);
+  Outcome keep_local(Packet packet, const Endpoint& to);
   void report_too_big(const Packet& packet, size_t mtu);
 
   LocalPort& port_;
   Datapath& datapath_;
   Counters& counters_;
-  const Endpoints& endpoints_;
+  Endpoints& endpoints_;
   Router& router_;
   Announcer& announcer_;
   HostPort& host_;
-  Outbound outbound_;
+  Outbound& outbound_;
 
   bool is_reading_ = true;
   HostHold hold_;
   PacketList from_host_;
   // Apart, so that a probe is never behind the packets that wait for its answer.
-  PacketList from_announcer_;
+  PacketList from_link_;
+  PacketList early_frames_;
   std::unordered_map<NextHop, Hop, MemberHash> hops_;
   std::vector<Hop*> waiting_hops_;
   uint16_t spare_fragment_id_;

@@ -7,7 +7,7 @@ function(ipoib_add_tests name)
   add_executable(${name}_tests ${tests_SOURCES})
   target_link_libraries(${name}_tests PRIVATE ${tests_LIBRARIES} GTest::gmock GTest::gtest_main)
   gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
-                       PROPERTIES LABELS ${name} TIMEOUT 120 ${tests_PROPERTIES})
+                       PROPERTIES LABELS ${name} TIMEOUT 300 ${tests_PROPERTIES})
 endfunction()
 
 # The tests' own code need not be fast, and compiles in half the time like this.

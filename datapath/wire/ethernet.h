@@ -13,6 +13,7 @@ struct Mac {
   static constexpr Mac parse(Bytes from, size_t at) { return {load_array<kSize>(from, at)}; }
 
   bool is_multicast() const { return (bytes[0] & 1U) != 0; }
+  bool names_an_interface() const { return !is_multicast() && hash() != 0; }
   uint64_t hash() const { return uint64_t{load16(bytes, 0)} << 32U | load32(bytes, 2); }
   // The default would call memcmp.
   bool operator==(const Mac& other) const { return hash() == other.hash(); }

@@ -63,21 +63,20 @@ size_t write_too_big(MutableBytes error, Bytes packet, const IpHeader& header,
   return message_at + message_size;
 }
 
+size_t write_too_big(MutableBytes error, Bytes packet, const IpHeader& header, Guid port,
+                     size_t mtu) {
+  const IpAddress destination = header.destination(packet);
+  const bool is_to_group = destination.is_v6() && destination.is_multicast();
+  return write_too_big(error, packet, header, is_to_group ? link_local_address(port) : destination,
+                       mtu);
+}
+
 void seal_icmpv6(MutableBytes packet, size_t message_at) {
   const IpHeader header{.protocol = IpProtocol::kIcmpv6, .is_v6 = true};
   const MutableBytes message = packet.subspan(message_at);
   store16(message, kChecksumAt, 0);
   store16(message, kChecksumAt,
           checksum_from(header.pseudo_header_sum(packet) + message.size() + sum_of(message)));
-}
-
-bool reports_membership(Bytes packet, const IpHeader& header) {
-  constexpr uint8_t kMldv2Report = 143;
-  if (!header.is_v6) return header.carries(IpProtocol::kIgmp);
-  const Bytes message = header.transport(packet);
-  return header.carries(IpProtocol::kIcmpv6) && !message.empty() &&
-         (message[0] == MLD_LISTENER_REPORT || message[0] == MLD_LISTENER_REDUCTION ||
-          message[0] == kMldv2Report);
 }
 
 }  // namespace ipoib

@@ -9,6 +9,7 @@ namespace ipoib {
 enum class EtherType : uint16_t {
   kIpv4 = 0x0800,
   kArp = 0x0806,
+  kReverseArp = 0x8035,
   kVlan = 0x8100,
   kIpv6 = 0x86dd,
   kServiceVlan = 0x88a8,

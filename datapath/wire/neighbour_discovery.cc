@@ -9,6 +9,9 @@ constexpr uint8_t kSourceOption = 1;
 constexpr uint8_t kTargetOption = 2;
 constexpr size_t kOptionUnit = 8;
 constexpr size_t kCodeAt = 1;
+constexpr size_t kFlagsAt = 4;
+constexpr uint8_t kRouter = 0x80;
+constexpr uint8_t kOverride = 0x20;
 constexpr size_t kTargetIpAt = 8;
 constexpr size_t kNeighbourMessageSize = 24;
 
@@ -97,6 +100,10 @@ std::optional<NdMessage<Hardware>> NdMessage<Hardware>::parse(Bytes packet,
   if (options_at >= kNeighbourMessageSize) {
     message.target_ip = IpAddress::v6(load_array<16>(bytes, kTargetIpAt));
   }
+  if (message.type == NdType::kNeighbourAdvertisement) {
+    message.is_from_router = (bytes[kFlagsAt] & kRouter) != 0;
+    message.overrides = (bytes[kFlagsAt] & kOverride) != 0;
+  }
 
   bool sizes_match = true;
   const bool well_formed = visit_options(bytes.subspan(options_at), [&](Bytes option) {
@@ -137,8 +144,6 @@ void write_solicitation(MutableBytes out, const IpAddress& source, const Mac& so
 
 void write_unsolicited_advertisement(MutableBytes out, const IpAddress& target,
                                      const Mac& target_mac, bool is_router) {
-  constexpr uint8_t kRouter = 0x80;
-  constexpr uint8_t kOverride = 0x20;
   write_neighbour_message(out, target, kAllNodes, NdType::kNeighbourAdvertisement,
                           is_router ? kRouter | kOverride : kOverride, target, target_mac);
 }

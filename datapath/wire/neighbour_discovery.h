@@ -30,6 +30,9 @@ struct NdMessage {
   // Unspecified in a router solicitation or advertisement.
   IpAddress target_ip{};
   NdAddresses<Hardware> addresses{};
+  // The flags of a neighbour advertisement.
+  bool is_from_router = false;
+  bool overrides = false;
 
   // Nothing if the hop limit, the code, the checksum or the length of any option is wrong.
   static std::optional<NdMessage> parse(Bytes packet, const IpHeader& header);

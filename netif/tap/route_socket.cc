@@ -101,6 +101,55 @@ bool shows_ipv6_off(nlmsghdr* notice, const Mac& mac) {
          nla_get_u32(mtu) < kSmallestIpv6Mtu;
 }
 
+bool concerns_port_of(nlmsghdr* notice, int master) {
+  if (notice->nlmsg_type != RTM_NEWLINK && notice->nlmsg_type != RTM_DELLINK) return false;
+  const nlattr* its_master = nlmsg_find_attr(notice, sizeof(ifinfomsg), IFLA_MASTER);
+  return its_master != nullptr && nla_get_s32(its_master) == master;
+}
+
+struct ForwardingEntry {
+  int port;
+  Mac mac;
+  // As against the port's own list of MACs to listen for.
+  bool is_the_bridges;
+};
+
+int note_forwarding_entry(nl_msg* message, void* entries) {
+  nlmsghdr* header = nlmsg_hdr(message);
+  const nlattr* address = nlmsg_find_attr(header, sizeof(ndmsg), NDA_LLADDR);
+  if (address == nullptr || nla_len(address) != Mac::kSize) return NL_OK;
+  const Mac mac = Mac::parse({static_cast<const uint8_t*>(nla_data(address)), Mac::kSize}, 0);
+  if (mac.is_multicast()) return NL_OK;
+  static_cast<std::vector<ForwardingEntry>*>(entries)->push_back(
+      {static_cast<const ndmsg*>(nlmsg_data(header))->ndm_ifindex, mac,
+       nlmsg_find_attr(header, sizeof(ndmsg), NDA_MASTER) != nullptr});
+  return NL_OK;
+}
+
+// An entry that comes or goes meanwhile may be missed, as it may a moment later.
+void dump(nl_sock* socket, nl_msg* request, nl_recvmsg_msg_cb_t take, void* result,
+          std::string_view action) {
+  check(nl_send_auto(socket, request), action);
+  nl_socket_modify_cb(socket, NL_CB_VALID, NL_CB_CUSTOM, take, result);
+  const int outcome = nl_recvmsgs_default(socket);
+  nl_socket_modify_cb(socket, NL_CB_VALID, NL_CB_DEFAULT, nullptr, nullptr);
+  if (outcome != -NLE_DUMP_INTR) check(outcome, action);
+}
+
+// Of one interface, or of every port of one bridge. The other index is 0.
+std::vector<ForwardingEntry> forwarding_entries(nl_sock* socket, int interface, int bridge) {
+  constexpr std::string_view kAction = "read the forwarding database";
+  const auto request = own<nlmsg_free>(nlmsg_alloc_simple(RTM_GETNEIGH, NLM_F_DUMP));
+  ifinfomsg header{};
+  header.ifi_family = AF_BRIDGE;
+  header.ifi_index = interface;
+  check(nlmsg_append(request.get(), &header, sizeof header, NLMSG_ALIGNTO), kAction);
+  if (bridge != 0) check(nla_put_s32(request.get(), IFLA_MASTER, bridge), kAction);
+  std::vector<ForwardingEntry> entries;
+  dump(socket, request.get(), note_forwarding_entry, &entries, kAction);
+  return entries;
+}
+
 }  // namespace
 
 RouteSocket::RouteSocket() : socket_(nl_socket_alloc(), nl_socket_free) {
@@ -118,7 +167,8 @@ std::optional<InterfaceInfo> RouteSocket::find_interface(const std::string& name
                        .is_up = (rtnl_link_get_flags(link) & IFF_UP) != 0,
                        .mtu = rtnl_link_get_mtu(link),
                        .mac = mac_from(rtnl_link_get_addr(link)).value_or(Mac{}),
-                       .tx_dropped = rtnl_link_get_stat(link, RTNL_LINK_TX_DROPPED)};
+                       .tx_dropped = rtnl_link_get_stat(link, RTNL_LINK_TX_DROPPED),
+                       .master = rtnl_link_get_master(link)};
 }
 
 void RouteSocket::change_interface(int index, const InterfaceChange& change) {
@@ -181,14 +231,36 @@ std::optional<IpAddress> RouteSocket::neighbour_at(int index, const Mac& mac) {
 std::map<std::string, uid_t> RouteSocket::tap_owners() {
   constexpr std::string_view kAction = "list the interfaces";
   std::map<std::string, uid_t> owners;
+  const auto request = own<nlmsg_free>(nlmsg_alloc_simple(RTM_GETLINK, NLM_F_DUMP));
   ifinfomsg all{};
-  check(nl_send_simple(socket_.get(), RTM_GETLINK, NLM_F_DUMP, &all, sizeof all), kAction);
-  nl_socket_modify_cb(socket_.get(), NL_CB_VALID, NL_CB_CUSTOM, note_tap_owner, &owners);
-  const int result = nl_recvmsgs_default(socket_.get());
-  nl_socket_modify_cb(socket_.get(), NL_CB_VALID, NL_CB_DEFAULT, nullptr, nullptr);
-  // An interface that comes or goes meanwhile may be missed, as it may a moment later.
-  if (result != -NLE_DUMP_INTR) check(result, kAction);
+  check(nlmsg_append(request.get(), &all, sizeof all, NLMSG_ALIGNTO), kAction);
+  dump(socket_.get(), request.get(), note_tap_owner, &owners, kAction);
   return owners;
+}
+
+bool RouteSocket::has_further_macs(const InterfaceInfo& interface) {
+  return std::ranges::any_of(forwarding_entries(socket_.get(), interface.index, 0),
+                             [&](const ForwardingEntry& entry) {
+                               return entry.port == interface.index && entry.mac != interface.mac;
+                             });
+}
+
+std::map<Mac, size_t> RouteSocket::mtus_beyond(const InterfaceInfo& interface) {
+  if (interface.master == 0) return {};
+  std::map<Mac, size_t> mtus;
+  std::map<int, size_t> by_port;
+  for (const auto& [port, mac, is_the_bridges] :
+       forwarding_entries(socket_.get(), 0, interface.master)) {
+    // What is for the bridge itself passes no port.
+    if (!is_the_bridges || port == interface.index || port == interface.master) continue;
+    if (!by_port.contains(port)) {
+      rtnl_link* link = nullptr;
+      if (rtnl_link_get_kernel(socket_.get(), port, nullptr, &link) < 0) continue;
+      by_port[port] = rtnl_link_get_mtu(own<rtnl_link_put>(link).get());
+    }
+    mtus[mac] = by_port[port];
+  }
+  return mtus;
 }
 
 void RouteSocket::subscribe() {
@@ -215,7 +287,7 @@ void RouteSocket::listen_to(const NetworkNamespace& other) const {
 
 int RouteSocket::descriptor() const { return nl_socket_get_fd(socket_.get()); }
 
-Notices RouteSocket::take_notices_about(int index, const Mac& mac) const {
+Notices RouteSocket::take_notices_about(int index, const Mac& mac, int master) const {
   constexpr int kBudget = 64;
   // A notice is one message, and both kinds have the index in the same place.
   struct Notice {
@@ -230,10 +302,13 @@ Notices RouteSocket::take_notices_about(int index, const Mac& mac) const {
     Notice notice{};
     const ssize_t size = ::recv(descriptor(), &notice, sizeof notice, MSG_DONTWAIT);
     if (size < 0 && errno != ENOBUFS) break;
-    if (size >= 0 && notice.link.ifi_index != index) continue;
-    notices.may_concern_interface = true;
-    notices.ipv6_was_off |= nlmsg_ok(&notice.header, static_cast<int>(size)) != 0 &&
-                            shows_ipv6_off(&notice.header, mac);
+    const bool is_whole = nlmsg_ok(&notice.header, static_cast<int>(size)) != 0;
+    if (size < 0 || notice.link.ifi_index == index) {
+      notices.may_concern_interface = true;
+      notices.ipv6_was_off |= is_whole && shows_ipv6_off(&notice.header, mac);
+    } else if (master != 0 && is_whole) {
+      notices.may_concern_interface |= concerns_port_of(&notice.header, master);
+    }
   }
   return notices;
 }

@@ -21,6 +21,8 @@ struct InterfaceInfo {
   size_t mtu = 0;
   Mac mac{};
   uint64_t tx_dropped = 0;
+  // The index of its bridge or bond, or 0.
+  int master = 0;
 };
 
 // Only what is set changes.
@@ -54,6 +56,11 @@ class RouteSocket {
   std::vector<IpAddress> usable_addresses(int index);
   std::optional<IpAddress> neighbour_at(int index, const Mac& mac);
 
+  // Whether it listens for other unicast MACs than its own, as a macvlan's parent does.
+  bool has_further_macs(const InterfaceInfo& interface);
+  // Each MAC that its bridge knows on another port, with that port's MTU.
+  std::map<Mac, size_t> mtus_beyond(const InterfaceInfo& interface);
+
   // Each TAP that has an owner, by name.
   std::map<std::string, uid_t> tap_owners();
 
@@ -63,7 +70,8 @@ class RouteSocket {
   void listen_to(const NetworkNamespace& other) const;
   int descriptor() const;
   // Takes a bounded number. Other namespaces use the same indexes, so the MAC is needed too.
-  Notices take_notices_about(int index, const Mac& mac) const;
+  // A change to any port of the bridge `master` concerns the interface as well.
+  Notices take_notices_about(int index, const Mac& mac, int master = 0) const;
 
  private:
   std::unique_ptr<nl_sock, void (*)(nl_sock*)> socket_;

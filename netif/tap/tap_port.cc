@@ -143,6 +143,15 @@ std::optional<IpAddress> TapPort::neighbour_at(const Mac& mac) {
   return found;
 }
 
+std::map<Mac, size_t> TapPort::mtus_beyond() {
+  std::map<Mac, size_t> mtus;
+  if (master_ == 0) return mtus;
+  with_interface([&](RouteSocket& socket) {
+    mtus = socket.mtus_beyond({.index = index_, .master = master_});
+  });
+  return mtus;
+}
+
 uint64_t TapPort::host_queue_drops() {
   std::optional<InterfaceInfo> info;
   with_interface([&](RouteSocket& socket) { info = socket.find_interface(device_.name()); });
@@ -164,7 +173,7 @@ void TapPort::take_event(const Watch& happened) {
 }
 
 void TapPort::catch_up() {
-  const Notices notices = notices_.take_notices_about(index_, config_.mac);
+  const Notices notices = notices_.take_notices_about(index_, config_.mac, master_);
   if (notices.ipv6_was_off) had_ipv6_ = false;
   if (notices.may_concern_interface) look_again();
 }
@@ -209,6 +218,9 @@ void TapPort::read_interface(Link& link, TimePoint now) {
     if (!std::exchange(had_ipv6_, has_ipv6) && has_ipv6) restore_addresses(socket);
     state = {info->is_up, info->mtu, info->mac, socket.usable_addresses(index_),
              forwards_ipv6(place_.name)};
+    master_ = info->master;
+    state->has_unlisted_users = master_ != 0 || socket.has_further_macs(*info);
+    state->guest_mtu = config_.guest_mtu;
   });
   // Renamed or moved in the meantime.
   if (!state) return interface_alarm_.ring_by(now + kRetryPause);

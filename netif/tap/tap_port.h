@@ -38,6 +38,7 @@ class TapPort final : public Front {
   void set_mtu(size_t mtu) override;
   std::optional<IpAddress> neighbour_at(const Mac& mac) override;
   void note_membership_report() override;
+  std::map<Mac, size_t> mtus_beyond() override;
 
   std::vector<Watch> watches() const override;
   void take_event(const Watch& happened) override;
@@ -63,6 +64,7 @@ class TapPort final : public Front {
   TapDevice device_;
   InterfacePlace place_;
   int index_ = 0;
+  int master_ = 0;
   bool had_ipv6_ = true;
   std::optional<LinkAddress> alias_;
   Alarm interface_alarm_;

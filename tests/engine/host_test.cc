@@ -168,8 +168,10 @@ TEST_F(Face, FramesThatCannotCrossAreCounted) {
   expect_one(Drop::kTxMalformed, sends(frame, {true, 20, 7}));
   expect_one(Drop::kTxMalformed, sends(frame, {true, 0, 10}));
   expect_one(Drop::kTxMalformed, sends(frame, {.segment_size = 4}));
-  frame[Mac::kSize + 1] ^= 1U;
-  expect_one(Drop::kTxForeignSource, sends(frame));
+  frame[Mac::kSize] |= 1U;
+  expect_one(Drop::kTxMalformed, sends(frame));
+  store_bytes(frame, Mac::kSize, peer_mac(b.link->address().id).bytes);
+  expect_one(Drop::kTxLooped, sends(frame));
 }
 
 TEST_F(Face, PacketsThatAreNotSoundAreCounted) {

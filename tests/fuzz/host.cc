@@ -90,6 +90,9 @@ std::vector<Script> seeds() {
   for (const Sample& sample : samples) {
     scripts.push_back({frame_of(rig, sample, 0, {})});
     scripts.push_back({frame_of(rig, sample, 0, leaving_checksum(sample))});
+    // From a guest.
+    scripts.push_back({frame_of(rig, sample, 0, {})});
+    scripts.back().front().bytes[sizeof(VirtioHeader) + Mac::kSize + 1] ^= 1U;
     scripts.push_back({frame_of(rig, sample, 4, {})});
     scripts.push_back(connected);
     scripts.back().push_back(frame_of(rig, sample, 5, {}));

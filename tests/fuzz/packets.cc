@@ -1,5 +1,7 @@
 #include "tests/fuzz/packets.h"
 
+#include <functional>
+
 #include "datapath/wire/checksum.h"
 
 namespace ipoib::fuzz {
@@ -17,6 +19,16 @@ Sample v6(uint8_t next_header, Bytes payload) {
 
 Sample with(const Sample& sample, size_t at, std::string_view replacement) {
   return {sample.type, patched(sample.packet, at, replacement)};
+}
+
+// With the hardware type that goes with a link address of that size.
+Buffer dhcp_for(size_t link_address_size, uint8_t operation, std::string_view ports,
+                std::string_view options) {
+  Buffer udp =
+      joined({hex(ports, 8), Buffer{operation}, hex(link_address_size > 6 ? "2000" : "0106", 235),
+              hex("63825363"), hex(options)});
+  store16(udp, 4, udp.size());
+  return udp;
 }
 
 }  // namespace
@@ -42,12 +54,13 @@ void mend(MutableBytes bytes, size_t at, const Step& step) {
   if (!header || !step.has(kMendChecksums)) return;
   set_ip_length(packet, header->length);
 
-  const auto offset = checksum_offset(header->protocol);
+  const bool is_igmp = header->protocol == IpProtocol::kIgmp;
+  const auto offset = is_igmp ? 2 : checksum_offset(header->protocol);
   const Bytes message = header->transport(packet);
   if (!offset || *offset + 2 > message.size()) return;
   store16(packet, header->transport_at + *offset, 0);
-  store16(packet, header->transport_at + *offset,
-          checksum_from(header->pseudo_header_sum(packet) + message.size() + sum_of(message)));
+  const uint64_t pseudo_header = is_igmp ? 0 : header->pseudo_header_sum(packet) + message.size();
+  store16(packet, header->transport_at + *offset, checksum_from(pseudo_header + sum_of(message)));
 }
 
 Sample tcp_segment(bool is_v6, uint32_t sequence, size_t payload_size) {
@@ -61,6 +74,7 @@ std::vector<Sample> sample_packets(Bytes link_address) {
   const Buffer udp = hex("1000 2000 0010 0000", 16);
   const Buffer tcp = hex("1000 2000 00000001 00000001 5039 0400 0000 0900", 24);
   const Buffer target = copy_of(ip("fe80::3").bytes());
+  const auto dhcp = std::bind_front(dhcp_for, link_address.size());
   const auto option = [&](uint8_t type) {
     return joined(
         {Buffer{type, static_cast<uint8_t>((2 + link_address.size()) / 8)}, link_address});
@@ -77,6 +91,9 @@ std::vector<Sample> sample_packets(Bytes link_address) {
       with(v4(17, udp), ipv4::kDestinationAt, "ffffffff"),
       v4(1, hex("0800", 12)),
       with(v4(2, hex("1600 0000 ef010203"), hex("94040000")), ipv4::kDestinationAt, "ef010203"),
+      v4(2, hex("2200 0000 0000 0002 0400 0000 ef010203 0600 0001 ef010203 c0000209")),
+      v4(17, dhcp(1, "0044 0043", "350101 ff")),
+      v4(17, dhcp(2, "0043 0044", "350102 3d03 010203 ff")),
       v6(17, udp),
       v6(44, joined({hex("1100 0001 00000001"), udp})),
       with(v6(0, hex("3a00 0502 0000 0100 8f00", 36)), ipv6::kDestinationAt, "ff02"),

@@ -1,11 +1,13 @@
 #include "tests/sim/host.h"
 
 #include <netinet/icmp6.h>
+#include <netinet/igmp.h>
 #include <netinet/ip_icmp.h>
 
 #include "datapath/wire/arp.h"
 #include "datapath/wire/checksum.h"
 #include "datapath/wire/icmp.h"
+#include "datapath/wire/membership.h"
 #include "datapath/wire/neighbour_discovery.h"
 
 namespace ipoib::sim {
@@ -36,8 +38,58 @@ Host::Host(HostId id, Ledger& ledger) : id_(id), ledger_(ledger) {
 }
 
 std::vector<IpAddress> Host::groups() const { return {groups_.begin(), groups_.end()}; }
-void Host::join(const IpAddress& group) { has_changed_ |= groups_.insert(group).second; }
-void Host::leave(const IpAddress& group) { has_changed_ |= groups_.erase(group) != 0; }
+
+void Host::join(const IpAddress& group) {
+  has_changed_ |= groups_.insert(group).second;
+  report(group, true);
+}
+
+void Host::leave(const IpAddress& group) {
+  has_changed_ |= groups_.erase(group) != 0;
+  report(group, false);
+}
+
+// IGMPv2 and MLDv1. The link is told a host's groups, so only a guest reports.
+void Host::report(const IpAddress& group, bool is_member) {
+  if (uplink_ == nullptr) return;
+  const bool is_v6 = group.is_v6();
+  const size_t size = is_v6 ? 24 : 8;
+  auto frame = start_frame(mac_for(group), is_v6 ? EtherType::kIpv6 : EtherType::kIpv4,
+                           size + (is_v6 ? ipv6::kHeaderSize : ipv4::kHeaderSize));
+  const MutableBytes packet = payload_of(frame);
+  const MutableBytes message = packet.subspan(write_ip_header(
+      packet, address(is_v6), group, is_v6 ? IpProtocol::kIcmpv6 : IpProtocol::kIgmp, size));
+  store_bytes(message, size - group.bytes().size(), group.bytes());
+  if (is_v6) {
+    message[0] = is_member ? MLD_LISTENER_REPORT : MLD_LISTENER_REDUCTION;
+    seal_icmpv6(packet, ipv6::kHeaderSize);
+  } else {
+    message[0] = is_member ? IGMP_V2_MEMBERSHIP_REPORT : IGMP_V2_LEAVE_GROUP;
+    store16(message, 2, checksum_from(sum_of(message)));
+  }
+  send_frame(std::move(frame));
+}
+
+void Host::take_query(const IpAddress& destination) {
+  const bool is_general = destination == kAllHosts || destination == kAllNodes;
+  for (const IpAddress& group : groups_) {
+    if (is_general ? group.is_v6() == destination.is_v6() : group == destination)
+      report(group, true);
+  }
+}
+
+void Host::take_in(Host& guest) {
+  if (guest.uplink_ != nullptr) std::erase(guest.uplink_->guests_, &guest);
+  guest.uplink_ = this;
+  guests_.push_back(&guest);
+  state.has_unlisted_users = has_changed_ = true;
+}
+
+std::map<Mac, size_t> Host::mtus_beyond() {
+  std::map<Mac, size_t> mtus;
+  for (const Host* guest : guests_) mtus[guest->state.mac] = guest->port_mtu;
+  return mtus;
+}
 
 void Host::set_state(const HostState& wanted) {
   state = wanted;
@@ -55,6 +107,7 @@ void Host::lose_interface() {
   has_carrier = false;
   frames_taken = frames_delivered = 0;
   ++restarts_;
+  for (Host* guest : guests_) ++guest->restarts_;
 }
 
 std::optional<IpAddress> Host::neighbour_at(const Mac& mac) {
@@ -74,8 +127,9 @@ Mac Host::mac_for(const IpAddress& to) const {
 }
 
 void Host::send_frame(std::vector<uint8_t> frame, const Offload& offload) {
-  queue_.push_back({std::move(frame), offload});
-  has_new_frames_ = true;
+  Host& owner = uplink_ != nullptr ? *uplink_ : *this;
+  owner.queue_.push_back({std::move(frame), offload});
+  owner.has_new_frames_ = true;
 }
 
 void Host::ask_for(const IpAddress& neighbour) {
@@ -150,17 +204,27 @@ size_t Host::deliver(std::span<const HostFrame> frames) {
     for (const Bytes piece : frame.pieces)
       last_frame.insert(last_frame.end(), piece.begin(), piece.end());
     const auto ethernet = EthernetHeader::parse(last_frame);
-    require(ethernet &&
-                (ethernet->destination == state.mac || ethernet->destination.is_multicast()) &&
-                !ethernet->source.is_multicast() && ethernet->source != state.mac,
-            "a frame is from a peer, and to this host");
-    if (ethernet->type == EtherType::kArp) {
-      take_arp(payload_of(last_frame));
-    } else {
-      take_ip(payload_of(last_frame), ethernet->type, frame.offload);
-    }
+    require(ethernet && !ethernet->source.is_multicast(), "a frame is from one interface");
+    require(state.has_unlisted_users || ethernet->destination == state.mac ||
+                ethernet->destination.is_multicast(),
+            "a frame is for this host");
+    require(
+        state.takes_offloads || (!frame.offload.needs_checksum && frame.offload.segment_size == 0),
+        "a host with no offloads is left no work");
+    take(last_frame, frame.offload);
+    for (Host* guest : guests_) guest->take(last_frame, frame.offload);
   }
   return 0;
+}
+
+void Host::take(std::vector<uint8_t> frame, const Offload& offload) {
+  const EthernetHeader ethernet = EthernetHeader::parse(frame).value();
+  require(ethernet.source != state.mac, "no frame comes from the fabric under a local MAC");
+  if (ethernet.destination != state.mac && !ethernet.destination.is_multicast()) return;
+  // As a Linux bridge does.
+  if (payload_of(frame).size() > port_mtu && offload.segment_size == 0) return;
+  if (ethernet.type == EtherType::kArp) return take_arp(payload_of(frame));
+  take_ip(payload_of(frame), ethernet.type, offload);
 }
 
 void Host::take_arp(Bytes message) {
@@ -193,8 +257,10 @@ void Host::take_ip(MutableBytes packet, EtherType type, const Offload& offload) 
     const MutableBytes covered = packet.subspan(offload.checksum_start);
     store16(covered, offload.checksum_offset, checksum_from(sum_of(covered)));
   }
-  require(header->protocol == IpProtocol::kIcmp ? sum_is_valid(sum_of(transport))
-                                                : header->transport_checksum_is_valid(packet),
+  const bool is_igmp = header->protocol == IpProtocol::kIgmp;
+  require(is_igmp || header->protocol == IpProtocol::kIcmp
+              ? sum_is_valid(sum_of(transport))
+              : header->transport_checksum_is_valid(packet),
           "checksums are complete and right");
   if (header->protocol == IpProtocol::kUdp) {
     ledger_.note_arrival(id_, load32(transport, 0), 0, transport.subspan(kUdpHeaderSize));
@@ -204,7 +270,9 @@ void Host::take_ip(MutableBytes packet, EtherType type, const Offload& offload) 
                          transport.subspan(tcp::kHeaderSize));
   } else if (is_neighbour_discovery(packet, *header)) {
     take_nd(packet, *header);
-  } else {
+  } else if (transport[0] == (is_igmp ? IGMP_MEMBERSHIP_QUERY : MLD_LISTENER_QUERY)) {
+    take_query(header->destination(packet));
+  } else if (!reports_membership(packet, *header)) {
     take_error(packet, *header);
   }
 }

@@ -1,5 +1,6 @@
 // As much of a host's IP stack as a link can tell: a queue like a TAP's, ARP and neighbour
-// discovery, group filters and reassembly. It has no timers, so it never nudges the link.
+// discovery, group filters and reassembly. It has no timers, so it never nudges the link. It can
+// also be a guest, behind another host's bridge.
 #pragma once
 
 #include <deque>
@@ -14,6 +15,7 @@ class Host final : public HostPort {
  public:
   Host(HostId id, Ledger& ledger);
 
+  HostId id() const { return id_; }
   IpAddress address(bool v6 = false) const { return state.addresses.at(v6 ? 1 : 0); }
   std::vector<IpAddress> groups() const;
   void join(const IpAddress& group);
@@ -21,6 +23,8 @@ class Host final : public HostPort {
   void set_state(const HostState& wanted);
   // As when the daemon, and so its interface, has gone.
   void lose_interface();
+  // From now on the guest sends and receives through this host's link, and nowhere else.
+  void take_in(Host& guest);
 
   void ask_for(const IpAddress& neighbour);
   // The neighbour of a unicast message must be in `neighbours`.
@@ -39,6 +43,7 @@ class Host final : public HostPort {
   void set_mtu(size_t mtu) override;
   std::optional<IpAddress> neighbour_at(const Mac& mac) override;
   void note_membership_report() override {}
+  std::map<Mac, size_t> mtus_beyond() override;
 
   // Change it through set_state().
   HostState state;
@@ -47,6 +52,8 @@ class Host final : public HostPort {
   // As on the loopback interface: the host answers for it, but the link is not told of it.
   bool keeps_ipv6_address_elsewhere = false;
   std::map<IpAddress, Mac> neighbours;
+  // For a guest: that of its bridge port.
+  size_t port_mtu = kConnectedMtu;
 
   // Since the interface appeared.
   uint64_t frames_taken = 0;
@@ -69,6 +76,9 @@ class Host final : public HostPort {
   std::vector<uint8_t> start_frame(const Mac& to, EtherType type, size_t size) const;
   Mac mac_for(const IpAddress& to) const;
   bool listens_to(const IpAddress& destination) const;
+  void take(std::vector<uint8_t> frame, const Offload& offload);
+  void report(const IpAddress& group, bool is_member);
+  void take_query(const IpAddress& destination);
   void take_arp(Bytes message);
   void take_ip(MutableBytes packet, EtherType type, const Offload& offload);
   void take_nd(Bytes packet, const IpHeader& header);
@@ -77,6 +87,8 @@ class Host final : public HostPort {
 
   HostId id_;
   Ledger& ledger_;
+  Host* uplink_ = nullptr;
+  std::vector<Host*> guests_;
   std::set<IpAddress> groups_;
   std::deque<Outgoing> queue_;
   std::map<std::tuple<IpAddress, IpAddress, uint8_t, uint16_t>, Reassembly> reassemblies_;

@@ -82,6 +82,12 @@ class Simulation {
     HostId to;
   };
 
+  // A node's own host, or one of its guests.
+  struct Place {
+    Node& node;
+    Host& host;
+  };
+
   size_t below(size_t limit) { return random_.next() % limit; }
   bool one_in(size_t odds) { return below(odds) == 0; }
   template <typename T>
@@ -94,6 +100,11 @@ class Simulation {
     return world_.nodes()[(other.id + 1 + below(count - 1)) % count];
   }
 
+  Host& any_host_on(Node& node) {
+    const size_t index = below(node.guests.size() + 1);
+    return index < node.guests.size() ? node.guests[index] : node.host;
+  }
+
   void populate() {
     const size_t drawn = one_in(200) ? 7 + below(30) : kFewestHosts + below(4);
     const size_t hosts = run_.hosts.value_or(drawn);
@@ -103,8 +114,13 @@ class Simulation {
     world_.fabric().set_lane_capacity(any_of<size_t>({4096, 100'000, soft::kLaneCapacity}));
     for (size_t index = 0; index < hosts; ++index) {
       Node& node = world_.add(draw_config(index));
+      // With no SRQ a guest has a short ring of its own, which a burst may overrun.
+      const bool may_have_guests = !is_gentle_ || node.adapter->limits().has_srq;
+      for (size_t guests = any_of({0, 0, 0, 1, 3}); may_have_guests && guests > 0; --guests) {
+        world_.add_guest(node);
+      }
       for (const IpAddress& group : kGroups) {
-        if (one_in(2)) node.host.join(group);
+        if (one_in(2)) any_host_on(node).join(group);
       }
     }
     world_.run_for(is_gentle_ ? 1s : any_of<Duration>({0s, 1s}));
@@ -183,6 +199,7 @@ class Simulation {
   void disturb_host(Node& node) {
     HostState state = node.host.state;
     const IpAddress& group = kGroups[below(kGroups.size())];
+    Host& member = any_host_on(node);
     switch (below(8)) {
       case 0: trace("host {} is killed", node.id), retire(node), World::kill(node); break;
       case 1: trace("host {} stops", node.id), retire(node), world_.stop(node); break;
@@ -206,8 +223,8 @@ class Simulation {
         trace("host {} goes {}", node.id, state.is_up ? "up" : "down");
         node.host.set_state(state);
         break;
-      case 6: trace("host {} joins {}", node.id, to_string(group)), node.host.join(group); break;
-      default: trace("host {} leaves {}", node.id, to_string(group)), node.host.leave(group);
+      case 6: trace("host {} joins {}", member.id(), to_string(group)), member.join(group); break;
+      default: trace("host {} leaves {}", member.id(), to_string(group)), member.leave(group);
     }
   }
 
@@ -241,29 +258,31 @@ class Simulation {
 
   void send_burst() {
     Node& from = any_node();
-    Node& to = any_node_but(from);
+    Host& sender = any_host_on(from);
+    const Host& to = any_host_on(any_node_but(from));
     if (!from.link || !from.host.has_carrier) return;
-    IpAddress address = to.host.address(one_in(2));
+    IpAddress address = to.address(one_in(2));
     if (one_in(5)) {
       address = one_in(3) ? kIpv4Broadcast : kGroups[below(kGroups.size())];
-    } else if (!from.host.neighbours.contains(address)) {
-      trace("host {} asks for {}", from.id, to_string(address));
-      if (!is_gentle_) return from.host.ask_for(address);
-      require(world_.resolve(from, address), "a neighbour answers");
+    } else if (!sender.neighbours.contains(address)) {
+      trace("host {} asks for {}", sender.id(), to_string(address));
+      if (!is_gentle_) return sender.ask_for(address);
+      require(world_.resolve(sender, address), "a neighbour answers");
     }
 
     Message message = draw_message(from, address);
     const size_t count = message.size > 4096 ? any_of({1, 3, one_in(8) ? 40 : 6})
                                              : any_of({1, 9, one_in(8) ? 600 : 30});
-    trace("host {} sends {} of {} bytes to {}", from.id, count, message.size, to_string(address));
+    trace("host {} sends {} of {} bytes to {}", sender.id(), count, message.size,
+          to_string(address));
     const bool is_listening =
-        !address.is_multicast() || std::ranges::count(to.host.groups(), address) != 0;
+        !address.is_multicast() || std::ranges::count(to.groups(), address) != 0;
     for (size_t index = 0; index < count; ++index) {
       datagrams_ += 1 + message.size /
                             std::clamp<size_t>(message.segment_size - 1U, kSmallestPiece / 2, 1900);
       if (is_gentle_ && datagrams_ > kAmpleReceives * 3 / 4) return;
-      const MessageId id = from.host.send(message);
-      if (is_listening) sent_.push_back({id, from.id, to.id});
+      const MessageId id = sender.send(message);
+      if (is_listening) sent_.push_back({id, from.id, to.id()});
       // Small ones between large ones show whether a flow keeps its order.
       if (one_in(8)) message = draw_message(from, address);
     }
@@ -320,23 +339,25 @@ class Simulation {
   // A connection whose far end has gone shows it only when it is used, at the cost of what is on
   // it. So the first round may lose packets, and the second none.
   void check_traffic_flows() {
-    std::vector<std::pair<Node*, Node*>> pairs;
+    std::vector<std::pair<Place, Place>> pairs;
     const size_t count = std::min<size_t>(2 * world_.nodes().size(), 16);
     pairs.reserve(count);
     while (pairs.size() < count) {
       Node& from = any_node();
-      pairs.emplace_back(&from, &any_node_but(from));
+      Node& to = any_node_but(from);
+      const Place source{from, any_host_on(from)};
+      pairs.emplace_back(source, Place{to, any_host_on(to)});
     }
-    for (const auto& [from, to] : pairs) exchange(*from, *to);
+    for (const auto& [from, to] : pairs) exchange(from, to);
     world_.run_for(kLongestConnectionBackoff + 10s);
-    for (const auto& [from, to] : pairs)
-      require(exchange(*from, *to), "traffic flows after healing");
+    for (const auto& [from, to] : pairs) require(exchange(from, to), "traffic flows after healing");
     world_.run_for(5s);
   }
 
-  bool exchange(Node& from, Node& to) {
-    trace("host {} tries host {}", from.id, to.id);
-    if (!world_.resolve(from, to.host.address()) || !world_.resolve(from, to.host.address(true))) {
+  bool exchange(const Place& from, const Place& to) {
+    trace("host {} tries host {}", from.host.id(), to.host.id());
+    if (!world_.resolve(from.host, to.host.address()) ||
+        !world_.resolve(from.host, to.host.address(true))) {
       return false;
     }
     std::vector<Message> messages = {{.to = to.host.address()},
@@ -352,12 +373,14 @@ class Simulation {
     const auto all_arrive = [&] {
       ids.clear();
       for (const Message& message : messages) ids.push_back(from.host.send(message));
-      const auto has_arrived = [&](MessageId id) { return world_.ledger().has_arrived(id, to.id); };
+      const auto has_arrived = [&](MessageId id) {
+        return world_.ledger().has_arrived(id, to.host.id());
+      };
       return world_.run_until([&] { return std::ranges::all_of(ids, has_arrived); }, 1s);
     };
     if (!all_arrive()) return false;
-    if (from.link->mode() == Mode::kDatagram ||
-        to.config.link.datapath.connected_receive_depth == 0) {
+    if (from.node.link->mode() == Mode::kDatagram ||
+        to.node.config.link.datapath.connected_receive_depth == 0) {
       return true;
     }
     // This can only go by RC.

@@ -51,6 +51,12 @@ void World::start(Node& node) {
   node.host.set_mtu(default_mtu(node.config.link.mode));
 }
 
+Host& World::add_guest(Node& node) {
+  Host& guest = node.guests.emplace_back(next_guest_id_++, ledger_);
+  node.host.take_in(guest);
+  return guest;
+}
+
 void World::kill(Node& node) {
   node.link.reset();
   node.adapter.reset();
@@ -135,11 +141,11 @@ bool World::run_until(const std::function<bool()>& condition, Duration limit) {
 }
 
 // Like Linux, it asks three times, a second apart.
-bool World::resolve(Node& node, const IpAddress& address) {
-  node.host.neighbours.erase(address);
+bool World::resolve(Host& host, const IpAddress& address) {
+  host.neighbours.erase(address);
   for (int attempt = 0; attempt < 3; ++attempt) {
-    node.host.ask_for(address);
-    if (run_until([&] { return node.host.neighbours.contains(address); }, 1s)) return true;
+    host.ask_for(address);
+    if (run_until([&] { return host.neighbours.contains(address); }, 1s)) return true;
   }
   return false;
 }
@@ -149,13 +155,14 @@ void check_books(const Node& node) {
               node[Count::kRxHostFrames] == node.host.frames_delivered,
           "the link's counts of frames are the host's");
   // Each error that we make is offered to the host like a packet from the fabric.
-  require(node[Count::kRxPackets] + node[Drop::kRxCompletionError] + node[Count::kTxTooBigErrors] ==
+  require(node[Count::kRxPackets] + node[Drop::kRxCompletionError] + node[Count::kRxGenerated] +
+                  node[Count::kTxTooBigErrors] ==
               node[Count::kRxHostFrames] + node[Count::kRxCoalesced] + node[Count::kRxCmMessages] +
                   drops_named(node, "rx_drop_"),
           "every packet that is received is delivered, or is under a named counter");
   if (node.link->datapath().pool().in_use() > 0) return;
   require(node[Count::kTxHostFrames] + node[Count::kTxGenerated] ==
-              node[Count::kTxPackets] + drops_named(node, "tx_drop_"),
+              node[Count::kTxPackets] + node[Count::kTxLocal] + drops_named(node, "tx_drop_"),
           "every packet that is taken is sent, or is under a named counter");
 }
 

@@ -32,6 +32,7 @@ struct Node {
   HostId id;
   NodeConfig config;
   Host host;
+  std::deque<Host> guests;
   // Both are null while its daemon is dead.
   std::unique_ptr<Adapter> adapter;
   std::unique_ptr<Link> link;
@@ -58,6 +59,8 @@ class World {
   // Adds a host and starts its daemon.
   Node& add(const NodeConfig& config);
   void start(Node& node);
+  // A further MAC and pair of addresses, behind the node's bridge.
+  Host& add_guest(Node& node);
   // As by SIGKILL, and as by SIGTERM.
   static void kill(Node& node);
   void stop(Node& node);
@@ -70,7 +73,8 @@ class World {
   // False if it is still not so after `limit`.
   bool run_until(const std::function<bool()>& condition, Duration limit);
   // Lets the host find the address's MAC. False if it cannot.
-  bool resolve(Node& node, const IpAddress& address);
+  bool resolve(Host& host, const IpAddress& address);
+  bool resolve(Node& node, const IpAddress& address) { return resolve(node.host, address); }
 
  private:
   bool is_awake(const Node& node) const;
@@ -82,6 +86,8 @@ class World {
   Ledger ledger_;
   testing::MemoryFabric fabric_;
   std::deque<Node> nodes_;
+  // Above that of any node.
+  HostId next_guest_id_ = 0x8000;
 };
 
 // What must hold of a link at any moment, and of one whose traffic has stopped. Both throw.

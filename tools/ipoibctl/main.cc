@@ -20,9 +20,10 @@ struct Request {
   std::vector<std::string> words;
 };
 
-constexpr std::array<std::pair<const char*, const char*>, 6> kInterfaceCommands = {
+constexpr std::array<std::pair<const char*, const char*>, 7> kInterfaceCommands = {
     {{"down", "Stop an interface's daemon, and wait until it has gone"},
      {"stats", "Counters, with one for each reason to drop a packet"},
+     {"guests", "The MACs behind a bridged interface, each with its IPoIB address"},
      {"neigh", "The IPoIB address behind each neighbour's MAC"},
      {"paths", "The way to each port that we send to"},
      {"groups", "Multicast groups"},

@@ -16,6 +16,7 @@ using Row = std::vector<std::string>;
 const std::map<std::string_view, int> kHexDigits = {{"qpn", 6}, {"rc_qpn", 6}, {"mlid", 4}};
 
 const std::map<std::string_view, Row> kColumns = {
+    {"guests", {"mac", "addresses", "mtu", "idle_seconds", "hwaddr"}},
     {"neigh", {"addresses", "mac", "lid", "hwaddr"}},
     {"ports",
      {"hca", "state", "physical_state", "rate_gbps", "base_lid", "sm_lid", "port_guid",

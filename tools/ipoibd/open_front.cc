@@ -10,7 +10,8 @@ FrontConfig front_config(const Options& options, const PortInfo& port) {
   return {.name = options.name,
           .mac = interface_mac(port.gid.guid(), options.pkey.value_or(port.first_pkey), identity),
           .mtu = options.mtu.value_or(default_mtu(options.mode)),
-          .addresses = options.addresses};
+          .addresses = options.addresses,
+          .guest_mtu = options.guest_mtu.value_or(kConnectedMtu)};
 }
 
 std::unique_ptr<Front> open_front(const Options& options, const PortInfo& port,

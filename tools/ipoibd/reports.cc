@@ -4,6 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "tools/poller.h"
+
 namespace ipoib {
 namespace {
 
@@ -72,6 +74,22 @@ Json stats(const Subject& subject) {
     report[std::string(name)] = value;
   report["tx_drop_host_queue"] = subject.front.host_queue_drops();
   return report;
+}
+
+Json guests(const Subject& subject) {
+  Json rows = Json::array();
+  for (const Endpoint& guest : subject.link.endpoints().guests()) {
+    if (guest.channel == nullptr) continue;
+    Json& row = rows.emplace_back();
+    row["mac"] = to_string(guest.mac);
+    row["addresses"] = Json::array();
+    for (const IpAddress& ip : guest.study.confirmed) row["addresses"].push_back(to_string(ip));
+    row["mtu"] = std::min(guest.mtu, subject.link.host().mtu);
+    row["idle_seconds"] = (clock_now() - guest.heard_at) / 1s;
+    row["hwaddr"] = to_string(guest.address);
+    row["qpn"] = raw(guest.address.id.qpn);
+  }
+  return rows;
 }
 
 Json neigh(const Subject& subject) {
@@ -144,9 +162,10 @@ Json conns(const Subject& subject) {
   return report;
 }
 
-constexpr std::array<std::pair<std::string_view, Json (*)(const Subject&)>, 6> kReports = {
+constexpr std::array<std::pair<std::string_view, Json (*)(const Subject&)>, 7> kReports = {
     {{"show", show},
      {"stats", stats},
+     {"guests", guests},
      {"neigh", neigh},
      {"paths", paths},
      {"groups", groups},

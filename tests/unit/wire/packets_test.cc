@@ -4,6 +4,7 @@
 #include "datapath/wire/checksum.h"
 #include "datapath/wire/cutting.h"
 #include "datapath/wire/icmp.h"
+#include "datapath/wire/membership.h"
 #include "tests/unit/wire/reference.h"
 
 namespace ipoib::testing {

@@ -1,0 +1,82 @@
+#include "netif/bridge/group_snooper.h"
+
+#include "netif/host_delivery.h"
+#include "netif/made_up_macs.h"
+
+namespace ipoib {
+namespace {
+
+// A listener may take all of the time that a query gives it, and its timers are coarse.
+constexpr Duration kQueryPause = kQueryResponseTime + 250ms;
+
+}  // namespace
+
+void GroupSnooper::take_report(Bytes packet, const IpHeader& header, TimePoint now) {
+  for (const auto& [group, has_listener] : parse_membership_report(packet, header)) {
+    const auto known = memberships_.find(group);
+    if (!has_listener) {
+      if (known == memberships_.end() || known->second.is_in_doubt) continue;
+      known->second = {now, kRobustness, true};
+      alarm_.ring_by(now);
+    } else if (known == memberships_.end() && memberships_.size() == kMaxGroups) {
+      counters_.add(Count::kGroupsRefused);
+    } else {
+      has_changed_ |= known == memberships_.end();
+      memberships_[group] = {now + kMembershipLife};
+      alarm_.ring_by(now + kMembershipLife);
+    }
+  }
+}
+
+void GroupSnooper::ask_everyone(TimePoint now) {
+  next_query_at_ = std::min(next_query_at_, std::max(now, queried_at_ + kQueryPause));
+}
+
+bool GroupSnooper::poll(TimePoint now) {
+  if (alarm_.take(now)) {
+    for (auto entry = memberships_.begin(); entry != memberships_.end();) {
+      entry = step(entry->first, entry->second, now) ? std::next(entry) : memberships_.erase(entry);
+    }
+  }
+  if (now < next_query_at_) return false;
+  queried_at_ = now;
+  next_query_at_ = now + kQueryInterval;
+  query(IpAddress{});
+  query(IpAddress::v6({}));
+  return true;
+}
+
+bool GroupSnooper::step(const IpAddress& group, Membership& membership, TimePoint now) {
+  if (now >= membership.expires_at) {
+    if (membership.queries_left == 0) {
+      has_changed_ = true;
+      return false;
+    }
+    --membership.queries_left;
+    membership.expires_at = now + kQueryPause;
+    query(group);
+  }
+  alarm_.ring_by(membership.expires_at);
+  return true;
+}
+
+void GroupSnooper::query(const IpAddress& group) {
+  const IpAddress everyone = group.is_v6() ? kAllNodes : kAllHosts;
+  std::array<uint8_t, EthernetHeader::kSize + kLargestQuery> frame;
+  EthernetHeader{multicast_mac(group.is_unspecified() ? everyone : group), kLinkMac,
+                 group.is_v6() ? EtherType::kIpv6 : EtherType::kIpv4}
+      .write(frame);
+  const size_t size =
+      write_membership_query(MutableBytes(frame).subspan(EthernetHeader::kSize), group);
+  tell_host(host_, Bytes(frame).first(EthernetHeader::kSize + size), Count::kRxGenerated,
+            counters_);
+}
+
+std::vector<IpAddress> GroupSnooper::groups() const {
+  std::vector<IpAddress> all;
+  all.reserve(memberships_.size());
+  for (const auto& [group, membership] : memberships_) all.push_back(group);
+  return all;
+}
+
+}  // namespace ipoib

@@ -1,0 +1,55 @@
+// The multicast groups that guests listen to. InfiniBand delivers a group only to ports that have
+// joined it, so we do what a snooping switch with a querier does (RFC 4541). The queries go to the
+// host's side only.
+#pragma once
+
+#include <map>
+
+#include "datapath/wire/membership.h"
+#include "netif/host_port.h"
+
+namespace ipoib {
+
+class GroupSnooper {
+ public:
+  // Past this, further groups are counted and not joined.
+  static constexpr size_t kMaxGroups = 1024;
+  static constexpr Duration kMembershipLife = kRobustness * kQueryInterval + 10s;
+
+  GroupSnooper(HostPort& host, Counters& counters) : host_(host), counters_(counters) {}
+
+  void take_report(Bytes packet, const IpHeader& header, TimePoint now);
+  // Asks about all groups soon, and from then on at the usual interval.
+  void ask_everyone(TimePoint now);
+  void stop_asking() { next_query_at_ = kNever; }
+
+  // True if it asked everyone.
+  bool poll(TimePoint now);
+  TimePoint next_deadline() const { return std::min(next_query_at_, alarm_.deadline()); }
+
+  // Whether groups() has changed since the last call.
+  bool take_change() { return std::exchange(has_changed_, false); }
+  std::vector<IpAddress> groups() const;
+
+ private:
+  struct Membership {
+    TimePoint expires_at{};
+    // After a leave, how often we will yet ask whether anyone remains.
+    unsigned queries_left = 0;
+    bool is_in_doubt = false;
+  };
+
+  // False once it has expired.
+  bool step(const IpAddress& group, Membership& membership, TimePoint now);
+  void query(const IpAddress& group);
+
+  HostPort& host_;
+  Counters& counters_;
+  std::map<IpAddress, Membership> memberships_;
+  bool has_changed_ = false;
+  TimePoint queried_at_{};
+  TimePoint next_query_at_ = kNever;
+  Alarm alarm_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,45 @@
+// Which IP addresses each guest has, so that we can announce them as we do the host's. A guest's
+// IPoIB address changes when the daemon restarts or the guest moves, and it does not know.
+//
+// A source address proves nothing, since the guest may be a router. So we ask the guest about each
+// new one, with an ARP probe or a solicitation, and announce what it answers for.
+#pragma once
+
+#include "netif/announcer.h"
+#include "netif/neighbour_table.h"
+
+namespace ipoib {
+
+class GuestAddresses {
+ public:
+  // For each endpoint. Further addresses work, but peers learn of them only by asking.
+  static constexpr size_t kMaxAddresses = 16;
+  // A router is asked this many questions a round, and as many again about its ARP and ND.
+  static constexpr size_t kQuestionsPerRound = 16;
+  static constexpr Duration kRound = 30s;
+
+  GuestAddresses(Endpoints& endpoints, const NeighbourTable& neighbours, Announcer& announcer,
+                 HostPort& host, Counters& counters)
+      : endpoints_(endpoints),
+        neighbours_(neighbours),
+        announcer_(announcer),
+        host_(host),
+        counters_(counters) {}
+
+  void note_source(Endpoint& from, const IpAddress& source, bool resolves_addresses, TimePoint now);
+  void note_answer(Endpoint& from, const IpAddress& address, bool is_router, TimePoint now);
+  // Someone else has the address now.
+  void forget(const IpAddress& address);
+
+ private:
+  void ask(const Endpoint& guest, const IpAddress& address);
+  void tell_other_guests(const Endpoint& guest, const IpAddress& address, bool is_router);
+
+  Endpoints& endpoints_;
+  const NeighbourTable& neighbours_;
+  Announcer& announcer_;
+  HostPort& host_;
+  Counters& counters_;
+};
+
+}  // namespace ipoib

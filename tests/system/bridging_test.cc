@@ -1,0 +1,329 @@
+// The interface as a port of a Linux bridge and as a macvlan's parent, with stock programs.
+#include <fstream>
+
+#include "tests/system/fixture.h"
+
+namespace ipoib::lab {
+namespace {
+
+// `a` has guests, and `b` is a plain host. A guest's interface is eth0.
+class Bridged : public SystemTest {
+ protected:
+  // Its own addresses are on the bridge, which takes the MAC of its first port.
+  Interface& start_bridge(const Host& host, const std::string& options = "") {
+    Interface& interface = lab.start_bare(host, "ib0", options);
+    host.ip("link add br0 up type bridge");
+    host.ip("link set ib0 master br0");
+    address(host, "br0");
+    return interface;
+  }
+
+  static void address(const Host& host, const std::string& device) {
+    host.ip(fmt::format("address add {}/24 dev {}", host.v4(), device));
+    host.ip(fmt::format("address add {}/64 dev {}", host.v6(), device));
+  }
+
+  static std::string port_of(const Host& guest) { return "to" + guest.v4(); }
+
+  Host& plug_in(const Host& host, int mtu = 1500) {
+    Host& guest = lab.add_host();
+    host.ip(fmt::format("link add {0} up mtu {1} master br0 type veth peer eth0 mtu {1} netns {2}",
+                        port_of(guest), mtu, guest.name()));
+    guest.ip("link set eth0 up");
+    return guest;
+  }
+
+  Host& add_guest(const Host& host, int mtu = 1500) {
+    Host& guest = plug_in(host, mtu);
+    address(guest, "eth0");
+    return guest;
+  }
+
+  Host& add_macvlan(const Host& host) {
+    Host& guest = lab.add_host();
+    host.ip(
+        fmt::format("link add link ib0 name eth0 netns {} type macvlan mode bridge", guest.name()));
+    guest.ip("link set eth0 up");
+    return guest;
+  }
+
+  static void expect_to_talk(const Host& one, const Host& other) {
+    for (const auto& [from, to] : {std::pair{&one, &other}, std::pair{&other, &one}}) {
+      for (const std::string& address : {to->v4(), to->v6()}) {
+        ASSERT_TRUE(from->pings(address)) << from->name() << " to " << address;
+        EXPECT_TRUE(carries_tcp(*from, *to, address));
+      }
+    }
+  }
+
+  std::string write_file(const std::string& name, const std::string& text) {
+    std::string path = lab.scratch() + "/" + name;
+    std::ofstream(path) << text;
+    return path;
+  }
+
+  Process& start_dnsmasq(const Host& host, const std::string& options) {
+    return servers.emplace_back(
+        split(fmt::format("dnsmasq --no-daemon --conf-file=/dev/null --port=0 --no-ping --log-dhcp "
+                          "--dhcp-leasefile={}/leases --dhcp-range=192.0.2.100,192.0.2.199,1h {}",
+                          lab.scratch(), options)),
+        Launch{host.name()});
+  }
+
+  // BusyBox's client, with no identifier of its own. Empty if it gets no lease.
+  static std::string lease(const Host& host, const std::string& device) {
+    const std::string said =
+        host.run("busybox udhcpc -f -q -n -C -t 15 -T 1 -s /bin/true -i " + device).err;
+    const size_t at = said.find("lease of ");
+    return at != std::string::npos ? split(said.substr(at)).at(2) : "";
+  }
+
+  std::deque<Process> servers;
+};
+
+class BridgedInMode : public Bridged, public testing::WithParamInterface<std::string> {
+ protected:
+  std::string mode = " --mode " + GetParam();
+};
+INSTANTIATE_TEST_SUITE_P(, BridgedInMode, ModeTest::modes(), ModeTest::name);
+
+TEST_P(BridgedInMode, H2_GuestsOfABridgeTalkToPeersAndToOtherGuests) {
+  const Interface& at_a = start_bridge(a, mode);
+  const Interface& at_b = lab.start(b, mode);
+  const Host& c = lab.add_host();
+  start_bridge(c, mode);
+  const Host& first = add_guest(a);
+  const Host& second = add_guest(a);
+  const Host& far = add_guest(c);
+  expect_to_talk(first, b);
+  expect_to_talk(second, far);
+  expect_to_talk(first, second);
+  expect_to_talk(a, b);
+
+  Json guest =
+      at_a.find("guests", "mac", Json::parse(first.ip("-json link show eth0"))[0]["address"]);
+  ASSERT_TRUE(guest.is_object());
+  EXPECT_EQ(guest["mtu"], 1500);
+  EXPECT_TRUE(contains(guest["addresses"].dump(), first.v4()));
+  EXPECT_TRUE(at_b.find("neigh", "hwaddr", guest["hwaddr"]).is_object());
+  EXPECT_EQ(at_a.count("rx_rc_bytes") > 0, GetParam() == "connected");
+}
+
+TEST_P(BridgedInMode, WhatIsTooLongForAGuestIsCutOrAnswered) {
+  const Interface& at_a = start_bridge(a, mode);
+  lab.start(b, mode);
+  const Host& guest = add_guest(a);
+  for (const std::string& address : {guest.v4(), guest.v6()}) {
+    ASSERT_TRUE(b.pings(address));
+    const UdpSocket sender(b.name(), address);
+    const UdpSocket receiver(guest.name(), address, "eth0");
+    const std::string data = pattern(2044 - udp_overhead(address));
+    if (address == guest.v4()) {
+      sender.set_dont_fragment(false);
+      ASSERT_EQ(sender.send_to(address, data), 0);
+      EXPECT_EQ(receiver.receive(), data);
+    }
+    sender.set_dont_fragment(true);
+    ASSERT_EQ(sender.send_to(address, data), 0);
+    EXPECT_TRUE(eventually([&] { return sender.take_too_big_error() == 1500U; }));
+  }
+  EXPECT_EQ(at_a.count("rx_cut"), 1U);
+  EXPECT_EQ(at_a.count("rx_drop_too_big"), 2U);
+
+  a.ip("link set mtu 2044 dev " + port_of(guest));
+  guest.ip("link set mtu 2044 dev eth0");
+  b.ip("route flush cache");
+  EXPECT_TRUE(eventually([&] { return at_a.find("guests", "mtu", 2044).is_object(); }));
+  EXPECT_TRUE(b.pings("-M do -s 2016 " + guest.v4()));
+}
+
+TEST_F(Bridged, H2_MacvlansTalkAndLease) {
+  lab.start(a);
+  lab.start(b);
+  start_dnsmasq(b, "");
+  const Host& guest = add_macvlan(a);
+  EXPECT_NE(lease(guest, "eth0"), "");
+  address(guest, "eth0");
+  expect_to_talk(guest, b);
+}
+
+TEST_F(Bridged, H2_AGuestMovesToAnotherHost) {
+  const Host& c = lab.add_host();
+  start_bridge(a);
+  start_bridge(c);
+  lab.start(b);
+  const Host& guest = add_guest(a);
+  expect_to_talk(guest, b);
+  const TcpConnection connection = connect_tcp(guest.name(), b.name(), b.v4());
+
+  a.ip(fmt::format("link set {} netns {}", port_of(guest), c.name()));
+  c.ip(fmt::format("link set {} master br0 up", port_of(guest)));
+  // So that b cannot find the guest by asking.
+  b.set("ipv4/neigh/ib0/mcast_solicit", 0);
+  b.set("ipv6/neigh/ib0/mcast_solicit", 0);
+  expect_to_talk(guest, b);
+  ASSERT_EQ(connection.sender.send("moved"), 0);
+  std::array<char, 5> word{};
+  EXPECT_TRUE(eventually([&] {
+    return ::recv(connection.receiver.get(), word.data(), word.size(), MSG_DONTWAIT) == 5;
+  }));
+}
+
+TEST_F(Bridged, GuestsJoinAndLeaveGroups) {
+  const Interface& at_a = start_bridge(a);
+  lab.start(b);
+  const Host& guest = add_guest(a);
+  for (const std::string group : {"239.1.2.3", "ff05::1:3"}) {
+    const UdpSocket far(b.name(), group);
+    const UdpSocket near(guest.name(), group, "eth0");
+    near.set_member(group, true);
+    ASSERT_TRUE(eventually([&] { return at_a.is_member_of(group); }));
+    ASSERT_EQ(far.send_to(group, "down"), 0);
+    EXPECT_EQ(near.receive(), "down");
+    near.set_member(group, false);
+  }
+  EXPECT_TRUE(eventually(
+      [&] { return !at_a.is_member_of("239.1.2.3") && !at_a.is_member_of("ff05::1:3"); }));
+}
+
+TEST_F(Bridged, DuplicateAddressesAreDetectedBothWaysAndOnlyThey) {
+  const Interface& at_a = start_bridge(a);
+  lab.start(b);
+  const Host& guest = add_guest(a);
+  expect_to_talk(guest, b);
+  guest.set("ipv6/conf/eth0/accept_dad", 1);
+  b.set("ipv6/conf/ib0/accept_dad", 1);
+  guest.ip("address add 2001:db8::99/64 dev eth0");
+  guest.ip(fmt::format("address add {}/64 dev eth0", b.v6()));
+  b.ip(fmt::format("address add {}/64 dev ib0", guest.v6()));
+  EXPECT_TRUE(eventually([&] { return contains(guest.ip("address show dadfailed"), b.v6()); }));
+  EXPECT_TRUE(eventually([&] { return contains(b.ip("address show dadfailed"), guest.v6()); }));
+  EXPECT_TRUE(eventually([&] { return contains(guest.ip("address show -tentative"), "::99"); }));
+  EXPECT_GT(at_a.count("rx_own_echoes"), 0U);
+}
+
+TEST_F(Bridged, AGuestIsARouterAndAdvertisesItself) {
+  start_bridge(a);
+  lab.start(b);
+  const Host& router = add_guest(a);
+  const Host& beyond = lab.add_host();
+  router.ip("link add inner up type veth peer eth0 netns " + beyond.name());
+  router.ip("address add 198.51.100.1/24 dev inner");
+  router.ip("address add 2001:db8:1::1/64 dev inner");
+  router.set("ipv4/conf/all/forwarding", 1);
+  router.set("ipv6/conf/all/forwarding", 1);
+  for (const char* step :
+       {"link set eth0 up", "address add 198.51.100.2/24 dev eth0",
+        "address add 2001:db8:1::2/64 dev eth0", "route add default via 198.51.100.1",
+        "route add default via 2001:db8:1::1"}) {
+    beyond.ip(step);
+  }
+  b.ip("route add default via " + router.v4());
+  const Host& listener = add_guest(a);
+  start_dnsmasq(router, "--interface=eth0 --enable-ra --dhcp-range=2001:db8::,ra-only");
+
+  EXPECT_TRUE(eventually([&] { return contains(b.ip("-6 route show default"), "proto ra"); }));
+  for (const std::string address : {"198.51.100.2", "2001:db8:1::2"}) {
+    ASSERT_TRUE(b.pings(address));
+    EXPECT_TRUE(carries_tcp(b, beyond, address));
+    EXPECT_TRUE(listener.pings(b.v4()));
+  }
+  // An announcement that denied its being a router would have cost b the route.
+  EXPECT_TRUE(contains(b.ip("-6 neigh show " + link_local_of(router, "eth0")), "router"));
+}
+
+TEST_F(Bridged, AGuestConfiguresItselfFromAPeersAdvertisements) {
+  start_bridge(a);
+  lab.start(b);
+  b.set("ipv6/conf/all/forwarding", 1);
+  const Host& guest = plug_in(a);
+  start_dnsmasq(b, "--enable-ra --dhcp-range=2001:db8::,ra-only");
+  EXPECT_TRUE(
+      eventually([&] { return contains(guest.ip("-6 address show dynamic"), "2001:db8::"); }));
+  EXPECT_TRUE(guest.pings(b.v6()));
+}
+
+TEST_F(Bridged, H7_EachGuestHasItsOwnLeaseWhichOutlivesARestart) {
+  Interface& at_a = start_bridge(a);
+  lab.start(b);
+  start_dnsmasq(b, "");
+  const Host& first = plug_in(a);
+  const Host& second = plug_in(a);
+  const Words leases{lease(first, "eth0"), lease(second, "eth0"), lease(a, "br0")};
+  EXPECT_EQ(std::set(leases.begin(), leases.end()).size(), 3U);
+  EXPECT_EQ(std::ranges::count(leases, ""), 0);
+  const std::string mac = Json::parse(first.ip("-json link show eth0"))[0]["address"];
+  EXPECT_TRUE(contains(read_file(lab.scratch() + "/leases"),
+                       fmt::format("ff:{}:00:03:00:01:{}", mac.substr(6), mac)));
+
+  at_a.daemon.stop();
+  lab.start_bare(a, "ib0", "");
+  a.ip("link set ib0 master br0");
+  EXPECT_EQ(lease(second, "eth0"), leases[1]);
+  EXPECT_EQ(lease(first, "eth0"), leases[0]);
+}
+
+TEST_F(Bridged, H7_AGuestServesAPlainHost) {
+  start_bridge(a);
+  lab.start_bare(b, "ib0", "");
+  start_dnsmasq(add_guest(a), "");
+  EXPECT_NE(lease(b, "ib0"), "");
+}
+
+class Keepalived : public Bridged, public testing::WithParamInterface<bool> {
+ protected:
+  Process& start_keepalived(const Host& host, const std::string& device, int priority) {
+    std::string text = "global_defs {\n vrrp_version 3\n}\n";
+    int router = 0;
+    for (const char* address : {"192.0.2.50/24", "fe80::50/64\n 2001:db8::50/64"}) {
+      text += fmt::format(
+          "vrrp_instance v{0} {{\n interface {1}\n virtual_router_id {0}\n priority {2}\n"
+          " advert_int 0.2\n {3}\n virtual_ipaddress {{\n {4}\n }}\n}}\n",
+          ++router, device, priority, GetParam() ? "use_vmac" : "", address);
+    }
+    const std::string file = write_file(host.name(), text);
+    return servers.emplace_back(
+        split(fmt::format("keepalived --dont-fork --vrrp --log-console --no-syslog "
+                          "--use-file={0} --pid={0}.pid --vrrp_pid={0}.vrrp",
+                          file)),
+        Launch{host.name()});
+  }
+
+  static bool is_master(const Host& host) {
+    const std::string addresses = host.ip("address show");
+    return contains(addresses, "192.0.2.50") && contains(addresses, "2001:db8::50");
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, Keepalived, testing::Bool(), [](const auto& choice) {
+  return choice.param ? "WithVirtualMac" : "WithOwnMac";
+});
+
+TEST_P(Keepalived, H8_PeersFollowAVirtualAddress) {
+  const Host& c = lab.add_host();
+  start_bridge(a);
+  lab.start(b);
+  lab.start(c);
+  const Host& guest = add_guest(a);
+  link_local_of(guest, "eth0");
+  Process& master = start_keepalived(guest, "eth0", 200);
+  ASSERT_TRUE(eventually([&] { return is_master(guest); })) << master.err();
+  Process& backup = start_keepalived(c, "ib0", 100);
+  const Words shared{"192.0.2.50", "2001:db8::50"};
+  for (const std::string& address : shared) ASSERT_TRUE(b.pings(address));
+  // The backup hears the master for longer than it would wait for it.
+  EXPECT_FALSE(eventually([&] { return contains(backup.err(), "MASTER"); }, 1500ms));
+
+  // So that only the announcements can tell b.
+  b.set("ipv4/neigh/ib0/mcast_solicit", 0);
+  b.set("ipv6/neigh/ib0/mcast_solicit", 0);
+  master.stop();
+  ASSERT_TRUE(eventually([&] { return is_master(c); })) << backup.err();
+  for (const std::string& address : shared) {
+    ASSERT_TRUE(b.pings(address));
+    EXPECT_TRUE(carries_tcp(b, c, address));
+  }
+  backup.stop();
+}
+
+}  // namespace
+}  // namespace ipoib::lab
