@@ -269,7 +269,7 @@ TEST_F(Subnet, S9_H4_AMissingPkeyIsNamedAndCarrierComesWithTheKey) {
 
 TEST_F(Subnet, S9_AGroupFasterThanThePortIsNamed) {
   world.set_fault(Fault::kGroupTooFast, 1);
-  EXPECT_PRED2(mentions, reason_at_start(), "MTU and rate are not above the port's");
+  EXPECT_PRED2(mentions, reason_at_start(), "rate of 200 Gbit/s is above the port's 100");
   expect_carrier_after_healing();
 }
 

@@ -88,7 +88,8 @@ class SoftAdapter final : public Adapter {
             .lid = subnet_.lid(port_),
             .sm_lid = kSmLid,
             .mtu = kPortMtu,
-            .first_pkey = kDefaultPkey};
+            .first_pkey = kDefaultPkey,
+            .rate = decode_rate(kPortRate)};
   }
 
   // The fabric admits nearly every partition, so the table fills as keys are asked for. A key that

@@ -66,6 +66,7 @@ class Administrator {
   }
 
   SaStatus answer(uint8_t method, MemberRecord& member) {
+    if (method == UMAD_METHOD_GET) return describe(member);
     if (method != UMAD_METHOD_SET && method != UMAD_SA_METHOD_DELETE) return SaStatus::kUnsupported;
     if (!asks(kNeededToJoin)) return SaStatus::kTooFewComponents;
     if (!member.mgid.is_multicast() || member.join_state == 0 ||
@@ -139,6 +140,19 @@ class Administrator {
                   satisfies(group.mtu.code, asked.mtu.selector, asked.mtu.code)) &&
            agrees(UMAD_SA_MCM_COMP_MASK_RATE_SEL,
                   satisfies(rate, asked.rate.selector, decode_rate(asked.rate.code)));
+  }
+
+  SaStatus describe(MemberRecord& asked) {
+    if (!asks(UMAD_SA_MCM_COMP_MASK_MGID)) return SaStatus::kTooFewComponents;
+    auto group = existing_group(asked.mgid);
+    if (!group || !subnet_.admits(own_port(), group->pkey)) return SaStatus::kNoRecords;
+    group->mgid = asked.mgid;
+    group->mlid = mlid_of(asked.mgid);
+    // These are a member's, not the group's.
+    group->port = {};
+    group->join_state = 0;
+    asked = *group;
+    return SaStatus::kSuccess;
   }
 
   SaStatus join(MemberRecord& asked) {
