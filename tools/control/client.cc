@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 
 #include <cerrno>
+#include <cstring>
 #include <set>
 
 #include "datapath/base/error.h"
@@ -124,24 +125,75 @@ std::string Client::ask(std::string_view command) {
 }
 
 void Client::stop_daemon() {
+  const uid_t owner = daemon().uid;
+  const auto family = stop_alone();
+  if (!family) return;
+  // One that will not stop spares none of the others.
+  std::exception_ptr failure;
+  for (const sockaddr_un& address : list_children(owner, *family)) {
+    try {
+      stop_child(address, owner);
+    } catch (const Error&) {
+      failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+void Client::stop_child(const sockaddr_un& address, uid_t owner) const {
+  const std::string name = "a child of " + name_;
+  Client child(name, dial(address, name));
+  // It was killed.
+  if (!child.connection_) ::unlink(address.sun_path);
+  if (!child.connection_ || child.daemon().uid != owner) return;
+  try {
+    child.stop_daemon();
+  } catch (const Error&) {
+    // It may have been ending anyway.
+    if (::access(address.sun_path, F_OK) == 0) throw;
+  }
+}
+
+std::optional<Family> Client::stop_alone() {
   // There is none for a daemon outside our PID namespace. Its hanging up must then do.
-  const FileDescriptor process(
-      static_cast<int>(::syscall(SYS_pidfd_open, peer_of(connection_).value().pid, 0)));
-  ask("down");
+  const FileDescriptor process(static_cast<int>(::syscall(SYS_pidfd_open, daemon().pid, 0)));
+  std::string family = ask("down");
   while (!receive().empty()) {
   }
   pollfd end{process.get(), POLLIN, 0};
   if (process && ::poll(&end, 1, kExchangeLimit / 1ms) == 0) throw_silent(name_);
+  std::erase(family, '"');
+  return parse_family(family);
+}
+
+bool Client::hangs_up_within(Duration limit) const {
+  pollfd end{connection_.get(), POLLRDHUP, 0};
+  return ::poll(&end, 1, static_cast<int>(limit / 1ms)) > 0;
 }
 
 std::string Client::receive() {
   std::array<char, 65536> buffer;
+  iovec part{buffer.data(), buffer.size()};
+  int descriptor = -1;
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof descriptor)> control{};
+  msghdr message{};
+  message.msg_iov = &part;
+  message.msg_iovlen = 1;
+  message.msg_control = control.data();
+  // Room for one descriptor. The kernel closes any more.
+  message.msg_controllen = CMSG_LEN(sizeof descriptor);
   ssize_t size = 0;
   do {
-    size = ::recv(connection_.get(), buffer.data(), buffer.size(), 0);
+    size = ::recvmsg(connection_.get(), &message, MSG_CMSG_CLOEXEC);
   } while (size < 0 && errno == EINTR);
   if (size < 0 && errno == EAGAIN) throw_silent(name_);
-  return {buffer.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))};
+  if (size <= 0) return {};
+  if (cmsghdr* header = CMSG_FIRSTHDR(&message);
+      header != nullptr && header->cmsg_type == SCM_RIGHTS) {
+    std::memcpy(&descriptor, CMSG_DATA(header), sizeof descriptor);
+    descriptor_ = FileDescriptor(descriptor);
+  }
+  return {buffer.data(), static_cast<size_t>(size)};
 }
 
 }  // namespace ipoib::control

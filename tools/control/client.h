@@ -22,18 +22,26 @@ class Client {
 
   // Returns JSON. A client asks once.
   std::string ask(std::string_view command);
-  // Asks the daemon to stop, and returns when it has ended.
+  // The one that came with the reply, if any.
+  FileDescriptor take_descriptor() { return std::move(descriptor_); }
+  bool hangs_up_within(Duration limit) const;
+  // Stops the daemon and its children, and returns when they have ended.
   void stop_daemon();
+
+  ucred daemon() const { return peer_of(connection_).value(); }
 
  private:
   Client(std::string name, FileDescriptor connection)
       : name_(std::move(name)), connection_(std::move(connection)) {}
 
+  std::optional<Family> stop_alone();
+  void stop_child(const sockaddr_un& address, uid_t owner) const;
   // Empty at the end of the stream.
   std::string receive();
 
   std::string name_;
   FileDescriptor connection_;
+  FileDescriptor descriptor_;
 };
 
 }  // namespace ipoib::control

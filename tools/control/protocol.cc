@@ -4,11 +4,15 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <random>
 
 #include "datapath/base/error.h"
+#include "tools/number.h"
 
 namespace ipoib::control {
 namespace {
+
+constexpr std::string_view kChildExtension = ".child";
 
 std::string_view extension_of(Face face) { return face == Face::kTap ? ".sock" : ".link"; }
 
@@ -62,6 +66,27 @@ sockaddr_un socket_address(uid_t owner, const InterfacePlace& place, Face face) 
 
 std::vector<std::string> list_sockets(uid_t owner, uint64_t namespace_inode, Face face) {
   return list_between(owner, fmt::format("{}.", namespace_inode), extension_of(face));
+}
+
+std::string to_string(Family family) { return std::to_string(raw(family)); }
+
+std::optional<Family> parse_family(std::string_view text) {
+  const auto number = parse_between<uint64_t>(text, 0, UINT64_MAX);
+  return number ? std::optional(Family{*number}) : std::nullopt;
+}
+
+sockaddr_un new_child_address(uid_t owner, Family family) {
+  return address_in(
+      owner, fmt::format("{:x}.{:x}{}", raw(family), std::random_device()(), kChildExtension));
+}
+
+std::vector<sockaddr_un> list_children(uid_t owner, Family family) {
+  const std::string prefix = fmt::format("{:x}.", raw(family));
+  std::vector<sockaddr_un> addresses;
+  for (const std::string& child : list_between(owner, prefix, kChildExtension)) {
+    addresses.push_back(address_in(owner, fmt::format("{}{}{}", prefix, child, kChildExtension)));
+  }
+  return addresses;
 }
 
 std::optional<ucred> peer_of(const FileDescriptor& connection) {

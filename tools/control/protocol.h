@@ -1,6 +1,7 @@
 // The control protocol, which is private to ipoibd and ipoibctl. A client connects to the
 // interface's stream socket and sends one line, the command. The reply is one line too: an exit
-// status, a space, and then JSON for status 0 or a message for any other.
+// status, a space, and then JSON for status 0 or a message for any other. A descriptor may come
+// with it.
 #pragma once
 
 #include <sys/socket.h>
@@ -39,6 +40,17 @@ enum class Face { kTap, kNoTap };
 sockaddr_un socket_address(uid_t owner, const InterfacePlace& place, Face face = Face::kTap);
 // The names that have such a socket, alive or not.
 std::vector<std::string> list_sockets(uid_t owner, uint64_t namespace_inode, Face face);
+
+// What a parent and its children share. Each child also listens under this number, so that `down`
+// finds it whatever its name and namespace have become.
+enum class Family : uint64_t {};
+// How ipoibctl tells a new daemon whose child it is.
+inline constexpr const char* kFamilyVariable = "IPOIB_FAMILY";
+std::string to_string(Family family);
+std::optional<Family> parse_family(std::string_view text);
+
+sockaddr_un new_child_address(uid_t owner, Family family);
+std::vector<sockaddr_un> list_children(uid_t owner, Family family);
 
 // The process and the user at the other end.
 std::optional<ucred> peer_of(const FileDescriptor& connection);

@@ -1,59 +1,55 @@
 #include "tools/control/server.h"
 
 #include <fmt/core.h>
-#include <sys/stat.h>
+
+#include <cstring>
 
 #include "tools/control/client.h"
 
 namespace ipoib::control {
 namespace {
 
+// Those of clients follow.
 constexpr uint64_t kListenerToken = 0;
-constexpr std::string_view kDirectoryRemedy = "set IPOIB_RUNTIME_DIR to a directory of your own";
-
-// Anyone may enter it, since anyone may read `show` and `stats`.
-void prepare_directory(const std::string& path) {
-  if (::mkdir(path.c_str(), 0755) == 0) {
-    ::chmod(path.c_str(), 0755);
-  } else if (errno != EEXIST) {
-    throw_system_error(errno, "create " + printable(path), kDirectoryRemedy);
-  }
-  struct stat status{};
-  if (::lstat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) ||
-      status.st_uid != ::geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
-    throw Error(fmt::format("{} is not a directory that only this user can write; {}",
-                            printable(path), kDirectoryRemedy));
-  }
-}
-
-ino_t inode_at(const char* path) {
-  struct stat status{};
-  return ::lstat(path, &status) == 0 ? status.st_ino : 0;
-}
+constexpr uint64_t kChildListenerToken = 1;
 
 bool would_block(ssize_t result) { return result < 0 && errno == EAGAIN; }
+
+// `descriptor` goes along, unless it is negative.
+ssize_t send_with(int connection, std::string_view text, int descriptor) {
+  iovec part{const_cast<char*>(text.data()), text.size()};
+  msghdr message{};
+  message.msg_iov = &part;
+  message.msg_iovlen = 1;
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof descriptor)> control{};
+  if (descriptor >= 0) {
+    message.msg_control = control.data();
+    message.msg_controllen = control.size();
+    cmsghdr* header = CMSG_FIRSTHDR(&message);
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    header->cmsg_len = CMSG_LEN(sizeof descriptor);
+    std::memcpy(CMSG_DATA(header), &descriptor, sizeof descriptor);
+  }
+  return ::sendmsg(connection, &message, MSG_NOSIGNAL);
+}
 
 }  // namespace
 
 void Server::follow(const InterfacePlace& place, Face face) {
   if (listener_ && place == place_) return;
-  stop_listening();
-  const sockaddr_un& address = address_ = socket_address(::geteuid(), place, face);
-  prepare_directory(runtime_directory(::geteuid()));
+  const sockaddr_un address = socket_address(::geteuid(), place, face);
+  prepare_runtime_directory();
   claim_name(place, face);
-
-  // The interface's name is ours, so a socket of that name was left by a daemon that was killed.
-  ::unlink(address.sun_path);
   place_ = place;
-  listener_ = FileDescriptor(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  const bool is_bound =
-      ::bind(listener_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
-  if (is_bound) socket_file_ = inode_at(address.sun_path);
-  if (!is_bound || ::chmod(address.sun_path, 0666) != 0 ||
-      ::listen(listener_.get(), kMaxClients) != 0) {
-    throw_system_error(errno, "listen on " + printable(address.sun_path), kDirectoryRemedy);
-  }
-  poller_.watch(listener_.get(), EPOLLIN, kListenerToken);
+  // The name is ours, so a socket that has it was left by a daemon that was killed.
+  poller_.watch(listener_.emplace(address, kMaxClients).descriptor(), EPOLLIN, kListenerToken);
+}
+
+void Server::join(Family family) {
+  prepare_runtime_directory();
+  child_listener_.emplace(new_child_address(::geteuid(), family), kMaxClients);
+  poller_.watch(child_listener_->descriptor(), EPOLLIN, kChildListenerToken);
 }
 
 void Server::claim_name(const InterfacePlace& place, Face face) {
@@ -63,8 +59,8 @@ void Server::claim_name(const InterfacePlace& place, Face face) {
     is_taken = place_.name.empty() && is_served(place, Face::kNoTap);
   } else {
     is_taken = is_served(place, Face::kTap) || is_served(place, Face::kNoTap);
-    if (!is_taken)
-      is_taken = !name_lock_.emplace(std::string(address_.sun_path) + ".lock").is_held();
+    const std::string path = socket_address(::geteuid(), place, face).sun_path;
+    if (!is_taken) is_taken = !name_lock_.emplace(path + ".lock").is_held();
   }
   if (!is_taken) return;
   throw Error(fmt::format(
@@ -73,42 +69,45 @@ void Server::claim_name(const InterfacePlace& place, Face face) {
 }
 
 void Server::stop_listening() {
-  if (!listener_) return;
-  // Once our interface is renamed or deleted, another daemon may take its name, and this path.
-  if (inode_at(address_.sun_path) == socket_file_) ::unlink(address_.sun_path);
-  listener_ = {};
+  listener_.reset();
+  child_listener_.reset();
   name_lock_.reset();
 }
 
 void Server::poll(TimePoint now) {
   for (const epoll_event& event : poller_.wait(0s)) {
     const uint64_t token = event.data.u64;
-    if (token == kListenerToken) accept(now);
+    if (token == kListenerToken) accept(listener_, now);
+    if (token == kChildListenerToken) accept(child_listener_, now);
     const auto client = clients_.find(token);
     if (client != clients_.end() && !serve(client->second)) clients_.erase(client);
   }
-  while (now >= next_deadline()) clients_.erase(clients_.begin());
+  std::erase_if(clients_, [&](const auto& entry) { return now >= entry.second.deadline; });
 }
 
 TimePoint Server::next_deadline() const {
-  return clients_.empty() ? kNever : clients_.begin()->second.deadline;
+  for (const auto& [token, client] : clients_) {
+    if (client.deadline != kNever) return client.deadline;
+  }
+  return kNever;
 }
 
-void Server::accept(TimePoint now) {
+void Server::accept(const std::optional<Listener>& listener, TimePoint now) {
+  if (!listener) return;
   FileDescriptor connection(
-      ::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+      ::accept4(listener->descriptor(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   const auto peer = peer_of(connection);
   if (!peer) return;
   if (clients_.size() == kMaxClients) {
-    const auto reader =
-        std::ranges::find_if(clients_, [](const auto& entry) { return !entry.second.may_change; });
-    clients_.erase(reader != clients_.end() ? reader : clients_.begin());
+    clients_.erase(std::ranges::min_element(clients_, {}, [](const auto& entry) {
+      return std::pair(entry.second.may_change, entry.second.deadline);
+    }));
   }
-  poller_.watch(connection.get(), EPOLLIN | EPOLLOUT | EPOLLET, ++clients_accepted_);
-  clients_.emplace(clients_accepted_,
-                   Client{.connection = std::move(connection),
-                          .may_change = peer->uid == 0 || peer->uid == ::geteuid(),
-                          .deadline = now + kExchangeLimit});
+  const uint64_t token = kChildListenerToken + ++clients_accepted_;
+  poller_.watch(connection.get(), EPOLLIN | EPOLLOUT | EPOLLET, token);
+  clients_.emplace(token, Client{.connection = std::move(connection),
+                                 .may_change = peer->uid == 0 || peer->uid == ::geteuid(),
+                                 .deadline = now + kExchangeLimit});
 }
 
 bool Server::serve(Client& client) {
@@ -124,8 +123,8 @@ bool Server::serve(Client& client) {
     client.reply = answer(client).encode() + '\n';
   }
   while (client.sent < client.reply.size()) {
-    const ssize_t sent = ::send(connection, &client.reply[client.sent],
-                                client.reply.size() - client.sent, MSG_NOSIGNAL);
+    const ssize_t sent = send_with(connection, std::string_view(client.reply).substr(client.sent),
+                                   client.sent == 0 ? client.descriptor : -1);
     if (sent < 0) return would_block(sent);
     client.sent += static_cast<size_t>(sent);
   }
@@ -133,11 +132,15 @@ bool Server::serve(Client& client) {
   return would_block(received) || received > 0;
 }
 
-Reply Server::answer(const Client& client) const {
+Reply Server::answer(Client& client) const {
   try {
     const size_t end = client.request.find('\n');
     if (end >= kLongestRequest) throw Error("the request is too long", Blame::kUsage);
-    return {0, handler_(std::string_view(client.request).substr(0, end), client.may_change)};
+    Answer answer = handler_(std::string_view(client.request).substr(0, end), client.may_change);
+    client.descriptor = answer.descriptor;
+    client.lease = std::move(answer.lease);
+    if (client.lease) client.deadline = kNever;
+    return {0, std::move(answer.json)};
   } catch (const Error& error) {
     return {error.exit_status(), error.what()};
   }

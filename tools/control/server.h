@@ -5,11 +5,24 @@
 #include <functional>
 #include <map>
 
+#include "tools/control/listener.h"
 #include "tools/control/name_lock.h"
 #include "tools/control/protocol.h"
 #include "tools/poller.h"
 
 namespace ipoib::control {
+
+struct Answer {
+  Answer(std::string text) : json(std::move(text)) {}
+  Answer(std::string text, int passed, std::shared_ptr<void> held)
+      : json(std::move(text)), descriptor(passed), lease(std::move(held)) {}
+
+  std::string json;
+  // The client gets a copy. It must stay open as long as the lease.
+  int descriptor = -1;
+  // Kept until the client hangs up, for which it then has no time limit.
+  std::shared_ptr<void> lease;
+};
 
 class Server {
  public:
@@ -17,16 +30,17 @@ class Server {
   static constexpr size_t kMaxClients = 64;
 
   // `may_change` is true for root and for the daemon's own user. It may throw Error.
-  using Handler = std::function<std::string(std::string_view command, bool may_change)>;
+  using Handler = std::function<Answer(std::string_view command, bool may_change)>;
 
   explicit Server(Handler handler) : handler_(std::move(handler)) {}
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
-  ~Server() { stop_listening(); }
 
   // Listens under the interface's present name, and no longer under any earlier one. Throws unless
   // the runtime directory is, or can be made, ours alone to write, or if the first name is taken.
   void follow(const InterfacePlace& place, Face face = Face::kTap);
+  // Listens as a child of that family too.
+  void join(Family family);
   // Clients stay connected until the server is destroyed.
   void stop_listening();
 
@@ -44,21 +58,22 @@ class Server {
     // Empty until the request is whole.
     std::string reply{};
     size_t sent = 0;
+    int descriptor = -1;
+    std::shared_ptr<void> lease{};
   };
 
   void claim_name(const InterfacePlace& place, Face face);
-  void accept(TimePoint now);
+  void accept(const std::optional<Listener>& listener, TimePoint now);
   // False once the client has gone.
   bool serve(Client& client);
-  Reply answer(const Client& client) const;
+  Reply answer(Client& client) const;
 
   Handler handler_;
   Poller poller_;
   InterfacePlace place_;
   std::optional<NameLock> name_lock_;
-  sockaddr_un address_{};
-  FileDescriptor listener_;
-  ino_t socket_file_ = 0;
+  std::optional<Listener> listener_;
+  std::optional<Listener> child_listener_;
   // Oldest first.
   std::map<uint64_t, Client> clients_;
   uint64_t clients_accepted_ = 0;

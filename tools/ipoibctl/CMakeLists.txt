@@ -1,11 +1,27 @@
+pkg_check_modules(libpcap REQUIRED IMPORTED_TARGET libpcap)
+
 add_executable(ipoibctl
+  ask.cc
+  capture.cc
+  doctor/doctor.cc
+  doctor/link_steps.cc
+  doctor/machine_steps.cc
+  doctor/route_step.cc
   fabric.cc
   fabric_changes.cc
+  launch.cc
   main.cc
-  text.cc)
+  metrics.cc
+  monitor.cc
+  request.cc
+  screen.cc
+  terminal.cc
+  text.cc
+  top.cc)
 # `ipoibctl fabric` opens the soft fabric itself.
-target_link_libraries(ipoibctl PRIVATE ipoib_control ipoib_soft ipoib_verbs CLI11::CLI11
-                                       nlohmann_json::nlohmann_json)
+target_link_libraries(ipoibctl PRIVATE ipoib_capture ipoib_control ipoib_soft ipoib_verbs
+                                       CLI11::CLI11 nlohmann_json::nlohmann_json
+                                       PkgConfig::libnl PkgConfig::libpcap)
 # It uses header-only libraries and runs once a command, so a quick build is worth more.
 target_compile_options(ipoibctl PRIVATE -O0)
 install(TARGETS ipoibctl)

@@ -207,6 +207,32 @@ FabricChange parse_fabric_change(std::span<const std::string> words) {
               Blame::kUsage);
 }
 
+std::vector<InjectedFault> list_injected_faults(Subnet& subnet, Pkey partition) {
+  std::vector<InjectedFault> faults;
+  const auto add = [&](std::string_view what, std::string_view now, std::string_view healthy) {
+    faults.push_back({fmt::format("{} {}", what, now), fmt::format("{} {}", what, healthy)});
+  };
+  const auto guid_of = [](const Subnet::Port& port) { return to_string(Guid{port.guid.load()}); };
+  if (subnet.sm_off != 0) add("sm", "off", "on");
+  for (const Subnet::Port& port : subnet.ports) {
+    if (port.cable_pulled != 0) add("port " + guid_of(port), "down", "up");
+  }
+  if (subnet.broadcast_mtu() < soft::kDefaultGroupMtu) {
+    add("mtu", std::to_string(decode_mtu(subnet.broadcast_mtu())),
+        std::to_string(decode_mtu(soft::kDefaultGroupMtu)));
+  }
+  for (const auto& [pkey, port] : subnet.list_exclusions()) {
+    if (partition_of(pkey) != partition_of(partition)) continue;
+    const std::string where = port ? ' ' + guid_of(subnet[*port]) : "";
+    add("pkey " + to_string(pkey), "off" + where, "on" + where);
+  }
+  for (const soft::FaultInfo& info : soft::kFaults) {
+    const uint32_t level = subnet.faults.levels[raw(info.fault)];
+    if (level != 0) add(info.name, level_text(info.unit, level), "off");
+  }
+  return faults;
+}
+
 std::string describe_fabric_changes() {
   std::string text = "Changes:\n";
   const auto add = [&](std::string_view name, std::string_view values, std::string_view effect) {

@@ -15,6 +15,15 @@ using FabricChange = std::function<void(soft::Subnet&)>;
 // `words` follow the fabric's name, and there is at least one. Throws Error if they are wrong.
 FabricChange parse_fabric_change(std::span<const std::string> words);
 
+// Both are in words that parse_fabric_change() takes.
+struct InjectedFault {
+  std::string setting;
+  std::string undo;
+};
+
+// All that is set, and could harm an interface in that partition.
+std::vector<InjectedFault> list_injected_faults(soft::Subnet& subnet, Pkey partition);
+
 // For --help.
 std::string describe_fabric_changes();
 

@@ -1,103 +1,21 @@
-#include <cstdio>
-#include <filesystem>
+#include <fmt/core.h>
 
+#include <cstdio>
+
+#include "datapath/base/error.h"
 #include "datapath/hca/verbs/ports.h"
-#include "tools/command_line.h"
 #include "tools/control/client.h"
+#include "tools/ipoibctl/doctor/doctor.h"
 #include "tools/ipoibctl/fabric.h"
+#include "tools/ipoibctl/launch.h"
+#include "tools/ipoibctl/metrics.h"
+#include "tools/ipoibctl/request.h"
 #include "tools/ipoibctl/text.h"
 
 namespace ipoib {
 namespace {
 
 using control::Client;
-
-struct Request {
-  std::string command;
-  std::optional<std::string> name;
-  bool wants_json = false;
-  // All that follows `up` or `fabric`.
-  std::vector<std::string> words;
-};
-
-constexpr std::array<std::pair<const char*, const char*>, 7> kInterfaceCommands = {
-    {{"down", "Stop an interface's daemon, and wait until it has gone"},
-     {"stats", "Counters, with one for each reason to drop a packet"},
-     {"guests", "The MACs behind a bridged interface, each with its IPoIB address"},
-     {"neigh", "The IPoIB address behind each neighbour's MAC"},
-     {"paths", "The way to each port that we send to"},
-     {"groups", "Multicast groups"},
-     {"conns", "Connected mode's connections"}}};
-
-std::optional<Request> parse_request(int count, const char* const* arguments) {
-  CLI::App app("Manages the ipoibd interfaces of this network namespace.", "ipoibctl");
-  Request request;
-  app.add_flag("-j,--json", request.wants_json, "Print JSON");
-  app.require_subcommand(0, 1);
-
-  const auto take_name = [&](const std::string& name) { request.name = name; };
-  // All that follows it is ipoibd's to read, --help included.
-  CLI::App* up =
-      app.add_subcommand("up", "Start a daemon, and wait for carrier: up NAME [ipoibd's options]");
-  up->allow_extras()->set_help_flag();
-  const CLI::App* fabric =
-      app.add_subcommand("fabric", "Describe a soft fabric, or give it faults: fabric show|set");
-  app.add_subcommand("show", "Describe one interface, or all")
-      ->fallthrough()
-      ->add_option_function<std::string>("NAME", take_name, "The interface")
-      ->type_name("");
-  app.add_subcommand("ports", "The machine's InfiniBand and RoCE ports")->fallthrough();
-  for (const auto& [command, help] : kInterfaceCommands) {
-    app.add_subcommand(command, help)
-        ->fallthrough()
-        ->add_option_function<std::string>("NAME", take_name, "The interface")
-        ->required()
-        ->type_name("");
-  }
-
-  // CLI11 would take an interface called "show" for a second command.
-  const std::span all(arguments, static_cast<size_t>(count));
-  const auto command =
-      std::find_if(all.begin() + 1, all.end(), [](const char* word) { return word[0] != '-'; });
-  if (command != all.end() && (*command == up->get_name() || *command == fabric->get_name())) {
-    request.words.assign(command + 1, all.end());
-    count = static_cast<int>(command + 1 - all.begin());
-  }
-  if (!parse_command_line(app, count, arguments)) return std::nullopt;
-  if (app.get_subcommands().empty()) {
-    throw Error("a command is needed, such as show; see ipoibctl --help", Blame::kUsage);
-  }
-  request.command = app.get_subcommands().front()->get_name();
-  return request;
-}
-
-// The daemon itself waits for carrier, and says what went wrong.
-[[noreturn]] void become_daemon(std::vector<std::string> words) {
-  std::erase_if(words, [](const std::string& word) { return word == "-j" || word == "--json"; });
-  std::error_code ignored;
-  const auto beside_us =
-      std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename("ipoibd");
-  words.insert(words.begin(), {"ipoibd", "--background"});
-  std::vector<char*> arguments;
-  arguments.reserve(words.size() + 1);
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-
-  ::execv(beside_us.c_str(), arguments.data());
-  ::execvp("ipoibd", arguments.data());
-  throw_system_error(errno, "run ipoibd", "install it beside ipoibctl, or on the PATH");
-}
-
-Json ask(const std::string& name, std::string_view command) {
-  Json report = Json::parse(Client::connect(name).ask(command), nullptr, false);
-  const bool is_table = report.is_array() && std::ranges::all_of(report, [](const Json& row) {
-                          return row.is_object();
-                        });
-  if (command == "show" || command == "stats" ? !report.is_object() : !is_table) {
-    control::throw_other_version(name);
-  }
-  return report;
-}
 
 Json ports() {
   Json report = Json::array();
@@ -116,40 +34,55 @@ Json ports() {
   return report;
 }
 
-void print(const std::string& text) {
-  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
-    throw_system_error(errno, "write the report");
-  }
-}
-
 void print_report(const Request& request, const Json& report) {
-  print(request.wants_json ? report.dump(-1, ' ', true) + '\n' : to_text(request.command, report));
+  print(request.wants_json ? to_json_line(report) : to_text(request.command, report));
 }
 
-// One daemon that does not answer hides none of the others.
-void show_all(const Request& request) {
+void show(const Request& request) {
   Json all = Json::array();
-  std::exception_ptr failure;
-  for (const std::string& name : Client::interfaces()) {
-    try {
-      all.push_back(ask(name, request.command));
-    } catch (const Error&) {
-      failure = std::current_exception();
-    }
-  }
+  const std::exception_ptr failure =
+      visit_each(interfaces_meant_by(request.name),
+                 [&](const auto& name) { all.push_back(ask(name, "show")); });
   if (!failure || !all.empty()) print_report(request, all);
   if (failure) std::rethrow_exception(failure);
 }
 
+void show_configuration(const std::string& name) {
+  const Json reply = ask(name, "showconf");
+  std::string text;
+  for (const Json& line : reply.at("lines")) text += printable(line.get<std::string>()) + '\n';
+  print(text);
+}
+
+void set(const Request& request) {
+  // The daemon judges the words. Escaping keeps them on the one line that it reads.
+  ask(*request.name, printable(fmt::format("set {} {}", request.setting, request.value)));
+}
+
 void carry_out(const Request& request) {
-  if (request.command == "up") become_daemon(request.words);
-  if (request.command == "down") return Client::connect(*request.name).stop_daemon();
-  if (request.command == "fabric")
-    return print(run_fabric_command(request.words, request.wants_json));
-  if (request.command == "ports") return print_report(request, ports());
-  if (!request.name) return show_all(request);
-  const Json report = ask(*request.name, request.command);
-  print_report(request, request.command == "show" ? Json::array({report}) : report);
+  const std::string& command = request.command;
+  if (command == "up") become_daemon(request.words);
+  if (command == "down") return Client::connect(*request.name).stop_daemon();
+  if (command == "set") return set(request);
+  if (command == "child") return run_child_command(request.words);
+  if (command == "fabric") return print(run_fabric_command(request.words, request.wants_json));
+  if (command == "capture") return run_capture(*request.name, request.capture);
+  if (command == "top") return run_top(request.name, request.watch, request.wants_json);
+  if (command == "monitor") return run_monitor(request.name, request.watch, request.wants_json);
+  if (command == "metrics") return print_metrics(request.name);
+  if (command == "ports") return print_report(request, ports());
+  if (command == "show") return show(request);
+  if (command == "showconf") return show_configuration(*request.name);
+  if (command == "stats") return print_report(request, ask(*request.name, command));
+  print_report(request, ask_rows(*request.name, command));
+}
+
+int run(const Request& request) {
+  if (request.command == "doctor") {
+    return doctor::run(request.name, request.peer, request.wants_json) ? 0 : raw(Blame::kOperation);
+  }
+  carry_out(request);
+  return 0;
 }
 
 }  // namespace
@@ -157,8 +90,8 @@ void carry_out(const Request& request) {
 
 int main(int count, char** arguments) {
   try {
-    if (const auto request = ipoib::parse_request(count, arguments)) ipoib::carry_out(*request);
-    return 0;
+    const auto request = ipoib::parse_request(count, arguments);
+    return request ? ipoib::run(*request) : 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "ipoibctl: %s\n", error.what());
     const auto* ours = dynamic_cast<const ipoib::Error*>(&error);

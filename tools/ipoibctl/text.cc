@@ -10,8 +10,6 @@
 namespace ipoib {
 namespace {
 
-using Row = std::vector<std::string>;
-
 // As ibstat and the kernel print them.
 const std::map<std::string_view, int> kHexDigits = {{"qpn", 6}, {"rc_qpn", 6}, {"mlid", 4}};
 
@@ -32,40 +30,11 @@ std::string scalar_text(const Json& value) {
   return printable(value.is_string() ? value.get<std::string>() : value.dump());
 }
 
-std::string cell(const Json& object, const std::string& key) {
-  const Json value = object.value(key, Json());
-  if (value.is_number_unsigned() && kHexDigits.contains(key)) {
-    return fmt::format("0x{:0{}x}", value.get<uint64_t>(), kHexDigits.at(key));
-  }
-  if (!value.is_array()) return scalar_text(value);
-  std::string list;
-  for (const Json& item : value) list += (list.empty() ? "" : ",") + scalar_text(item);
-  return list.empty() ? "-" : list;
-}
-
-std::string align(const std::vector<Row>& rows) {
-  std::vector<size_t> widths;
-  for (const Row& row : rows) {
-    widths.resize(row.size());
-    for (size_t column = 0; column < row.size(); ++column) {
-      widths[column] = std::max(widths[column], row[column].size());
-    }
-  }
-  std::string text;
-  for (const Row& row : rows) {
-    std::string line;
-    for (size_t column = 0; column < row.size(); ++column) {
-      line += fmt::format("{:{}}", row[column], widths[column] + 2);
-    }
-    text += line.erase(line.find_last_not_of(' ') + 1) + '\n';
-  }
-  return text;
-}
-
 std::string table(const Row& keys, const Json& report) {
   std::vector<Row> rows = {keys};
   for (std::string& heading : rows.front()) {
     for (char& letter : heading) letter = static_cast<char>(std::toupper(letter));
+    heading = paint(Style::kBold, heading);
   }
   for (const Json& entry : report) {
     Row& row = rows.emplace_back();
@@ -85,8 +54,9 @@ std::string counters(const Json& report) {
 std::string interface(const Json& report) {
   const auto field = [&](const std::string& key) { return cell(report, key); };
   const bool has_carrier = report.value("carrier", false);
-  std::string text = fmt::format("{}: {} mode, mtu {}, {}\n", field("name"), field("mode"),
-                                 field("mtu"), has_carrier ? "carrier" : "NO CARRIER");
+  std::string text = fmt::format(
+      "{}: {} mode, mtu {}, {}\n", paint(Style::kBold, field("name")), field("mode"), field("mtu"),
+      has_carrier ? paint(Style::kGreen, "carrier") : paint(Style::kRed, "NO CARRIER"));
   if (!has_carrier) text += fmt::format("    reason {}\n", field("reason"));
   text += fmt::format("    hwaddr {}\n", field("hwaddr"));
   text += fmt::format("    hca {} guid {} lid {} pkey {} qpn {}\n", field("hca"), field("guid"),
@@ -98,6 +68,21 @@ std::string interface(const Json& report) {
 }
 
 }  // namespace
+
+std::string cell(const Json& object, const std::string& key) {
+  const Json value = object.value(key, Json());
+  if (value.is_number_unsigned() && kHexDigits.contains(key)) {
+    return fmt::format("0x{:0{}x}", value.get<uint64_t>(), kHexDigits.at(key));
+  }
+  if (!value.is_array()) return scalar_text(value);
+  std::string list;
+  for (const Json& item : value) list += (list.empty() ? "" : ",") + scalar_text(item);
+  return list.empty() ? "-" : list;
+}
+
+std::string to_json_line(const Json& report) {
+  return report.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n';
+}
 
 std::string to_text(std::string_view command, const Json& report) {
   if (command == "stats") return counters(report);

@@ -3,7 +3,7 @@ pkg_check_modules(daemon_libraries REQUIRED IMPORTED_TARGET inih libcap libsyste
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
 add_library(ipoib_daemon STATIC ${sources})
-target_link_libraries(ipoib_daemon PUBLIC ipoib_control ipoib_soft ipoib_verbs
+target_link_libraries(ipoib_daemon PUBLIC ipoib_capture ipoib_control ipoib_soft ipoib_verbs
                                    PRIVATE CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json
                                            PkgConfig::daemon_libraries)
 # They run once, so a quick build is worth more.

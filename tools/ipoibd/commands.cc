@@ -1,6 +1,40 @@
 #include "tools/ipoibd/commands.h"
 
+#include "tools/capture/recorder.h"
+#include "tools/ipoibd/live_settings.h"
+#include "tools/number.h"
+
 namespace ipoib {
+namespace {
+
+using capture::Recorder;
+
+// Any user may run `doctor`, and none may bury the subnet manager with it.
+constexpr Duration kReadersProbePause = 1s;
+constexpr const char* kDone = "{}";
+
+// The first word, and the rest.
+std::pair<std::string_view, std::string_view> split_word(std::string_view text) {
+  const size_t space = text.find(' ');
+  if (space == std::string_view::npos) return {text, {}};
+  return {text.substr(0, space), text.substr(space + 1)};
+}
+
+template <typename Value>
+Value require(const std::optional<Value>& value, std::string_view text) {
+  if (value) return *value;
+  throw Error(fmt::format("the daemon cannot use '{}'", printable(text)), Blame::kUsage);
+}
+
+// The same after a restart, so that children who outlive one are still found.
+control::Family family_of(const Subject& subject) {
+  const InterfacePlace& place = subject.front.place();
+  const uint64_t seed = hash_combine(subject.link.address().id.gid.hash(), place.namespace_inode);
+  return control::Family{
+      hash_bytes({reinterpret_cast<const uint8_t*>(place.name.data()), place.name.size()}, seed)};
+}
+
+}  // namespace
 
 Commands::Commands()
     : server_([this](std::string_view command, bool may_change) {
@@ -10,30 +44,79 @@ Commands::Commands()
 void Commands::serve(const Subject& subject, std::function<void(TimePoint)> catch_up) {
   subject_.emplace(subject);
   catch_up_ = std::move(catch_up);
+  family_ = family_of(subject);
+  if (const char* text = ::secure_getenv(control::kFamilyVariable)) {
+    server_.join(require(control::parse_family(text), text));
+  }
   follow_interface();
 }
 
 void Commands::follow_interface() {
   const bool has_tap = subject_->options.front == FrontKind::kTap;
   server_.follow(subject_->front.place(), has_tap ? control::Face::kTap : control::Face::kNoTap);
+  const LocalPort& port = subject_->link.control().port();
+  if (std::exchange(revision_followed_, port.revision) == port.revision) return;
+  Recorder::of_process().set_port(
+      {port.info.lid, port.info.gid, port.pkey.pkey, port.info.first_pkey});
 }
 
-std::string Commands::obey(std::string_view command, bool may_change) {
+void Commands::stop_listening() {
+  server_.stop_listening();
+  sm_probe_.cancel();
+}
+
+control::Answer Commands::obey(std::string_view command, bool may_change) {
   const TimePoint now = clock_now();
   catch_up_(now);
   if (auto report = make_report(command, *subject_)) return *report;
+  if (command == "lineage") return make_lineage_report(*subject_, to_string(family_));
+  if (auto report = diagnose(command, may_change, now)) return *report;
 
-  if (command != "down") {
-    throw Error(fmt::format("the daemon has no command '{}'; it may be of an older version",
-                            printable(command)),
-                Blame::kUsage);
+  const auto [verb, rest] = split_word(command);
+  if (command == "down") {
+    check_right(may_change, "stop");
+    subject_->link.shut_down(now);
+    return fmt::format("\"{}\"", to_string(family_));
   }
-  if (!may_change) {
-    throw Error(fmt::format("only root or user {} may stop {}; try sudo", ::geteuid(),
-                            printable(subject_->front.place().name)));
+  if (verb == "set") {
+    check_right(may_change, "change");
+    const auto [setting, value] = split_word(rest);
+    change_setting(*subject_, setting, value);
+    return std::string(kDone);
   }
-  subject_->link.shut_down(now);
-  return "null";
+  if (verb == "capture") {
+    check_right(may_change, "capture");
+    auto [descriptor, lease] = Recorder::of_process().start(
+        require(parse_between(rest, 1U, capture::kLongestFrame), rest));
+    return {kDone, descriptor, std::move(lease)};
+  }
+  throw Error(fmt::format("the daemon has no command '{}'; it may be of an older version",
+                          printable(command)),
+              Blame::kUsage);
+}
+
+// These send no more than any user can make the link send with a UDP socket.
+std::optional<std::string> Commands::diagnose(std::string_view command, bool may_change,
+                                              TimePoint now) {
+  Link& link = subject_->link;
+  if (command == "probe-sm")
+    sm_probe_.start(link.control(), may_change ? 0s : kReadersProbePause, now);
+  if (command == "probe-sm" || command == "sm") return make_sm_report(sm_probe_);
+
+  const auto [verb, rest] = split_word(command);
+  if (verb != "probe" && verb != "reach") return std::nullopt;
+  // With no TAP, other users have no such socket.
+  if (subject_->options.front != FrontKind::kTap) check_right(may_change, "send on");
+  const IpAddress peer = require(IpAddress::parse(std::string(rest)), rest);
+  if (verb == "probe") link.probe(peer);
+  return reach_peer(*subject_, peer, now);
+}
+
+void Commands::check_right(bool may_change, std::string_view action) const {
+  if (may_change) return;
+  const std::string owner = ::geteuid() == 0 ? "" : fmt::format(" or user {}", ::geteuid());
+  throw Error(fmt::format("only root{} may {} {}; try sudo", owner, action,
+                          printable(subject_->front.place().name)));
 }
 
 }  // namespace ipoib

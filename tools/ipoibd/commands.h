@@ -17,7 +17,7 @@ class Commands {
   // Call it once a turn. Throws if the interface has a new name that we cannot listen under.
   void follow_interface();
   // After this the subject is not touched. Clients stay connected until we are destroyed.
-  void stop_listening() { server_.stop_listening(); }
+  void stop_listening();
 
   int descriptor() const { return server_.descriptor(); }
   // Call it when descriptor() is readable, or the deadline has come.
@@ -25,11 +25,17 @@ class Commands {
   TimePoint next_deadline() const { return server_.next_deadline(); }
 
  private:
-  std::string obey(std::string_view command, bool may_change);
+  control::Answer obey(std::string_view command, bool may_change);
+  std::optional<std::string> diagnose(std::string_view command, bool may_change, TimePoint now);
+  void check_right(bool may_change, std::string_view action) const;
 
   control::Server server_;
   std::optional<Subject> subject_;
   std::function<void(TimePoint)> catch_up_;
+  // That of our children.
+  control::Family family_{};
+  SaProbe sm_probe_;
+  uint64_t revision_followed_ = 0;
 };
 
 }  // namespace ipoib

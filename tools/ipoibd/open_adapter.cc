@@ -3,6 +3,7 @@
 #include "datapath/hca/soft/shm/shared_medium.h"
 #include "datapath/hca/soft/soft_adapter.h"
 #include "datapath/hca/verbs/ports.h"
+#include "tools/capture/capturing_adapter.h"
 
 namespace ipoib {
 namespace {
@@ -10,9 +11,7 @@ namespace {
 // A namespace stands for a host, so its interfaces share a port. The GUID is locally administered.
 Guid guid_of(const NetworkNamespace& place) { return Guid{0x02000000'00000000U | place.inode()}; }
 
-}  // namespace
-
-std::unique_ptr<Adapter> open_adapter(const Options& options, const NetworkNamespace& place) {
+std::unique_ptr<Adapter> open_port(const Options& options, const NetworkNamespace& place) {
   const auto fabric = options.soft_fabric();
   if (!fabric) {
     return verbs::open_adapter({.port = options.hca,
@@ -23,6 +22,12 @@ std::unique_ptr<Adapter> open_adapter(const Options& options, const NetworkNames
   }
   return soft::make_adapter(
       soft::open_shared_medium(*fabric, options.guid.value_or(guid_of(place))));
+}
+
+}  // namespace
+
+std::unique_ptr<Adapter> open_adapter(const Options& options, const NetworkNamespace& place) {
+  return capture::make_capturing(open_port(options, place), capture::Recorder::of_process());
 }
 
 }  // namespace ipoib

@@ -6,7 +6,7 @@
 
 namespace ipoib {
 
-// `place` is where the interface will be.
+// `place` is where the interface will be. Each adapter opened here feeds `ipoibctl capture`.
 std::unique_ptr<Adapter> open_adapter(const Options& options, const NetworkNamespace& place);
 
 }  // namespace ipoib

@@ -3,7 +3,11 @@
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
+#include <sstream>
 
+#include "datapath/base/error.h"
+#include "tools/ipoibd/config_file.h"
+#include "tools/ipoibd/live_settings.h"
 #include "tools/poller.h"
 
 namespace ipoib {
@@ -162,23 +166,102 @@ Json conns(const Subject& subject) {
   return report;
 }
 
-constexpr std::array<std::pair<std::string_view, Json (*)(const Subject&)>, 7> kReports = {
+Json showconf(const Subject& subject) {
+  Json report;
+  std::istringstream text(to_config_text(live_options(subject)));
+  for (std::string line; std::getline(text, line);) report["lines"].push_back(line);
+  return report;
+}
+
+// What `doctor` needs beyond `show`.
+Json health(const Subject& subject) {
+  const ControlPlane& control = subject.link.control();
+  const Group* broadcast = control.groups().broadcast();
+  Json report;
+  report["has_tap"] = subject.options.front == FrontKind::kTap;
+  report["port_active"] = control.port().info.active;
+  report["port_remedy"] = control.port().info.remedy;
+  report["has_pkey"] = control.has_pkey();
+  report["is_joining"] =
+      broadcast != nullptr && !broadcast->is_attached && broadcast->problem.empty();
+  report["group_mtu"] = control.broadcast() != nullptr ? decode_mtu(broadcast->record.mtu.code) : 0;
+  return report;
+}
+
+constexpr std::array<std::pair<std::string_view, Json (*)(const Subject&)>, 9> kReports = {
     {{"show", show},
      {"stats", stats},
      {"guests", guests},
      {"neigh", neigh},
      {"paths", paths},
      {"groups", groups},
-     {"conns", conns}}};
+     {"conns", conns},
+     {"showconf", showconf},
+     {"health", health}}};
+
+// An interface can be renamed to bytes that are not UTF-8.
+std::string encode(const Json& report) {
+  return report.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
 
 }  // namespace
 
 std::optional<std::string> make_report(std::string_view name, const Subject& subject) {
   for (const auto& [known, make] : kReports) {
-    // An interface can be renamed to bytes that are not UTF-8.
-    if (known == name) return make(subject).dump(-1, ' ', true, Json::error_handler_t::replace);
+    if (known == name) return encode(make(subject));
   }
   return std::nullopt;
+}
+
+std::string make_lineage_report(const Subject& subject, std::string_view family) {
+  const Options& options = subject.options;
+  if (options.front != FrontKind::kTap) {
+    throw Error("a link with no TAP has no children; start another with ipoibctl up and --pkey");
+  }
+  const LocalPort& port = subject.link.control().port();
+  // A flag has no value.
+  Json inherited;
+  inherited["--hca"] = port.adapter.name();
+  inherited["--mode"] = name_of(subject.link.mode());
+  if (options.soft_fabric()) inherited["--guid"] = to_string(port.info.gid.guid());
+  if (options.gid_index) inherited["--gid-index"] = std::to_string(*options.gid_index);
+  if (options.refuses_connections) inherited["--datagram-only"] = nullptr;
+  if (options.avoids_srq) inherited["--no-srq"] = nullptr;
+  return encode({{"family", family}, {"options", inherited}});
+}
+
+std::string make_sm_report(const SaProbe& probe) {
+  const auto round_trip = probe.is_pending() ? std::nullopt : probe.round_trip();
+  return encode({{"pending", probe.is_pending()},
+                 {"microseconds", when(round_trip.has_value(), round_trip.value_or(0s) / 1us)}});
+}
+
+std::string reach_peer(const Subject& subject, const IpAddress& peer, TimePoint now) {
+  Link& link = subject.link;
+  ControlPlane& control = link.control();
+  if (control.broadcast() == nullptr) throw Error(control.why_no_carrier());
+  Json report = {{"now", now.time_since_epoch().count()}, {"heard_at", 0}};
+  const Neighbour* neighbour = link.neighbours().find(peer);
+  if (neighbour == nullptr) return encode(report);
+  report["heard_at"] = neighbour->heard_at.time_since_epoch().count();
+  const LinkAddress address = neighbour->address;
+  report["gid"] = to_string(address.id.gid);
+
+  const Path& path = control.paths().resolve(address.id.gid, now);
+  report["path"] = state_of(path);
+  report["reason"] = path.problem;
+  if (path.state != Reachability::kReady) return encode(report);
+  report["lid"] = raw(path.record.destination_lid);
+  report["mtu"] =
+      decode_mtu(std::min(path.record.mtu.code, control.broadcast()->mtu.code)) - kIpoibHeaderSize;
+  if (link.mode() != Mode::kConnected) return encode(report);
+
+  const Connection* connection =
+      control.connections().connect(link.address().id.qpn, address, path, now);
+  report["connection"] = connection != nullptr ? name_of(connection->state) : "failed";
+  report["reason"] = connection != nullptr ? connection->problem : "we have all that we can hold";
+  if (connection != nullptr) report["mtu"] = connection->mtu;
+  return encode(report);
 }
 
 }  // namespace ipoib

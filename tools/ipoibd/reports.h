@@ -3,6 +3,7 @@
 
 #include "netif/front.h"
 #include "tools/ipoibd/options.h"
+#include "tools/ipoibd/sa_probe.h"
 
 namespace ipoib {
 
@@ -16,5 +17,12 @@ struct Subject {
 
 // Nothing if there is no report of that name.
 std::optional<std::string> make_report(std::string_view name, const Subject& subject);
+
+// What a child's daemon is started with. Throws Error if the link can have none.
+std::string make_lineage_report(const Subject& subject, std::string_view family);
+std::string make_sm_report(const SaProbe& probe);
+// Starts the path query or connection that a packet to the peer would, and says how far they have
+// come. Throws Error with no carrier.
+std::string reach_peer(const Subject& subject, const IpAddress& peer, TimePoint now);
 
 }  // namespace ipoib

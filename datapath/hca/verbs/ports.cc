@@ -105,7 +105,7 @@ const PortDescription& choose_port(const std::vector<PortDescription>& ports,
 
 std::unique_ptr<Adapter> open_adapter(const Options& options) {
   const PortDescription port = choose_port(list_ports(), options.port);
-  const bool is_roce = port.link_layer == "Ethernet";
+  const bool is_roce = port.is_roce();
   if (is_roce && options.own_cm) {
     throw Error(fmt::format("{} is a RoCE port, where connections need no --own-cm; leave it out",
                             port.name()),

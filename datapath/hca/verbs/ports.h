@@ -23,6 +23,9 @@ struct PortDescription {
   size_t mtu = 0;
 
   bool is_active() const { return state == "Active"; }
+  // It has a link, and stays so until a subnet manager sets it up.
+  bool awaits_sm() const { return state == "Initializing" || state == "Armed"; }
+  bool is_roce() const { return link_layer == "Ethernet"; }
   std::string name() const { return device + "/" + std::to_string(number); }
 };
 

@@ -1,0 +1,116 @@
+// The steps that ask the kernel, and no daemon.
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <linux/capability.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <sstream>
+
+#include "datapath/base/error.h"
+#include "datapath/hca/verbs/ports.h"
+#include "tools/ipoibctl/doctor/step.h"
+
+namespace ipoib::doctor {
+namespace {
+
+constexpr uint64_t kKiB = 1024;
+constexpr uint64_t kMiB = 1024 * kKiB;
+// A daemon's buffers and queues at their default depths, and what one more connection may pin.
+constexpr uint64_t kPinnedAtStart = 40 * kMiB;
+constexpr uint64_t kPinnedLater = kMiB;
+
+// What follows `label` in a file of /proc that any user can read.
+std::istringstream process_fact(std::optional<pid_t> process, std::string_view file,
+                                std::string_view label) {
+  std::ifstream lines(
+      fmt::format("/proc/{}/{}", process ? std::to_string(*process) : "self", file));
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with(label)) return std::istringstream(line.substr(label.size()));
+  }
+  return {};
+}
+
+// Nothing if /proc hides the process.
+std::optional<bool> has_capability(std::optional<pid_t> process, unsigned capability) {
+  uint64_t effective = 0;
+  if (!(process_fact(process, "status", "CapEff:") >> std::hex >> effective)) return std::nullopt;
+  return (effective >> capability & 1U) != 0;
+}
+
+Finding hidden() { return skipped("/proc does not show the daemon to this user"); }
+
+Finding check_adapter() {
+  const auto ports = verbs::list_ports();
+  if (ports.empty()) {
+    return failed("this machine has no RDMA adapter",
+                  "load its driver, or use a soft fabric: ipoibctl up ib0 --hca soft:lab");
+  }
+  std::string names;
+  for (const auto& port : ports) names += (names.empty() ? "" : ", ") + port.name();
+  return ok(names);
+}
+
+Finding check_port() {
+  for (const auto& port : verbs::list_ports()) {
+    if (port.is_active() || port.awaits_sm()) {
+      return ok(fmt::format("{} has a link at {:g} Gbit/s", port.name(), port.rate));
+    }
+  }
+  return failed("no port has a link", "check the cables; ipoibctl ports gives each port's state");
+}
+
+Finding check_sm() {
+  for (const auto& port : verbs::list_ports()) {
+    if (!port.is_active()) continue;
+    if (port.is_roce()) return skipped("RoCE has no subnet manager");
+    return ok(fmt::format("LID {} has made {} active", raw(port.sm_lid), port.name()));
+  }
+  return failed("no subnet manager has made a port active",
+                "start one on some host of the fabric: systemctl start opensm");
+}
+
+}  // namespace
+
+Finding check_privileges(std::optional<pid_t> daemon) {
+  const auto may_administer = has_capability(daemon, CAP_NET_ADMIN);
+  if (!may_administer) return hidden();
+  if (!*may_administer) {
+    return failed(fmt::format("{} lacks CAP_NET_ADMIN", daemon ? "the daemon" : "this user"),
+                  "start it as root, or with CAP_NET_ADMIN");
+  }
+  if (!daemon && ::faccessat(AT_FDCWD, "/dev/net/tun", R_OK | W_OK, AT_EACCESS) != 0) {
+    const int error = errno;
+    return failed("cannot use /dev/net/tun: " + describe_errno(error),
+                  error == ENOENT ? "modprobe tun" : "chmod 666 /dev/net/tun");
+  }
+  return ok("CAP_NET_ADMIN");
+}
+
+Finding check_memlock(std::optional<pid_t> daemon) {
+  const auto may_pin_all = has_capability(daemon, CAP_IPC_LOCK);
+  if (!may_pin_all) return hidden();
+  if (*may_pin_all) return ok("CAP_IPC_LOCK");
+  // A daemon raises its soft limit to the hard one.
+  std::string soft;
+  uint64_t limit = 0;
+  if (!(process_fact(daemon, "limits", "Max locked memory") >> soft >> limit))
+    return ok("unlimited");
+  uint64_t pinned_kib = 0;
+  process_fact(daemon, "status", "VmPin:") >> pinned_kib;
+  const uint64_t needed = daemon ? pinned_kib * kKiB + kPinnedLater : kPinnedAtStart;
+  const std::string detail = fmt::format("locked memory is limited to {} KiB, and {} KiB is needed",
+                                         limit / kKiB, needed / kKiB);
+  if (limit >= needed) return ok(detail);
+  return failed(detail, "start it after ulimit -l unlimited, or with LimitMEMLOCK=infinity");
+}
+
+Steps machine_steps() {
+  return {{"privileges", [] { return check_privileges(std::nullopt); }},
+          {"memlock", [] { return check_memlock(std::nullopt); }},
+          {"adapter", check_adapter},
+          {"port", check_port},
+          {"sm", check_sm}};
+}
+
+}  // namespace ipoib::doctor

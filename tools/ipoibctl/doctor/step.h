@@ -1,0 +1,50 @@
+// One step on the way from privileges to a peer's MTU, and what the doctor finds there.
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "datapath/wire/ip_address.h"
+
+namespace ipoib::doctor {
+
+struct Finding {
+  enum class Status { kOk, kSkipped, kFailed };
+
+  Status status = Status::kOk;
+  std::string detail;
+  // For a failure.
+  std::string remedy{};
+};
+
+inline Finding ok(std::string detail) { return {Finding::Status::kOk, std::move(detail)}; }
+inline Finding skipped(std::string why) { return {Finding::Status::kSkipped, std::move(why)}; }
+inline Finding failed(std::string cause, std::string remedy) {
+  return {Finding::Status::kFailed, std::move(cause), std::move(remedy)};
+}
+// For a message of ours, which is "cause; remedy".
+Finding failed_with(std::string_view message, std::string remedy_if_none);
+
+struct Step {
+  std::string_view name;
+  // It may rely on the steps before it, and may throw Error.
+  std::function<Finding()> check;
+};
+
+using Steps = std::vector<Step>;
+
+// Whether this user could start a daemon on a real adapter.
+Steps machine_steps();
+// Of a running daemon, or with none of one that this process would start.
+Finding check_privileges(std::optional<pid_t> daemon);
+Finding check_memlock(std::optional<pid_t> daemon);
+// Whether the host would send to `peer` through that interface.
+Finding check_route(const std::string& name, const IpAddress& peer);
+
+// Of an interface that has a daemon.
+Steps link_steps(const std::string& name, const std::optional<IpAddress>& peer);
+
+}  // namespace ipoib::doctor

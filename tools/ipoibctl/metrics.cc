@@ -1,0 +1,109 @@
+#include "tools/ipoibctl/metrics.h"
+
+#include <fmt/core.h>
+
+#include "datapath/base/error.h"
+#include "tools/control/client.h"
+#include "tools/ipoibctl/text.h"
+
+namespace ipoib {
+namespace {
+
+using Labels = std::vector<std::pair<std::string_view, std::string>>;
+
+struct Metric {
+  std::string name;
+  std::string help;
+  Labels labels;
+  uint64_t value = 0;
+};
+
+std::string label_value(std::string_view value) {
+  std::string text = "\"";
+  for (const char letter : printable(value)) {
+    if (letter == '"' || letter == '\\') text += '\\';
+    text += letter;
+  }
+  return text + '"';
+}
+
+bool is_metric_name(std::string_view name) {
+  return !name.empty() &&
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string_view::npos;
+}
+
+Metric from_counter(const std::string& key, uint64_t value) {
+  if (is_drop_counter(key)) {
+    const size_t at = key.find(kDropMark);
+    return {"drops_total",
+            "Packets dropped.",
+            {{"direction", key.substr(0, at)}, {"reason", key.substr(at + kDropMark.size())}},
+            value};
+  }
+  const bool is_level = key == "tx_backlog" || key == "tx_buffers_in_use";
+  return {key + (is_level ? "" : "_total"), key + " of ipoibctl stats.", {}, value};
+}
+
+std::vector<Metric> measure(const std::string& name) {
+  const Json show = ask(name, "show");
+  Labels facts;
+  for (const char* key : {"mode", "hca", "guid", "pkey"}) facts.emplace_back(key, cell(show, key));
+  std::vector<Metric> metrics = {
+      {"info", "How the interface is set up.", facts, 1},
+      {"carrier",
+       "Whether the broadcast group is joined.",
+       {},
+       show.at("carrier") == true ? 1U : 0U},
+      {"mtu_bytes", "The interface's MTU.", {}, show.at("mtu").get<uint64_t>()}};
+  const Json stats = ask(name, "stats");
+  for (const auto& item : stats.items()) {
+    if (!is_metric_name(item.key())) control::throw_other_version(name);
+    metrics.push_back(from_counter(item.key(), item.value().get<uint64_t>()));
+  }
+  return metrics;
+}
+
+// The format wants each metric's lines together, under one heading.
+class Exposition {
+ public:
+  void add(const std::string& interface, const Metric& metric) {
+    std::string& lines = families_[metric.name];
+    if (lines.empty()) {
+      lines = fmt::format("# HELP ipoib_{0} {1}\n# TYPE ipoib_{0} {2}\n", metric.name, metric.help,
+                          metric.name.ends_with("_total") ? "counter" : "gauge");
+    }
+    lines += fmt::format("ipoib_{}{{interface={}", metric.name, label_value(interface));
+    for (const auto& [label, value] : metric.labels) {
+      lines += fmt::format(",{}={}", label, label_value(value));
+    }
+    lines += fmt::format("}} {}\n", metric.value);
+  }
+
+  std::string text() const {
+    std::string all;
+    for (const auto& [name, lines] : families_) all += lines;
+    return all;
+  }
+
+ private:
+  std::map<std::string, std::string> families_;
+};
+
+}  // namespace
+
+void print_metrics(const std::optional<std::string>& name) {
+  if (name) control::Client::connect(*name);
+  Exposition exposition;
+  std::exception_ptr failure;
+  for (const std::string& each : interfaces_meant_by(name)) {
+    const std::exception_ptr silence = visit_each({each}, [&](const std::string& interface) {
+      for (const Metric& metric : measure(interface)) exposition.add(interface, metric);
+    });
+    exposition.add(each, {"up", "Whether the daemon answered.", {}, silence ? 0U : 1U});
+    if (silence) failure = silence;
+  }
+  print(exposition.text());
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace ipoib

@@ -1,0 +1,63 @@
+#include "tools/ipoibctl/screen.h"
+
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <termios.h>
+
+#include <csignal>
+
+#include "tools/ipoibctl/terminal.h"
+#include "tools/poller.h"
+
+namespace ipoib {
+namespace {
+
+// Global, for the signal handler.
+termios keyboard_before;
+
+void restore_keyboard() { ::tcsetattr(STDIN_FILENO, TCSANOW, &keyboard_before); }
+
+}  // namespace
+
+Screen::Screen() : has_keyboard_(::tcgetattr(STDIN_FILENO, &keyboard_before) == 0) {
+  if (!has_keyboard_) return;
+  for (const int number : {SIGINT, SIGTERM, SIGQUIT}) {
+    std::signal(number, [](int /*number*/) {
+      restore_keyboard();
+      ::_exit(0);
+    });
+  }
+  termios key_by_key = keyboard_before;
+  key_by_key.c_lflag &= ~tcflag_t{ICANON | ECHO};
+  ::tcsetattr(STDIN_FILENO, TCSANOW, &key_by_key);
+}
+
+Screen::~Screen() {
+  if (has_keyboard_) restore_keyboard();
+}
+
+void Screen::draw(std::string_view lines) const {
+  winsize size{};
+  const bool knows_size = ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row > 1;
+  // Home, with no wrapping. Each line is cleared as it is written, so that nothing flickers.
+  std::string text = "\x1b[H\x1b[?7l";
+  for (unsigned row = 1; !lines.empty() && (!knows_size || row < size.ws_row); ++row) {
+    const std::string_view line = lines.substr(0, lines.find('\n'));
+    text += fmt::format("\x1b[K{}\n", line);
+    lines.remove_prefix(std::min(lines.size(), line.size() + 1));
+  }
+  print(text + "\x1b[J\x1b[?7h");
+}
+
+bool Screen::wait_until(TimePoint end) {
+  for (TimePoint now = clock_now(); now < end; now = clock_now()) {
+    pollfd keyboard{has_keyboard_ ? STDIN_FILENO : -1, POLLIN, 0};
+    if (::poll(&keyboard, 1, static_cast<int>((end - now) / 1ms) + 1) <= 0) continue;
+    char key = 0;
+    if (::read(STDIN_FILENO, &key, 1) != 1 || key == 'q') return false;
+  }
+  return true;
+}
+
+}  // namespace ipoib
