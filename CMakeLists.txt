@@ -59,6 +59,7 @@ add_subdirectory(datapath)
 add_subdirectory(cm)
 add_subdirectory(netif)
 add_subdirectory(tools)
+add_subdirectory(packaging)
 
 if(BUILD_TESTING)
   enable_testing()

@@ -92,9 +92,11 @@ bool add_address(Options& options, Text text) {
 }
 
 template <typename Field, typename Value>
-bool store(Field& field, const std::optional<Value>& value) {
-  if (value) field = *value;
-  return value.has_value();
+bool store(Field& field, const std::optional<Value>& parsed) {
+  if (!parsed) return false;
+  const Value& value = *parsed;
+  field = value;
+  return true;
 }
 
 Texts texts_of(bool flag) { return flag ? Texts{"yes"} : Texts{}; }

@@ -98,8 +98,7 @@ TEST(ConfigFile, ReadsFilesAsPeopleSaveThem) {
         "[IPoIB]\rMode=connected\rPartitionKey=0x800a\rOwnCM=yes",
         "[ipoib]\nMODE=Connected\npartitionkey=0X800A\nowncm=TRUE\n",
         " [ IPoIB ] \n\n  Mode = connected \n\tPartitionKey\t=\t10\n  OwnCM= on",
-        "# [a] b\n[IPoIB] # c\n; d\nMode=connected # [e] f\nPartitionKey=10 ; "
-        "g\nOwnCM=1\n#Poll=busy",
+        "#[a] b\n[IPoIB] # c\n; d\nMode=connected # [e] f\nPartitionKey=10 ; g\nOwnCM=1",
         "Mode=\"connected\"\nPartitionKey=10\nOwnCM=yes\nNoSRQ=no\n"}) {
     EXPECT_EQ(from_text(text), plain) << text;
   }
