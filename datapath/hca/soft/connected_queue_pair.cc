@@ -89,18 +89,19 @@ class ConnectedQueuePair final : public SoftQueuePair {
 
   // False if it has to wait.
   bool send_next() {
-    const auto payload = gather(sends_[sent_]);
-    if (!payload || payload->size > kLargestMessage) {
+    Payload payload;
+    const bool is_readable = gather(sends_[sent_], payload);
+    if (!is_readable || payload.size > kLargestMessage) {
       // Completions come in order, so the fault shows once all before it are acknowledged.
-      if (sent_ == 0) fail_oldest_send(payload ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR);
+      if (sent_ == 0) fail_oldest_send(is_readable ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR);
       return false;
     }
-    const size_t share = window_share(payload->size);
-    if (window_used_ + share > kWindow || !forward(Opcode::kSend, next_psn_, payload->parts)) {
+    const size_t share = window_share(payload.size);
+    if (window_used_ + share > kWindow || !forward(Opcode::kSend, next_psn_, payload.parts)) {
       return false;
     }
     window_used_ += share;
-    next_psn_ = (next_psn_ + packets_in(payload->size)) & kPsnMask;
+    next_psn_ = (next_psn_ + packets_in(payload.size)) & kPsnMask;
     ++sent_;
     return true;
   }

@@ -20,30 +20,42 @@ class DatagramQueuePair final : public SoftQueuePair {
   }
 
   bool transmit() override {
-    while (!sends_.empty() && send_oldest()) {
+    while (!sends_.empty() && send_run()) {
     }
     return false;
   }
 
-  // False if it has to wait.
-  bool send_oldest() {
-    const Send& send = sends_.front();
-    const auto handle = device_.address_handles.find(send.address_handle);
-    const auto payload = gather(send);
+  // Sends the oldest, and those after it that have the same header. False if one has to wait.
+  bool send_run() {
+    const Send first = sends_.front();
+    const auto handle = device_.address_handles.find(first.address_handle);
     if (handle == device_.address_handles.end()) {
       fail_oldest_send(IBV_WC_LOC_QP_OP_ERR);
-    } else if (!payload) {
+      return true;
+    }
+    FrameHeader header = header_to(Opcode::kDatagram, handle->second, first.remote_qpn);
+    header.qkey_or_psn = (first.remote_qkey & kUseOwnQkey) != 0 ? qkey_ : first.remote_qkey;
+    const auto goes_alike = [&](const Send& send) {
+      return send.address_handle == first.address_handle && send.remote_qpn == first.remote_qpn &&
+             send.remote_qkey == first.remote_qkey;
+    };
+    while (!sends_.empty() && goes_alike(sends_.front())) {
+      if (!send_oldest(header)) return false;
+    }
+    return true;
+  }
+
+  bool send_oldest(const FrameHeader& header) {
+    Payload payload;
+    if (!gather(sends_.front(), payload)) {
       fail_oldest_send(IBV_WC_LOC_PROT_ERR);
-    } else if (payload->size > decode_mtu(kPortMtu)) {
+    } else if (payload.size > decode_mtu(kPortMtu)) {
       fail_oldest_send(IBV_WC_LOC_LEN_ERR);
-    } else {
-      FrameHeader header = header_to(Opcode::kDatagram, handle->second, send.remote_qpn);
-      header.qkey_or_psn = (send.remote_qkey & kUseOwnQkey) != 0 ? qkey_ : send.remote_qkey;
-      if (!device_.fabric_switch.forward(header, payload->parts, device_.now)) {
-        blocked_until_ = device_.fabric_switch.discard_deadline();
-        return false;
-      }
+    } else if (device_.fabric_switch.forward(header, payload.parts, device_.now)) {
       complete_oldest_send();
+    } else {
+      blocked_until_ = device_.fabric_switch.discard_deadline();
+      return false;
     }
     return true;
   }

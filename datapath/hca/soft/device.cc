@@ -12,17 +12,6 @@ Device::Device(Medium& carrier, Temperament chosen)
   busy.reserve(kMaxQueuePairs);
 }
 
-std::optional<MutableBytes> Device::resolve(const ibv_sge& entry) const {
-  for (const Region& region : regions) {
-    if (region.lkey != entry.lkey) continue;
-    // An address below the region wraps to a huge offset.
-    const uint64_t offset = entry.addr - reinterpret_cast<uintptr_t>(region.memory.data());
-    if (offset > region.memory.size() || entry.length > region.memory.size() - offset) break;
-    return region.memory.subspan(offset, entry.length);
-  }
-  return std::nullopt;
-}
-
 SoftQueuePair* Device::find(Qpn qpn) const {
   const auto found = queue_pairs.find(qpn);
   return found != queue_pairs.end() ? found->second : nullptr;

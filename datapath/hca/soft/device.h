@@ -64,4 +64,15 @@ struct Device {
   uint32_t qpns_issued;
 };
 
+inline std::optional<MutableBytes> Device::resolve(const ibv_sge& entry) const {
+  for (const Region& region : regions) {
+    if (region.lkey != entry.lkey) continue;
+    // An address below the region wraps to a huge offset.
+    const uint64_t offset = entry.addr - reinterpret_cast<uintptr_t>(region.memory.data());
+    if (offset > region.memory.size() || entry.length > region.memory.size() - offset) break;
+    return region.memory.subspan(offset, entry.length);
+  }
+  return std::nullopt;
+}
+
 }  // namespace ipoib::soft

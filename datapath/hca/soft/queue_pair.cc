@@ -114,7 +114,9 @@ int SoftQueuePair::post_send(ibv_send_wr* first, ibv_send_wr** refused) {
     Send& send = sends_.push({});
     send.wr_id = request->wr_id;
     send.entry_count = static_cast<uint8_t>(request->num_sge);
-    std::copy_n(request->sg_list, request->num_sge, send.entries.begin());
+    for (int index = 0; index < request->num_sge; ++index) {
+      send.entries[index] = request->sg_list[index];
+    }
     send.signalled = (request->send_flags & IBV_SEND_SIGNALED) != 0;
     send.is_doomed = device_.faults.strikes(Fault::kSendError);
     if (type_ == IBV_QPT_UD) {
@@ -174,16 +176,15 @@ void SoftQueuePair::become_busy() {
   device_.busy.insert(type_ == IBV_QPT_UD ? device_.busy.begin() : device_.busy.end(), this);
 }
 
-std::optional<SoftQueuePair::Payload> SoftQueuePair::gather(const Send& send) const {
-  if (send.is_doomed) return std::nullopt;
-  Payload payload;
+bool SoftQueuePair::gather(const Send& send, Payload& payload) const {
+  if (send.is_doomed) return false;
   for (size_t index = 0; index < send.entry_count; ++index) {
     const auto part = device_.resolve(send.entries[index]);
-    if (!part) return std::nullopt;
-    payload.parts[index] = *part;
+    if (!part) return false;
+    payload.parts[index] = {part->data(), part->size()};
     payload.size += part->size();
   }
-  return payload;
+  return true;
 }
 
 FrameHeader SoftQueuePair::header_to(Opcode opcode, const AddressVector& path,

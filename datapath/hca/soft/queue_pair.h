@@ -55,8 +55,8 @@ class SoftQueuePair : public QueuePair {
   // The sends were flushed or discarded.
   virtual void forget_progress() {}
 
-  // Nothing if an entry is outside registered memory, or a fault has doomed the send.
-  std::optional<Payload> gather(const Send& send) const;
+  // False if an entry is outside registered memory, or a fault has doomed the send.
+  bool gather(const Send& send, Payload& payload) const;
   FrameHeader header_to(Opcode opcode, const AddressVector& path, Qpn destination) const;
   void become_busy();
 

@@ -59,8 +59,11 @@ void SoftCompletionQueue::add(const ibv_wc& completion, Release release) {
     return;
   }
   if (release.queue_pair != nullptr && device_.faults.strikes(Fault::kLostCompletion)) return;
-  entries_.push(
-      {completion, release, device_.now + device_.faults.time_up_to(Fault::kLateCompletion)});
+  const TimePoint due_at = device_.now + device_.faults.time_up_to(Fault::kLateCompletion);
+  Entry& entry = entries_.push({});
+  entry.completion = completion;
+  entry.release = release;
+  entry.due_at = due_at;
   reveal(device_.now);
 }
 

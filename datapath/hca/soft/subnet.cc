@@ -125,13 +125,6 @@ void Subnet::vacate(SeatIndex seat) {
   ++seat_changes;
 }
 
-std::optional<PortIndex> Subnet::port_of(SeatIndex seat) {
-  if ((*this)[seat].incarnation == 0) return std::nullopt;
-  const uint32_t port = (*this)[seat].port;
-  if (port >= kMaxPorts) return std::nullopt;
-  return PortIndex{static_cast<uint16_t>(port)};
-}
-
 uint8_t Subnet::join_state(PortIndex port, const Gid& mgid) {
   const Membership* membership = find_membership(*this, port, key_of(mgid));
   return membership != nullptr ? state_in(membership->tag) : 0;

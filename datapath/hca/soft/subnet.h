@@ -139,7 +139,12 @@ struct Subnet {
   void occupy(const Seat& seat);
   void vacate(SeatIndex seat);
   // Nothing for an empty seat.
-  std::optional<PortIndex> port_of(SeatIndex seat);
+  std::optional<PortIndex> port_of(SeatIndex seat) {
+    if ((*this)[seat].incarnation == 0) return std::nullopt;
+    const uint32_t port = (*this)[seat].port;
+    if (port >= kMaxPorts) return std::nullopt;
+    return PortIndex{static_cast<uint16_t>(port)};
+  }
 
   uint8_t join_state(PortIndex port, const Gid& mgid);
   // Adds the record's state bits, and returns all that the port now has; nothing if its table is

@@ -23,10 +23,10 @@ Switch::Switch(Medium& medium)
       full_since_(kMaxSeats, kNever),
       group_routes_(kCachedGroups) {}
 
-bool Switch::forward(FrameHeader header, std::span<const Bytes> payload, TimePoint now) {
+// Flattened, since GCC passes each small optional through memory, and the processor then stalls.
+[[gnu::flatten]] bool Switch::forward(const FrameHeader& header, std::span<const Bytes> payload,
+                                      TimePoint now) {
   if (subnet_[seat_.port].cable_pulled != 0) return true;
-  header.source_lid = subnet_.lid(seat_.port);
-  header.source_gid = gid_;
   if (is_multicast(header.destination_lid)) return forward_to_group(header, payload, now);
 
   const auto seat = unicast_seat(header);
@@ -96,15 +96,18 @@ bool Switch::forward_to_group(const FrameHeader& header, std::span<const Bytes> 
 }
 
 Reservation Switch::reserve_for_datagram(SeatIndex seat, size_t size, TimePoint now) {
-  const Reservation reservation = medium_.reserve(seat, size);
+  Reservation reservation = medium_.reserve(seat, size);
   TimePoint& full_since = full_since_[raw(seat)];
   if (reservation.passage != Passage::kFull) {
     full_since = kNever;
     return reservation;
   }
   full_since = std::min(full_since, now);
-  if (now >= full_since + kHeadOfQueueLife) return {Passage::kNobodyThere};
-  discard_deadline_ = full_since + kHeadOfQueueLife;
+  if (now >= full_since + kHeadOfQueueLife) {
+    reservation.passage = Passage::kNobodyThere;
+  } else {
+    discard_deadline_ = full_since + kHeadOfQueueLife;
+  }
   return reservation;
 }
 
@@ -112,7 +115,10 @@ void Switch::deliver(SeatIndex seat, MutableBytes room, const FrameHeader& heade
                      std::span<const Bytes> payload) {
   // Room for a frame of any kind shows that the receiver is running.
   full_since_[raw(seat)] = kNever;
+  const Lid lid = subnet_.lid(seat_.port);
   std::memcpy(room.data(), &header, sizeof header);
+  std::memcpy(&room[offsetof(FrameHeader, source_lid)], &lid, sizeof lid);
+  std::memcpy(&room[offsetof(FrameHeader, source_gid)], &gid_, sizeof gid_);
   size_t at = sizeof header;
   for (const Bytes part : payload) {
     store_bytes(room, at, part);

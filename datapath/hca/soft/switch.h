@@ -19,7 +19,7 @@ class Switch {
 
   // Fills in the source fields and sends the frame, or loses it if nobody is at its address.
   // False if the frame must wait for room.
-  bool forward(FrameHeader header, std::span<const Bytes> payload, TimePoint now);
+  bool forward(const FrameHeader& header, std::span<const Bytes> payload, TimePoint now);
 
   // When the datagram that was last told to wait will be discarded instead.
   TimePoint discard_deadline() const { return discard_deadline_; }

@@ -88,7 +88,7 @@ Reservation LanePair::reserve(size_t size) {
     return {Passage::kFull};
   }
   if (!back_with_memory(space->extent)) return {Passage::kNobodyThere};
-  return {Passage::kOpen, space->room};
+  return {Passage::kOpen, {space->room.data(), size}};
 }
 
 bool LanePair::back_with_memory(size_t extent) {

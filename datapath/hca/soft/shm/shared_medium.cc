@@ -63,16 +63,22 @@ class SharedMedium final : public Medium {
   Reservation reserve(SeatIndex to, size_t size) override {
     LanePair* pair = pair_with(to);
     if (pair == nullptr || dead_[raw(to)]) return {Passage::kNobodyThere};
-    const bool was_full = pair->is_full();
-    const Reservation reservation = pair->reserve(size);
+    return reserve_in(*pair, to, size);
+  }
+
+  // It returns one variable, which is so built in the caller's place. A copy stalls the processor.
+  Reservation reserve_in(LanePair& pair, SeatIndex to, size_t size) {
+    const bool was_full = pair.is_full();
+    Reservation reservation = pair.reserve(size);
     if (reservation.passage != Passage::kFull) return reservation;
 
     // A killed process leaves its seat marked, and a full lane is the first sign of it.
     if (!was_full && !directory_.is_alive(to)) {
       dead_[raw(to)] = true;
-      return {Passage::kNobodyThere};
+      reservation.passage = Passage::kNobodyThere;
+    } else {
+      watched_.insert(to);
     }
-    watched_.insert(to);
     return reservation;
   }
 
