@@ -9,25 +9,25 @@ constexpr size_t kLargestIpv4Payload = 0xffff - ipv4::kHeaderSize;
 
 uint32_t ipv4_header_size(Bytes packet) { return (packet[0] & 0xfU) * 4; }
 
-std::optional<IpHeader> parse_v4(Bytes packet) {
-  if (packet.size() < ipv4::kHeaderSize || packet[0] >> 4U != 4) return std::nullopt;
+bool parse_v4(Bytes packet, IpHeader& header) {
+  if (packet.size() < ipv4::kHeaderSize || packet[0] >> 4U != 4) return false;
   constexpr unsigned kFragmentBits = ipv4::kMoreFragments | ipv4::kOffsetMask;
-  IpHeader header{.length = load16(packet, ipv4::kLengthAt),
-                  .transport_at = ipv4_header_size(packet),
-                  .protocol = IpProtocol{packet[ipv4::kProtocolAt]},
-                  .is_fragment = (load16(packet, ipv4::kFragmentAt) & kFragmentBits) != 0};
+  header.length = load16(packet, ipv4::kLengthAt);
+  header.transport_at = ipv4_header_size(packet);
+  header.protocol = IpProtocol{packet[ipv4::kProtocolAt]};
+  header.is_fragment = (load16(packet, ipv4::kFragmentAt) & kFragmentBits) != 0;
   if (header.transport_at < ipv4::kHeaderSize || header.transport_at > header.length ||
       header.length > packet.size()) {
-    return std::nullopt;
+    return false;
   }
   const size_t data_before = (load16(packet, ipv4::kFragmentAt) & ipv4::kOffsetMask) * size_t{8};
-  if (data_before + header.length - header.transport_at > kLargestIpv4Payload) return std::nullopt;
+  if (data_before + header.length - header.transport_at > kLargestIpv4Payload) return false;
   for_each_option(packet.first(header.transport_at).subspan(ipv4::kHeaderSize), [&](Bytes option) {
     constexpr uint8_t kLooseRoute = 131;
     constexpr uint8_t kStrictRoute = 137;
     header.is_source_routed |= option[0] == kLooseRoute || option[0] == kStrictRoute;
   });
-  return header;
+  return true;
 }
 
 bool is_extension(IpProtocol protocol) {
@@ -35,30 +35,34 @@ bool is_extension(IpProtocol protocol) {
          protocol == IpProtocol::kDestinationOptions;
 }
 
-std::optional<IpHeader> parse_v6(Bytes packet) {
-  if (packet.size() < ipv6::kHeaderSize || packet[0] >> 4U != 6) return std::nullopt;
-  IpHeader header{.length = uint32_t{ipv6::kHeaderSize} + load16(packet, ipv6::kLengthAt),
-                  .transport_at = ipv6::kHeaderSize,
-                  .protocol = IpProtocol{packet[ipv6::kNextHeaderAt]},
-                  .is_v6 = true};
-  if (header.length > packet.size()) return std::nullopt;
+bool parse_v6(Bytes packet, IpHeader& header) {
+  if (packet.size() < ipv6::kHeaderSize || packet[0] >> 4U != 6) return false;
+  header.length = uint32_t{ipv6::kHeaderSize} + load16(packet, ipv6::kLengthAt);
+  header.transport_at = ipv6::kHeaderSize;
+  header.protocol = IpProtocol{packet[ipv6::kNextHeaderAt]};
+  header.is_v6 = true;
+  if (header.length > packet.size()) return false;
   while (is_extension(header.protocol)) {
-    if (header.transport_at + 8 > header.length) return std::nullopt;
+    if (header.transport_at + 8 > header.length) return false;
     header.is_source_routed |= header.protocol == IpProtocol::kRouting;
     header.protocol = IpProtocol{packet[header.transport_at]};
     header.transport_at += (packet[header.transport_at + 1] + 1U) * 8;
   }
-  if (header.transport_at > header.length) return std::nullopt;
+  if (header.transport_at > header.length) return false;
   header.is_fragment = header.protocol == IpProtocol::kFragment;
-  return header;
+  return true;
 }
 
 }  // namespace
 
 std::optional<IpHeader> IpHeader::parse(Bytes packet, EtherType type) {
-  if (type == EtherType::kIpv4) return parse_v4(packet);
-  if (type == EtherType::kIpv6) return parse_v6(packet);
-  return std::nullopt;
+  // Filled in place, since each copy of fields that were just written stalls the processor.
+  std::optional<IpHeader> header(std::in_place);
+  const bool is_sound = type == EtherType::kIpv4
+                            ? parse_v4(packet, *header)
+                            : type == EtherType::kIpv6 && parse_v6(packet, *header);
+  if (!is_sound) header.reset();
+  return header;
 }
 
 IpAddress IpHeader::source(Bytes packet) const {
