@@ -36,11 +36,7 @@ void ClientState::set_member(const IpAddress& group, bool is_member) {
 
 void ClientState::tell_all(Link& link, TimePoint now) const {
   link.set_host(state_, now);
-  std::set<IpAddress> groups = groups_;
-  for (const IpAddress& address : state_.addresses) {
-    if (address.is_v6()) groups.insert(solicited_node_group(address));
-  }
-  link.set_host_groups({groups.begin(), groups.end()});
+  link.set_host_groups({groups_.begin(), groups_.end()});
 }
 
 }  // namespace ipoib::dpdk

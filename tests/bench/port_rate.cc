@@ -20,19 +20,23 @@ constexpr uint16_t kFrameSize = 64;
 
 volatile std::sig_atomic_t is_stopping = 0;
 
-std::array<uint8_t, kFrameSize> frame_for_first_peer(uint16_t id) {
-  rte_mbuf* heard = nullptr;
-  while (rte_eth_rx_burst(id, 0, &heard, 1) == 0) {
-    if (is_stopping != 0) return {};
+Mac first_to_send_arp(uint16_t id) {
+  while (is_stopping == 0) {
+    rte_mbuf* heard = nullptr;
+    if (rte_eth_rx_burst(id, 0, &heard, 1) == 0) continue;
+    const auto header = EthernetHeader::parse({rte_pktmbuf_mtod(heard, uint8_t*), heard->data_len});
+    rte_pktmbuf_free(heard);
+    if (header->type == EtherType::kArp) return header->source;
   }
+  return {};
+}
+
+std::array<uint8_t, kFrameSize> frame_for_first_peer(uint16_t id) {
   rte_ether_addr own{};
   rte_eth_macaddr_get(id, &own);
   std::array<uint8_t, kFrameSize> frame{};
-  EthernetHeader{
-      EthernetHeader::parse({rte_pktmbuf_mtod(heard, uint8_t*), heard->data_len})->source,
-      Mac::parse(own.addr_bytes, 0), EtherType::kIpv4}
-      .write(frame);
-  rte_pktmbuf_free(heard);
+  EthernetHeader{first_to_send_arp(id), Mac::parse(own.addr_bytes, 0), EtherType::kIpv4}.write(
+      frame);
 
   const MutableBytes packet = MutableBytes(frame).subspan(EthernetHeader::kSize);
   const MutableBytes udp = packet.subspan(ipv4::kHeaderSize);

@@ -21,18 +21,24 @@ Interface& start_front(Lab& lab, const Host& host, const std::string& vdev,
   return front;
 }
 
-std::string client_mac(const Interface& front) { return front.show().at("mac"); }
-
 bool has_seen_client_changes(const Interface& front, uint64_t count) {
   return eventually([&] { return front.count("client_changes") == count; });
 }
 
 // It answers every ARP request and every ping.
 Process start_testpmd(const Interface& front) {
-  return Process(split(fmt::format("dpdk-testpmd {} --vdev net_memif0,mac={} -- --total-num-mbufs "
-                                   "4096 --forward-mode icmpecho --stats-period 1000",
-                                   eal_options("0,1"), client_mac(front))),
+  return Process(split("dpdk-testpmd " + eal_options("0,1") +
+                       " --vdev net_memif0 -- --total-num-mbufs 4096 --forward-mode icmpecho "
+                       "--stats-period 1000"),
                  {front.host->name()});
+}
+
+// A kernel with an ordinary 1500-byte interface, behind net_tap, which refuses any longer frame.
+Interface& start_ethernet_host(Lab& lab, const Host& host, const std::string& options) {
+  Interface& front = start_front(lab, host, "net_tap0,iface=eth0", options);
+  host.ip(fmt::format("address add {}/24 dev eth0", host.v4()));
+  host.ip(fmt::format("address add {}/64 dev eth0", host.v6()));
+  return front;
 }
 
 // The share of a core that the daemon uses in half a second, and how often it sleeps.
@@ -44,6 +50,8 @@ std::pair<double, uint64_t> watch_at_rest(const Interface& front) {
 }
 
 using DpdkFront = SystemTest;
+using DpdkFrontModes = ModeTest;
+INSTANTIATE_TEST_SUITE_P(, DpdkFrontModes, ModeTest::modes(), ModeTest::name);
 
 TEST_F(DpdkFront, TestpmdAnswersPingsEachTimeItComesBack) {
   lab.start(a);
@@ -83,6 +91,53 @@ TEST_F(DpdkFront, AQuietClientCostsLittleAndAFullOneIsCounted) {
   }));
   testpmd.resume();
   EXPECT_TRUE(a.pings(b.v4()));
+}
+
+TEST_P(DpdkFrontModes, APacketTooLongForThePortIsCutOrAnswered) {
+  start(a);
+  const Interface& front = start_ethernet_host(lab, b, mode_option());
+  ASSERT_TRUE(b.pings(a.v4()) && b.pings(a.v6()));
+  EXPECT_TRUE(a.pings("-M dont -s 2016 " + b.v4()));
+
+  // The peer then sends segments of 2044 bytes.
+  b.ip("route replace 192.0.2.0/24 dev eth0 advmss 2004");
+  EXPECT_TRUE(carries_tcp(a, b, b.v4()));
+  EXPECT_TRUE(carries_tcp(b, a, a.v6()));
+
+  EXPECT_TRUE(contains(a.run("ping -c 1 -W 5 -M do -s 2016 " + b.v4()).out, "mtu = 1500"));
+  EXPECT_TRUE(contains(a.run("ping -c 1 -W 5 -M do -s 1996 " + b.v6()).out, "mtu=1500"));
+  EXPECT_EQ(front.count("rx_client_full"), 0U);
+}
+
+// Two daemons join two partitions, with a virtio device as one's port and vhost as the other's.
+TEST_F(DpdkFront, RunsOfTcpPassThroughAPortThatOffersTso) {
+  lab.start(a);
+  lab.start(b, "--pkey 0x8002");
+  const std::string socket = lab.scratch() + "/vhost";
+  const Interface& vhost = start_front(lab, lab.add_host(), "net_vhost0,iface=" + socket);
+  const Host& place = lab.add_host();
+  const auto start_virtio = [&]() -> Interface& {
+    return start_front(lab, place, "net_virtio_user0,path=" + socket, "--pkey 0x8002");
+  };
+
+  // A virtio device is reset several times as it starts.
+  const auto has_client = [&] { return vhost.count("client_changes") % 2 == 1; };
+  Interface& first = start_virtio();
+  ASSERT_TRUE(eventually(has_client));
+  first.may_fail = true;
+  first.daemon.stop(SIGKILL);
+  ASSERT_TRUE(eventually([&] { return !has_client(); }));
+
+  const Interface& virtio = start_virtio();
+  ASSERT_TRUE(a.pings(b.v4()));
+  a.ip("link set ib0 mtu 1500");
+  b.ip("link set ib0 mtu 1500");
+  EXPECT_TRUE(carries_tcp(a, b, b.v4()));
+  EXPECT_TRUE(carries_tcp(b, a, a.v4()));
+  for (const Interface* front : {&vhost, &virtio}) {
+    EXPECT_GT(front->count("tx_segmented"), 0U);
+    EXPECT_EQ(front->count("tx_drop_malformed"), 0U);
+  }
 }
 
 TEST_F(DpdkFront, BadRequestsGetOneMessage) {
@@ -129,15 +184,15 @@ class DpdkGuest : public SystemTest {
                        fmt::format("net_vhost0,iface={}/{}", lab.scratch(), name), options);
   }
 
-  std::string nic(const std::string& name, const Interface& front) const {
+  std::string nic(const std::string& name) const {
     return fmt::format(
         " -chardev socket,id={0},path={1}/{0} -netdev vhost-user,id={0},chardev={0}"
-        " -device virtio-net-pci,netdev={0},mac={2},romfile=,vectors=0",
-        name, lab.scratch(), client_mac(front));
+        " -device virtio-net-pci,netdev={0},romfile=,vectors=0",
+        name, lab.scratch());
   }
 
   Process boot(const std::string& script) const {
-    Words command = split(nic("fast", fast) + nic("plain", plain) +
+    Words command = split(nic("fast") + nic("plain") +
                           ",csum=off,gso=off,host_tso4=off,host_tso6=off,guest_csum=off"
                           ",guest_tso4=off,guest_tso6=off");
     command.insert(command.begin(), {GUEST_PATH, R"(
@@ -159,30 +214,28 @@ class DpdkGuest : public SystemTest {
   Interface& plain = start_port("plain", "--pkey 0x8002");
 };
 
-TEST_F(DpdkGuest, PingsSendsAndRoutesTcpAndComesBack) {
+TEST_F(DpdkGuest, PingsAndSendsAndRoutesTcp) {
   lab.start(a);
   const Interface& beyond = lab.start_bare(b, "ib0", "--pkey 0x8002 --address 198.51.100.2/24");
-  a.ip("route add default via 192.0.2.9");
+  // Segments that were too long for the guest would be cut, and not joined into runs.
+  a.ip("route add default via 192.0.2.9 mtu 1500");
   b.ip("route add default via 198.51.100.9");
-  {
-    Process listener(split("socat -u TCP-LISTEN:5001 -"), {a.name()});
-    Process guest = boot("seq 200000 >/numbers; nc 192.0.2.1 5001 </numbers");
-    ASSERT_TRUE(finishes(guest));
-    EXPECT_TRUE(listener.wait().out == must_run({"seq", "200000"}));
-    // The guest's MTU is below the link's, so only TSO gives the daemon anything to cut.
-    EXPECT_GT(fast.count("tx_segmented"), 0U);
+  Process listener(split("socat -u TCP-LISTEN:5001 -"), {a.name()});
+  Process guest = boot("seq 200000 >/numbers; nc 192.0.2.1 5001 </numbers");
+  ASSERT_TRUE(finishes(guest));
+  EXPECT_TRUE(listener.wait().out == must_run({"seq", "200000"}));
+  // The guest's MTU is below the link's, so only TSO gives the daemon anything to cut.
+  EXPECT_GT(fast.count("tx_segmented"), 0U);
 
-    const uint64_t coalesced = fast.count("rx_coalesced");
-    EXPECT_TRUE(carries_tcp(a, b, "198.51.100.2"));
-    EXPECT_TRUE(carries_tcp(b, a, a.v4()));
-    EXPECT_GT(fast.count("rx_coalesced"), coalesced);
-    // TCP would have hidden these by sending again.
-    EXPECT_EQ(beyond.count("rx_drop_bad_checksum"), 0U);
-    // With no interrupt, it would look every 2 ms.
-    EXPECT_LT(watch_at_rest(fast).second, 100U);
-  }
-  Process guest = boot("true");
-  EXPECT_TRUE(finishes(guest));
+  const uint64_t coalesced = fast.count("rx_coalesced");
+  EXPECT_TRUE(carries_tcp(a, b, "198.51.100.2"));
+  EXPECT_TRUE(carries_tcp(b, a, a.v4()));
+  EXPECT_GT(fast.count("rx_coalesced"), coalesced);
+  EXPECT_EQ(plain.count("rx_coalesced"), 0U);
+  // TCP would have hidden these by sending again.
+  EXPECT_EQ(beyond.count("rx_drop_bad_checksum"), 0U);
+  // With no interrupt, it would look every 2 ms.
+  EXPECT_LT(watch_at_rest(fast).second, 100U);
 }
 
 }  // namespace
