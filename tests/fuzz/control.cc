@@ -21,6 +21,9 @@ void check_parsers(const std::string& text) {
   if (const auto reply = Reply::parse(text)) {
     require(reply->encode() == text && reply->status <= 2, "a reply is read as it was written");
   }
+  if (const auto family = control::parse_family(text)) {
+    require(control::parse_family(to_string(*family)) == family, "a family survives printing");
+  }
   if (const auto guid = parse_guid(text)) {
     require(raw(*guid) != 0 && parse_guid(to_string(*guid)) == guid, "a GUID survives printing");
   }

@@ -1,10 +1,10 @@
 #include "tools/ipoibctl/screen.h"
 
-#include <fmt/core.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <termios.h>
 
+#include <climits>
 #include <csignal>
 
 #include "tools/ipoibctl/terminal.h"
@@ -39,15 +39,21 @@ Screen::~Screen() {
 
 void Screen::draw(std::string_view lines) const {
   winsize size{};
-  const bool knows_size = ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row > 1;
-  // Home, with no wrapping. Each line is cleared as it is written, so that nothing flickers.
-  std::string text = "\x1b[H\x1b[?7l";
-  for (unsigned row = 1; !lines.empty() && (!knows_size || row < size.ws_row); ++row) {
+  if (::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_row == 0 || size.ws_col == 0) {
+    size.ws_row = size.ws_col = USHRT_MAX;
+  }
+  // Home, then each line over the old one, so that nothing flickers.
+  std::string text = "\x1b[H";
+  for (size_t rows = 0; !lines.empty();) {
     const std::string_view line = lines.substr(0, lines.find('\n'));
-    text += fmt::format("\x1b[K{}\n", line);
+    rows += std::max<size_t>((width_of(line) + size.ws_col - 1) / size.ws_col, 1);
+    if (rows >= size.ws_row) break;
+    // Erasing from a row's last column would take the character there too.
+    const bool fills_row = !line.empty() && width_of(line) % size.ws_col == 0;
+    text.append(line) += fills_row ? "\n" : "\x1b[K\n";
     lines.remove_prefix(std::min(lines.size(), line.size() + 1));
   }
-  print(text + "\x1b[J\x1b[?7h");
+  print(text + "\x1b[J");
 }
 
 bool Screen::wait_until(TimePoint end) {

@@ -14,7 +14,7 @@ class Screen {
   Screen& operator=(const Screen&) = delete;
   ~Screen();
 
-  // What does not fit is left out.
+  // Long lines wrap, and those that would scroll the screen are left out.
   void draw(std::string_view lines) const;
   // False as soon as the user presses q.
   bool wait_until(TimePoint end);

@@ -17,17 +17,17 @@ std::string_view variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-size_t width_of(std::string_view cell) {
+}  // namespace
+
+size_t width_of(std::string_view text) {
   size_t width = 0;
-  for (bool is_in_escape = false; const char letter : cell) {
+  for (bool is_in_escape = false; const char letter : text) {
     is_in_escape |= letter == '\x1b';
     if (!is_in_escape) ++width;
     if (letter == 'm') is_in_escape = false;
   }
   return width;
 }
-
-}  // namespace
 
 void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {

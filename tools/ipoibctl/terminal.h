@@ -18,6 +18,9 @@ enum class Style { kBold = 1, kFaint = 2, kRed = 31, kGreen = 32 };
 // The text as it is, unless we are on a terminal and NO_COLOR is not set.
 std::string paint(Style style, std::string_view text);
 
+// In columns, of printable ASCII that may be painted.
+size_t width_of(std::string_view text);
+
 using Row = std::vector<std::string>;
 // Cells are printable ASCII, perhaps painted. From `first_number` on, columns keep to the right.
 std::string align(const std::vector<Row>& rows, size_t first_number = SIZE_MAX);

@@ -69,7 +69,7 @@ std::string amount(const Json& rate, std::string_view unit) {
 std::string lay_out(const Json& interfaces) {
   if (interfaces.empty()) return "No ipoibd serves this network namespace.\n";
   // Wide enough for any rate, so that columns stand still.
-  const auto bits_heading = [](const char* text) { return fmt::format("{:>12}", text); };
+  const auto bits_heading = [](const char* text) { return fmt::format("{:>11}", text); };
   std::vector<Row> rows = {{"NAME", "MODE", bits_heading("RX"), bits_heading("TX"), "RX_PPS",
                             "TX_PPS", "DROPS/S", "BACKLOG"}};
   for (std::string& heading : rows.front()) heading = paint(Style::kBold, heading);

@@ -69,7 +69,8 @@ class Doctor : public SystemTest {
   static testing::AssertionResult fails_at(const Json& last, const std::string& step,
                                            const std::string& detail) {
     if (last.at("status") == "failed" && last.at("step") == step &&
-        contains(last.at("detail").get<std::string>(), detail) && last.at("remedy") != "") {
+        contains(last.at("detail").get<std::string>(), detail) &&
+        !last.at("remedy").get<std::string>().empty()) {
       return testing::AssertionSuccess();
     }
     return testing::AssertionFailure() << last.dump();
@@ -96,7 +97,7 @@ class Doctor : public SystemTest {
         eventually([&] { return fails_at(last = examine("ib0"), fault.step, fault.symptom); }));
     EXPECT_TRUE(fails_at(last, fault.step, "the fabric is set to " + fault.change));
     const Json shown = patient.show();
-    EXPECT_EQ(shown["carrier"], shown["reason"] == "");
+    EXPECT_EQ(shown["carrier"], shown["reason"].get<std::string>().empty());
     mend(last);
   }
 };
