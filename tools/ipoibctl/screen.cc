@@ -56,7 +56,7 @@ void Screen::draw(std::string_view lines) const {
   print(text + "\x1b[J");
 }
 
-bool Screen::wait_until(TimePoint end) {
+bool Screen::wait_until(TimePoint end) const {
   for (TimePoint now = clock_now(); now < end; now = clock_now()) {
     pollfd keyboard{has_keyboard_ ? STDIN_FILENO : -1, POLLIN, 0};
     if (::poll(&keyboard, 1, static_cast<int>((end - now) / 1ms) + 1) <= 0) continue;

@@ -17,7 +17,7 @@ class Screen {
   // Long lines wrap, and those that would scroll the screen are left out.
   void draw(std::string_view lines) const;
   // False as soon as the user presses q.
-  bool wait_until(TimePoint end);
+  bool wait_until(TimePoint end) const;
 
  private:
   bool has_keyboard_;
