@@ -8,24 +8,28 @@ static_assert(std::max({kNdGrowth, IpoibArp::kSize, DhcpMessage::kGrowth}) <=
               PacketPool::kLeastTailroom);
 
 // ARP and ND may come from one MAC and ask for traffic at another, as VRRP's do.
-Mac Outbound::Frame::speaker() const {
-  std::optional<Mac> named;
-  if (arp) named = arp->sender;
+const Mac& Outbound::Frame::speaker() const {
+  const Mac* named = arp ? &arp->sender : nullptr;
   if (nd) {
-    named =
+    const std::optional<Mac>& option =
         nd->type == NdType::kNeighbourAdvertisement ? nd->addresses.target : nd->addresses.source;
+    if (option) named = &*option;
   }
-  return named && named->names_an_interface() ? *named : ethernet.source;
+  return named != nullptr && named->names_an_interface() ? *named : ethernet.source;
 }
 
 Outbound::Fate Outbound::translate(Packet& packet, Origin origin, TimePoint now) {
-  const auto ethernet = EthernetHeader::parse(packet.bytes());
-  if (!ethernet) return drop(Drop::kTxMalformed);
-  const EtherType type = ethernet->type;
+  const Bytes bytes = packet.bytes();
+  if (bytes.size() < EthernetHeader::kSize) return drop(Drop::kTxMalformed);
+  // Read in place, since each copy of fields that were just written stalls the processor.
+  Frame frame{packet, {}};
+  EthernetHeader& ethernet = frame.ethernet;
+  store_bytes(ethernet.destination.bytes, 0, bytes.first(Mac::kSize));
+  store_bytes(ethernet.source.bytes, 0, bytes.subspan(Mac::kSize, Mac::kSize));
+  const EtherType type = ethernet.type = EtherType{load16(bytes, 2 * Mac::kSize)};
   if (type != EtherType::kArp && type != EtherType::kIpv4 && type != EtherType::kIpv6) {
-    return drop_foreign(*ethernet, now);
+    return drop_foreign(ethernet, now);
   }
-  Frame frame{packet, *ethernet};
   if (!parse(frame)) return drop(Drop::kTxMalformed);
 
   Endpoint* from = endpoints_.find(frame.speaker());
@@ -38,7 +42,7 @@ Outbound::Fate Outbound::translate(Packet& packet, Origin origin, TimePoint now)
 
   PacketNotes& notes = packet.notes();
   if (origin == Origin::kHost && from->is_studied) study(frame, *from, now);
-  if (ethernet->destination == kLinkMac) {
+  if (ethernet.destination == kLinkMac) {
     counters_.add(Count::kTxLocal);
     return Fate::kEnded;
   }
@@ -48,7 +52,7 @@ Outbound::Fate Outbound::translate(Packet& packet, Origin origin, TimePoint now)
   }
 
   notes.endpoint = from->address.id.qpn;
-  notes.next_hop = ethernet->destination;
+  notes.next_hop = ethernet.destination;
   notes.resolves_addresses = frame.arp || frame.nd;
   packet.trim_front(EthernetHeader::kSize - kIpoibHeaderSize);
   write_ipoib_header(packet.bytes(), type);

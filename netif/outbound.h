@@ -41,7 +41,7 @@ class Outbound {
     std::optional<NdMessage<Mac>> nd{};
 
     MutableBytes payload() const { return packet.bytes().subspan(EthernetHeader::kSize); }
-    Mac speaker() const;
+    const Mac& speaker() const;
   };
 
   static bool parse(Frame& frame);
