@@ -95,7 +95,7 @@ Ethdev::~Ethdev() {
 }
 
 // The pool stays, since a driver's thread may yet return a buffer to it.
-void Ethdev::close() {
+void Ethdev::close() const {
   rte_eth_dev_stop(id_);
   rte_eth_dev_close(id_);
 }

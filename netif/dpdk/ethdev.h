@@ -45,7 +45,7 @@ class Ethdev {
   void note_link_change();
   bool has_link() const;
   ClientAbilities abilities();
-  void close();
+  void close() const;
 
   uint16_t id_;
   std::string name_;
