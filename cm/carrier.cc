@@ -31,8 +31,9 @@ void send_as_datagram(LocalPort& port, const Correspondent& to, const Mad& mad, 
 
 void send_cm_message(LocalPort& port, const Correspondent& to, const CmMessage& message,
                      TimePoint now) {
-  if (to.carrier == Carrier::kDatagram) return send_as_datagram(port, to, message.encode(), now);
   if (to.carrier == Carrier::kKernel) return port.adapter.broker()->send(message);
+  if (!port.queue.is_first()) return port.queue.pass(0, to, message);
+  if (to.carrier == Carrier::kDatagram) return send_as_datagram(port, to, message.encode(), now);
   port.adapter.send_mad({.mad = message.encode(),
                          .peer = to.path.lid,
                          .service_level = to.path.service_level,

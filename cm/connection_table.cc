@@ -33,6 +33,11 @@ void ConnectionTable::listen() {
   if (!hears_qp1_) broker_ = port_.adapter.broker();
 }
 
+void ConnectionTable::listen_through_first_queue(bool hears_qp1) {
+  hears_qp1_ = hears_qp1;
+  if (!hears_qp1_ && port_.datapath.supports_connections()) broker_ = port_.adapter.broker();
+}
+
 Carrier ConnectionTable::standard_carrier() const {
   if (hears_qp1_) return Carrier::kQp1;
   return broker_ != nullptr ? Carrier::kKernel : Carrier::kDatagram;
@@ -88,7 +93,16 @@ void ConnectionTable::close_with(const PeerId& peer, TimePoint now) {
 void ConnectionTable::receive(Bytes mad, const Correspondent& from, TimePoint now) {
   const auto message = CmMessage::parse(mad);
   if (!message) return port_.counters.add(Drop::kMadMalformed);
-  take(*message, from, now);
+  const unsigned queue = queue_for(*message);
+  queue == 0 ? take(*message, from, now) : port_.queue.pass(queue, from, *message);
+}
+
+// A request goes by the peer's ID. So a repeat goes to the same queue, and so do the connections of
+// a peer's queues, if it has as many, each to one of ours.
+unsigned ConnectionTable::queue_for(const CmMessage& message) const {
+  if (message.kind != CmKind::kRequest) return message.remote_id % port_.queue.count;
+  const bool is_for_host = endpoint_asked_for(message) == port_.queue.host_endpoint;
+  return is_for_host ? message.local_id % port_.queue.count : 0;
 }
 
 void ConnectionTable::take(const CmMessage& message, const Correspondent& from, TimePoint now) {
@@ -408,7 +422,8 @@ void ConnectionTable::release_channel(Connection& connection, TimePoint now) {
 uint32_t ConnectionTable::free_id() {
   for (;;) {
     const auto id = static_cast<uint32_t>(port_.random.next());
-    if (id != 0 && !connections_.contains(id)) return id;
+    const bool is_ours = id % port_.queue.count == port_.queue.index;
+    if (id != 0 && is_ours && !connections_.contains(id)) return id;
   }
 }
 

@@ -62,6 +62,8 @@ class ConnectionTable {
 
   // Takes QP1 if it is free. Without it, only our own instances can connect to us.
   void listen();
+  // Instead, for a further queue.
+  void listen_through_first_queue(bool hears_qp1);
   bool hears_qp1() const { return hears_qp1_; }
   // How we open a connection to a peer that has the RC flag.
   Carrier standard_carrier() const;
@@ -76,7 +78,9 @@ class ConnectionTable {
   void close_all(TimePoint now);
   void close_with(const PeerId& peer, TimePoint now);
 
+  // Passes the message to the queue that it concerns, which takes it.
   void receive(Bytes mad, const Correspondent& from, TimePoint now);
+  void take(const CmMessage& message, const Correspondent& from, TimePoint now);
   void poll(TimePoint now);
   TimePoint next_deadline() const { return alarm_.deadline(); }
   // By our communication ID.
@@ -93,7 +97,7 @@ class ConnectionTable {
   void reject(const CmMessage& message, RejectReason reason, const Correspondent& to,
               TimePoint now);
 
-  void take(const CmMessage& message, const Correspondent& from, TimePoint now);
+  unsigned queue_for(const CmMessage& message) const;
   void take_from_broker(const ConnectionBroker::Answer& answer, TimePoint now);
   void follow_adapter(uint32_t id, TimePoint now);
   void start_queue_pair(Connection& connection, const ConnectedSettings& settings);

@@ -8,15 +8,42 @@
 namespace ipoib {
 
 ControlPlane::ControlPlane(Adapter& adapter, Datapath& datapath, Counters& counters,
-                           std::optional<Pkey> partition, uint64_t seed)
+                           std::optional<Pkey> partition, uint64_t seed, const QueueRole& queue)
     : partition_(partition),
-      port_{adapter, datapath, counters, Random(seed)},
+      port_{adapter, datapath, counters, Random(seed), queue},
       sa_(port_),
       paths_(port_, sa_),
       groups_(port_, sa_),
       connections_(port_) {
   read_port(kAtOnce);
+  if (!queue.is_first()) return;
+  port_.queue.host_endpoint = datapath.datagram_channel().qpn();
   connections_.listen();
+}
+
+void ControlPlane::follow_first_queue(const LinkAddress& address,
+                                      const std::optional<MemberRecord>& broadcast, TimePoint now) {
+  if (std::exchange(port_.queue.host_endpoint, address.id.qpn) != address.id.qpn) {
+    connections_.listen_through_first_queue(address.accepts_rc);
+  }
+  borrowed_ = broadcast;
+  borrow_broadcast(now);
+}
+
+void ControlPlane::borrow_broadcast(TimePoint now) {
+  ++port_.revision;
+  if (!borrowed_ || !is_enabled_ || !is_usable()) return;
+  paths_.set_traffic_class(borrowed_->traffic_class);
+  const DatagramSettings settings{port_.info.number, port_.pkey.index, borrowed_->qkey};
+  if (port_.datapath.datagram_channel().settings() == settings) return;
+  port_.datapath.configure_datagrams(settings, now);
+  // Errands run in order, so an empty one tells when those before it are done.
+  ++errands_to_await_;
+  port_.adapter.run_aside([] {},
+                          [this] {
+                            --errands_to_await_;
+                            ++port_.revision;
+                          });
 }
 
 void ControlPlane::set_enabled(bool enabled, TimePoint now) {
@@ -29,6 +56,8 @@ void ControlPlane::set_enabled(bool enabled, TimePoint now) {
 }
 
 const MemberRecord* ControlPlane::broadcast() const {
+  if (borrowed_)
+    return is_enabled_ && is_usable() && errands_to_await_ == 0 ? &*borrowed_ : nullptr;
   const Group* group = groups_.broadcast();
   return group != nullptr && group->is_attached ? &group->record : nullptr;
 }
@@ -96,7 +125,8 @@ void ControlPlane::handle(const AdapterEvent& event, TimePoint now) {
     case IBV_EVENT_PKEY_CHANGE:
     case IBV_EVENT_SM_CHANGE:
     case IBV_EVENT_CLIENT_REREGISTER:
-      log::info("{}: {}", port_.adapter.name(), ibv_event_type_str(event.type));
+      if (port_.queue.is_first())
+        log::info("{}: {}", port_.adapter.name(), ibv_event_type_str(event.type));
       read_port(now);
       // The subnet manager may be a new one, which knows nothing of us.
       groups_.rejoin_all();
@@ -133,7 +163,7 @@ void ControlPlane::read_port(TimePoint now) {
   ++port_.revision;
   if (is_enabled_ && is_usable()) {
     connections_.open();
-    groups_.start();
+    port_.queue.is_first() ? groups_.start() : borrow_broadcast(now);
   }
 }
 

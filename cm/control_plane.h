@@ -14,7 +14,11 @@ class ControlPlane {
 
   // With no `partition`, the link follows the key at index 0.
   ControlPlane(Adapter& adapter, Datapath& datapath, Counters& counters,
-               std::optional<Pkey> partition, uint64_t seed);
+               std::optional<Pkey> partition, uint64_t seed, const QueueRole& queue = {});
+
+  // For a further queue, which joins no group: the first queue's address and broadcast group.
+  void follow_first_queue(const LinkAddress& address, const std::optional<MemberRecord>& broadcast,
+                          TimePoint now);
 
   // Joins the link, or leaves it in good order.
   void set_enabled(bool enabled, TimePoint now);
@@ -46,11 +50,15 @@ class ControlPlane {
   void handle(const AdapterEvent& event, TimePoint now);
   void handle(const MadPacket& packet, TimePoint now);
   void read_port(TimePoint now);
+  void borrow_broadcast(TimePoint now);
   bool is_usable() const { return port_.info.active && has_pkey_; }
 
   std::optional<Pkey> partition_;
   bool has_pkey_ = false;
   bool is_enabled_ = false;
+  // The first queue's broadcast group, and how many errands our UD queue pair is short of its keys.
+  std::optional<MemberRecord> borrowed_;
+  unsigned errands_to_await_ = 0;
   LocalPort port_;
   SaClient sa_;
   PathTable paths_;

@@ -99,7 +99,8 @@ Qpn endpoint_asked_for(const CmMessage& request) {
 std::optional<RejectReason> objection_to(const CmMessage& request, const LocalPort& port) {
   const Qpn endpoint = endpoint_asked_for(request);
   if (request.service_id != service_id_for(endpoint) ||
-      port.datapath.find_datagram_channel(endpoint) == nullptr ||
+      (endpoint != port.queue.host_endpoint &&
+       port.datapath.find_datagram_channel(endpoint) == nullptr) ||
       !port.datapath.supports_connections() || !may_communicate(request.pkey, port.pkey.pkey)) {
     return RejectReason::kInvalidServiceId;
   }

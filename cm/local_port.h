@@ -5,11 +5,26 @@
 
 namespace ipoib {
 
+struct Correspondent;
+
+// Which of its link's queues a control plane serves. Only the first speaks CM on the wire, and a
+// communication ID of ours tells which queue has the connection.
+struct QueueRole {
+  unsigned index = 0;
+  unsigned count = 1;
+  // The QPN that peers know the host by, which is the first queue's.
+  Qpn host_endpoint{};
+  std::function<void(unsigned queue, const Correspondent&, const CmMessage&)> pass{};
+
+  bool is_first() const { return index == 0; }
+};
+
 struct LocalPort {
   Adapter& adapter;
   Datapath& datapath;
   Counters& counters;
   Random random;
+  QueueRole queue{};
 
   PortInfo info{};
   PkeyEntry pkey{};

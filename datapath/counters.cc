@@ -1,5 +1,6 @@
 #include "datapath/counters.h"
 
+#include <algorithm>
 #include <numeric>
 
 namespace ipoib {
@@ -56,6 +57,8 @@ std::string_view name_of(Count count) {
     case Count::kConnectionsRefused: return "connections_refused";
     case Count::kConnectionsFailed: return "connections_failed";
     case Count::kConnectionsExpired: return "connections_expired";
+    case Count::kQueueHandovers: return "queue_handovers";
+    case Count::kQueueLettersLost: return "queue_letters_lost";
     case Count::kCarrierChanges: return "carrier_changes";
     case Count::kSleeps: return "sleeps";
     case Count::kEnd: break;
@@ -91,12 +94,19 @@ std::string_view name_of(Drop drop) {
     case Drop::kRxMacCollision: return "rx_drop_mac_collision";
     case Drop::kRxTooBig: return "rx_drop_too_big";
     case Drop::kRxCompletionError: return "rx_drop_completion_error";
+    case Drop::kRxHandoverFull: return "rx_drop_handover_full";
     case Drop::kRxHostRefused: return "rx_drop_host_refused";
     case Drop::kMadMalformed: return "mad_drop_malformed";
     case Drop::kMadUnexpected: return "mad_drop_unexpected";
     case Drop::kEnd: break;
   }
   return {};
+}
+
+Counters& Counters::operator+=(const Counters& other) {
+  std::ranges::transform(counts_, other.counts_, counts_.begin(), std::plus());
+  std::ranges::transform(drops_, other.drops_, drops_.begin(), std::plus());
+  return *this;
 }
 
 uint64_t Counters::total_drops() const {

@@ -61,6 +61,8 @@ enum class Count : uint8_t {
   kConnectionsRefused,
   kConnectionsFailed,
   kConnectionsExpired,
+  kQueueHandovers,
+  kQueueLettersLost,
   kCarrierChanges,
   kSleeps,
   kEnd,
@@ -93,6 +95,7 @@ enum class Drop : uint8_t {
   kRxMacCollision,
   kRxTooBig,
   kRxCompletionError,
+  kRxHandoverFull,
   kRxHostRefused,
   kMadMalformed,
   kMadUnexpected,
@@ -110,6 +113,7 @@ class Counters {
   uint64_t operator[](Count count) const { return counts_[static_cast<size_t>(count)]; }
   uint64_t operator[](Drop drop) const { return drops_[static_cast<size_t>(drop)]; }
 
+  Counters& operator+=(const Counters& other);
   uint64_t total_drops() const;
   std::vector<std::pair<std::string_view, uint64_t>> list() const;
 

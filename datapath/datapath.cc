@@ -326,7 +326,7 @@ bool Datapath::describe(Arrival& arrival, const ibv_wc& completion, MutableBytes
       is_datagram && offloads_checksums_ && (completion.wc_flags & IBV_WC_IP_CSUM_OK) != 0;
   if (is_datagram) {
     arrival.endpoint = Qpn{completion.qp_num};
-    arrival.connection = nullptr;
+    arrival.connected_peer = nullptr;
     arrival.source_lid = Lid{completion.slid};
     arrival.source_qpn = Qpn{completion.src_qp};
     arrival.service_level = completion.sl;
@@ -341,7 +341,7 @@ bool Datapath::describe(Arrival& arrival, const ibv_wc& completion, MutableBytes
   }
   connection->note_received();
   arrival.endpoint = connection->endpoint();
-  arrival.connection = connection;
+  arrival.connected_peer = &connection->peer();
   return true;
 }
 

@@ -24,11 +24,11 @@ struct Arrival {
   MutableBytes packet;
   Qpn endpoint{};
   // Null for a datagram, which has the fields below instead.
-  const RcChannel* connection = nullptr;
+  const PeerId* connected_peer = nullptr;
   Lid source_lid{};
   Qpn source_qpn{};
   uint8_t service_level = 0;
-  std::optional<Grh> grh;
+  std::optional<Grh> grh{};
   // The adapter has found the checksums right, if this is TCP or UDP over IPv4.
   bool is_verified = false;
 };

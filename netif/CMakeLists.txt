@@ -6,6 +6,7 @@ add_library(ipoib_netif STATIC
   offload/coalescer.cc
   offload/planner.cc
   offload/virtio_header.cc
+  queues/teamwork.cc
   announcer.cc
   endpoints.cc
   inbound.cc
@@ -17,6 +18,7 @@ add_library(ipoib_netif STATIC
 target_link_libraries(ipoib_netif PUBLIC ipoib_cm)
 
 add_library(ipoib_tap STATIC
+  tap/further_queue.cc
   tap/memberships.cc
   tap/network_namespace.cc
   tap/route_socket.cc

@@ -74,6 +74,7 @@ void Announcer::withdraw(const IpAddress& address) {
 }
 
 void Announcer::probe(const IpAddress& target, const Endpoint& for_whom) {
+  if (probe_elsewhere) return probe_elsewhere(target);
   // With no IPv4 address to ask from, 0.0.0.0 will do (RFC 5227).
   Question question{.asker = host_mac_, .target = target};
   const auto consider = [&](const Mac& owner, const IpAddress& address) {

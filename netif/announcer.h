@@ -40,6 +40,8 @@ class Announcer {
 
   // Asks who has `target`. The answer goes to the host's side, and teaches us on its way.
   void probe(const IpAddress& target, const Endpoint& for_whom);
+  // If set, it is asked to probe instead.
+  std::function<void(const IpAddress&)> probe_elsewhere;
 
   void poll(TimePoint now);
   // The next frame that is due. Empty if there is none.

@@ -15,6 +15,7 @@ struct FrontConfig {
   size_t mtu = 0;
   std::vector<IpPrefix> addresses{};
   size_t guest_mtu = kConnectedMtu;
+  unsigned queues = 1;
 };
 
 // Where the interface is now.
@@ -23,6 +24,19 @@ struct InterfacePlace {
   uint64_t namespace_inode = 0;
 
   bool operator==(const InterfacePlace&) const = default;
+};
+
+// One of a front's queues beyond the first. It only carries frames, and another thread may use it.
+class FrontQueue : public HostPort {
+ public:
+  // Watch it edge-triggered, and call note_readable() at each edge.
+  virtual int descriptor() const = 0;
+  virtual void note_readable() = 0;
+
+  // These are the first queue's affair.
+  void set_carrier(bool /*carrier*/) final {}
+  void set_mtu(size_t /*mtu*/) final {}
+  void note_membership_report() final {}
 };
 
 class Front : public HostPort {
@@ -36,6 +50,8 @@ class Front : public HostPort {
   // What the owner must watch for as long as the front lives.
   virtual std::vector<Watch> watches() const = 0;
   virtual void take_event(const Watch& happened) = 0;
+
+  virtual std::vector<FrontQueue*> further_queues() { return {}; }
 
   // Tells the link of what has changed. Call it once a turn. Throws once the interface is gone.
   virtual void update(Link& link, TimePoint now) = 0;

@@ -16,7 +16,7 @@ bool is_to_group(const Arrival& arrival) {
 
 // The LID at which `address` is, if this datagram came from that very interface.
 std::optional<Lid> lid_shown_by(const Arrival& arrival, const LinkAddress& address) {
-  if (arrival.connection != nullptr || arrival.source_qpn != address.id.qpn ||
+  if (arrival.connected_peer != nullptr || arrival.source_qpn != address.id.qpn ||
       (arrival.grh && arrival.grh->source.guid() != address.id.gid.guid())) {
     return std::nullopt;
   }
@@ -26,13 +26,14 @@ std::optional<Lid> lid_shown_by(const Arrival& arrival, const LinkAddress& addre
 }  // namespace
 
 Inbound::Inbound(ControlPlane& control, const Endpoints& endpoints, NeighbourTable& neighbours,
-                 Bridge& bridge, Transmitter& transmitter, HostPort& host)
+                 Bridge& bridge, Transmitter& transmitter, Teamwork& teamwork, HostPort& host)
     : control_(control),
       datapath_(control.port().datapath),
       counters_(control.port().counters),
       endpoints_(endpoints),
       neighbours_(neighbours),
       bridge_(bridge),
+      teamwork_(teamwork),
       host_(host),
       mtu_guard_(control.port(), transmitter, host),
       coalescer_(counters_) {}
@@ -62,11 +63,24 @@ std::optional<Drop> Inbound::take(const Arrival& arrival, bool has_carrier, Time
     return Drop::kRxUnknownType;
   }
   if (!has_carrier) return Drop::kRxNoCarrier;
+  return translate(arrival, *endpoint, type, now);
+}
 
+void Inbound::take_over(const Arrival& arrival, TimePoint now) {
+  const EtherType type{load16(arrival.packet, 0)};
+  if (const auto drop = translate(arrival, endpoints_.host(), type, now)) counters_.add(*drop);
+  deliver_to_host(host_, coalescer_.finish(), counters_);
+}
+
+std::optional<Drop> Inbound::translate(const Arrival& arrival, const Endpoint& endpoint,
+                                       EtherType type, TimePoint now) {
   Frame frame{arrival,
-              *endpoint,
-              {is_to_group(arrival) ? kBroadcastMac : endpoint->mac, sender_of(arrival), type},
+              endpoint,
+              {is_to_group(arrival) ? kBroadcastMac : endpoint.mac, sender_of(arrival), type},
               arrival.packet.subspan(kIpoibHeaderSize)};
+  frame.ip = IpHeader::parse(frame.payload, type);
+  if (!frame.ip && type != EtherType::kArp) return Drop::kRxMalformed;
+  if (!teamwork_.is_first() && teamwork_.passes_on(arrival, frame.ip)) return std::nullopt;
   if (const auto drop =
           type == EtherType::kArp ? translate_arp(frame, now) : translate_ip(frame, now)) {
     return drop;
@@ -74,7 +88,7 @@ std::optional<Drop> Inbound::take(const Arrival& arrival, bool has_carrier, Time
   const MutableBytes whole(frame.payload.data() - EthernetHeader::kSize,
                            EthernetHeader::kSize + frame.payload.size());
   frame.ethernet.write(whole);
-  const size_t mtu = is_to_group(arrival) ? endpoints_.smallest_mtu() : endpoint->mtu;
+  const size_t mtu = is_to_group(arrival) ? endpoints_.smallest_mtu() : endpoint.mtu;
   if (frame.ip && frame.payload.size() > mtu) return deliver_oversized(frame, whole, mtu, now);
   coalescer_.add(whole, coalesces_ ? frame.ip : std::nullopt, arrival.is_verified);
   return std::nullopt;
@@ -100,7 +114,7 @@ void Inbound::translate_dhcp(const Frame& frame) {
 }
 
 std::optional<Drop> Inbound::take_cm_message(const Arrival& arrival, TimePoint now) {
-  if (arrival.connection != nullptr || is_to_group(arrival)) return Drop::kRxMalformed;
+  if (arrival.connected_peer != nullptr || is_to_group(arrival)) return Drop::kRxMalformed;
   counters_.add(Count::kRxCmMessages);
   AddressVector back{.lid = arrival.source_lid, .service_level = arrival.service_level};
   if (arrival.grh) {
@@ -137,8 +151,6 @@ std::optional<Drop> Inbound::translate_arp(Frame& frame, TimePoint now) {
 }
 
 std::optional<Drop> Inbound::translate_ip(Frame& frame, TimePoint now) {
-  frame.ip = IpHeader::parse(frame.payload, frame.ethernet.type);
-  if (!frame.ip) return Drop::kRxMalformed;
   frame.payload = frame.payload.first(frame.ip->length);
   // Coalescing writes a new header checksum, which would hide a wrong one.
   if (!frame.ip->is_v6 && !sum_is_valid(sum_of(frame.payload.first(frame.ip->transport_at)))) {
@@ -193,7 +205,7 @@ bool Inbound::is_own_echo(const Arrival& arrival) const {
 }
 
 Mac Inbound::sender_of(const Arrival& arrival) const {
-  if (arrival.connection != nullptr) return peer_mac(arrival.connection->peer());
+  if (arrival.connected_peer != nullptr) return peer_mac(*arrival.connected_peer);
   if (arrival.grh) return peer_mac({arrival.source_qpn, arrival.grh->source});
   return neighbours_.sender_at(arrival.source_lid, arrival.source_qpn);
 }
@@ -202,7 +214,7 @@ void Inbound::count(const Arrival& arrival) {
   counters_.add(Count::kRxPackets);
   counters_.add(Count::kRxBytes, arrival.packet.size());
   if (is_to_group(arrival)) counters_.add(Count::kRxMulticast);
-  if (arrival.connection != nullptr) {
+  if (arrival.connected_peer != nullptr) {
     counters_.add(Count::kRxRcPackets);
     counters_.add(Count::kRxRcBytes, arrival.packet.size());
   }

@@ -10,12 +10,14 @@ namespace ipoib {
 class Inbound {
  public:
   Inbound(ControlPlane& control, const Endpoints& endpoints, NeighbourTable& neighbours,
-          Bridge& bridge, Transmitter& transmitter, HostPort& host);
+          Bridge& bridge, Transmitter& transmitter, Teamwork& teamwork, HostPort& host);
 
   void set_host(const HostState& host) { coalesces_ = host.takes_offloads; }
 
   // Takes one batch from the receive CQ. True if it held anything.
   bool poll(bool has_carrier, TimePoint now);
+  // Delivers a packet that a further queue has received, and counted.
+  void take_over(const Arrival& arrival, TimePoint now);
 
  private:
   struct Frame {
@@ -29,6 +31,8 @@ class Inbound {
 
   // Each returns why the packet must be dropped, if it must.
   std::optional<Drop> take(const Arrival& arrival, bool has_carrier, TimePoint now);
+  std::optional<Drop> translate(const Arrival& arrival, const Endpoint& endpoint, EtherType type,
+                                TimePoint now);
   std::optional<Drop> take_cm_message(const Arrival& arrival, TimePoint now);
   std::optional<Drop> translate_arp(Frame& frame, TimePoint now);
   std::optional<Drop> translate_ip(Frame& frame, TimePoint now);
@@ -48,6 +52,7 @@ class Inbound {
   const Endpoints& endpoints_;
   NeighbourTable& neighbours_;
   Bridge& bridge_;
+  Teamwork& teamwork_;
   HostPort& host_;
   MtuGuard mtu_guard_;
   Coalescer coalescer_;

@@ -16,15 +16,17 @@ Link::Link(Adapter& adapter, HostPort& host, const LinkConfig& config)
     : adapter_(adapter),
       host_(host),
       datapath_(adapter, config.datapath, counters_),
-      control_(adapter, datapath_, counters_, config.pkey, config.seed),
+      control_(adapter, datapath_, counters_, config.pkey, config.seed,
+               {config.seat.index, config.seat.count}),
       endpoints_(datapath_, host, counters_),
       neighbours_(control_),
       bridge_{{endpoints_, neighbours_, announcer_, host, counters_}, {host, counters_}},
       outbound_(control_, endpoints_, neighbours_, bridge_, host),
+      teamwork_(config.seat, control_, endpoints_, neighbours_, announcer_),
       router_(control_, endpoints_, neighbours_, announcer_, host, config.mode),
-      transmitter_(control_.port(), endpoints_, outbound_, router_, announcer_, host),
-      inbound_(control_, endpoints_, neighbours_, bridge_, transmitter_, host) {
-  if (config.follows_group_mtu) automatic_mtu_ = default_mtu(config.mode);
+      transmitter_(control_.port(), endpoints_, outbound_, router_, announcer_, teamwork_, host),
+      inbound_(control_, endpoints_, neighbours_, bridge_, transmitter_, teamwork_, host) {
+  if (config.follows_group_mtu && teamwork_.is_first()) automatic_mtu_ = default_mtu(config.mode);
   follow_control_plane(kAtOnce);
 }
 
@@ -37,6 +39,27 @@ void Link::set_host(const HostState& host, TimePoint now) {
   announcer_.set_host(host, now);
   join_groups();
   if (phase_ == Phase::kRunning) control_.set_enabled(host.is_up, now);
+  give_orders();
+}
+
+void Link::set_mode(Mode mode) {
+  router_.set_mode(mode);
+  give_orders();
+}
+
+void Link::give_orders() {
+  if (!teamwork_.is_shared() || !teamwork_.is_first()) return;
+  const MemberRecord* broadcast = control_.broadcast();
+  teamwork_.give_orders({address(), broadcast != nullptr ? std::optional(*broadcast) : std::nullopt,
+                         mode(), host_state_.mac, host_state_.is_up, phase_ != Phase::kRunning});
+}
+
+void Link::obey(const Orders& orders, TimePoint now) {
+  endpoints_.host().address = orders.address;
+  control_.follow_first_queue(orders.address, orders.broadcast, now);
+  set_mode(orders.mode);
+  set_host({.is_up = orders.is_up, .mac = orders.mac}, now);
+  if (orders.is_stopping) shut_down(now);
 }
 
 void Link::set_host_groups(std::vector<IpAddress> groups) {
@@ -79,12 +102,18 @@ bool Link::poll(TimePoint now) {
   adapter_.advance(now);
   bool worked = datapath_.reap(now) > 0;
   datapath_.maintain(now);
+  if (teamwork_.is_shared()) {
+    worked |= teamwork_.read_mail(inbound_, now);
+    if (const auto orders = teamwork_.take_orders()) obey(*orders, now);
+  }
   worked |= control_.poll(now);
   follow_control_plane(now);
   worked |= inbound_.poll(has_carrier_, now);
   worked |= transmitter_.poll(now);
   worked |= follow_guests(now);
-  return continue_shutdown(now) || worked;
+  worked |= continue_shutdown(now);
+  teamwork_.wake_readers();
+  return worked;
 }
 
 TimePoint Link::prepare_to_sleep(TimePoint now) {
@@ -109,8 +138,13 @@ void Link::follow_control_plane(TimePoint now) {
   endpoints_.set_port(port.info.gid, control_.connections().hears_qp1());
 
   const MemberRecord* broadcast = control_.broadcast();
-  if (broadcast != nullptr) follow_group_mtu();
   const bool carrier = broadcast != nullptr;
+  if (!teamwork_.is_first()) {
+    has_carrier_ = carrier;
+    return;
+  }
+  give_orders();
+  if (carrier) follow_group_mtu();
   if (carrier != has_carrier_ || address() != before) announcer_.set_carrier(carrier, now);
   if (std::exchange(has_carrier_, carrier) == carrier) return;
 
@@ -141,6 +175,7 @@ void Link::shut_down(TimePoint now) {
   if (phase_ != Phase::kRunning) return;
   transmitter_.stop_reading();
   enter(Phase::kFlushing, kFlushLimit, now);
+  give_orders();
 }
 
 // True if it moved on a step.
@@ -148,18 +183,27 @@ bool Link::continue_shutdown(TimePoint now) {
   const bool is_late = now >= phase_deadline_;
   switch (phase_) {
     case Phase::kFlushing:
-      if (!is_late && (transmitter_.backlog() > 0 || datapath_.is_sending())) return false;
+      if (!is_late && (transmitter_.backlog() > 0 || datapath_.is_sending() ||
+                       !teamwork_.have_others_reached(Phase::kLeaving))) {
+        return false;
+      }
       control_.set_enabled(false, now);
       enter(Phase::kLeaving, kLeaveLimit, now);
       return true;
     case Phase::kLeaving:
-      if (!is_late && !control_.has_left()) return false;
+      // The others' last words leave through the first queue.
+      if (!is_late && !(control_.has_left() && teamwork_.have_others_reached(Phase::kDraining))) {
+        return false;
+      }
       datapath_.close(now);
       enter(Phase::kDraining, 2 * kDrainLimit, now);
       return true;
     case Phase::kDraining:
-      if (!is_late && !datapath_.is_drained()) return false;
-      phase_ = Phase::kFinished;
+      if (!is_late &&
+          !(datapath_.is_drained() && teamwork_.have_others_reached(Phase::kFinished))) {
+        return false;
+      }
+      enter(Phase::kFinished, {}, now);
       phase_deadline_ = kNever;
       return true;
     case Phase::kRunning:
@@ -171,6 +215,7 @@ bool Link::continue_shutdown(TimePoint now) {
 void Link::enter(Phase phase, Duration limit, TimePoint now) {
   phase_ = phase;
   phase_deadline_ = now + limit;
+  teamwork_.report(phase);
 }
 
 }  // namespace ipoib

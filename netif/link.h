@@ -17,6 +17,8 @@ struct LinkConfig {
   bool follows_group_mtu = true;
   DatapathConfig datapath{};
   uint64_t seed = 0;
+  // The owner of a further queue only runs it. It takes all else from the first.
+  QueueSeat seat{};
 };
 
 // The MTU that an interface starts with.
@@ -30,7 +32,7 @@ class Link {
 
   void set_host(const HostState& host, TimePoint now);
   void set_host_groups(std::vector<IpAddress> groups);
-  void set_mode(Mode mode) { router_.set_mode(mode); }
+  void set_mode(Mode mode);
   // Gives the host that MTU, or with none the one that follows the mode and the broadcast group.
   void set_mtu(std::optional<size_t> mtu);
   // Asks who has the address, by ARP or ND.
@@ -52,7 +54,9 @@ class Link {
   const LinkAddress& address() const { return endpoints_.host().address; }
   const HostState& host() const { return host_state_; }
   // Packets that we have taken from the host and not yet posted.
-  size_t backlog() const { return transmitter_.backlog() + datapath_.backlog(); }
+  size_t backlog() const {
+    return teamwork_.backlog() + transmitter_.backlog() + datapath_.backlog();
+  }
 
   const Counters& counters() const { return counters_; }
   const Datapath& datapath() const { return datapath_; }
@@ -62,9 +66,9 @@ class Link {
   const NeighbourTable& neighbours() const { return neighbours_; }
 
  private:
-  enum class Phase { kRunning, kFlushing, kLeaving, kDraining, kFinished };
-
   void follow_control_plane(TimePoint now);
+  void give_orders();
+  void obey(const Orders& orders, TimePoint now);
   bool follow_guests(TimePoint now);
   void join_groups();
   size_t natural_mtu() const;
@@ -82,6 +86,7 @@ class Link {
   Announcer announcer_;
   Bridge bridge_;
   Outbound outbound_;
+  Teamwork teamwork_;
   Router router_;
   Transmitter transmitter_;
   Inbound inbound_;

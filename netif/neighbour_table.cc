@@ -12,6 +12,7 @@ uint64_t source_key(Lid lid, Qpn qpn) { return uint64_t{raw(lid)} << 32U | raw(q
 
 std::optional<Mac> NeighbourTable::learn(const LinkAddress& address, const IpAddress& ip,
                                          std::optional<Lid> lid, TimePoint now) {
+  if (on_sighting) on_sighting({address, ip, lid});
   const Mac mac = peer_mac(address.id);
   auto found = by_mac_.find(mac);
   if (found == by_mac_.end()) {

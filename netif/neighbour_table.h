@@ -25,6 +25,13 @@ struct Neighbour {
   TimePoint heard_at{};
 };
 
+// What one ARP or ND message taught.
+struct Sighting {
+  LinkAddress address;
+  IpAddress ip;
+  std::optional<Lid> lid;
+};
+
 class NeighbourTable {
  public:
   // At the limit, those that were only overheard make way first, so a flood of ARP costs no
@@ -45,6 +52,9 @@ class NeighbourTable {
 
   // In order of MAC.
   std::vector<const Neighbour*> entries() const;
+
+  // If set, it hears of all that is learnt.
+  std::function<void(const Sighting&)> on_sighting;
 
  private:
   // The most recent is last.

@@ -33,13 +33,14 @@ bool is_own_traffic(const Packet& packet) {
 }  // namespace
 
 Transmitter::Transmitter(LocalPort& port, Endpoints& endpoints, Outbound& outbound, Router& router,
-                         Announcer& announcer, HostPort& host)
+                         Announcer& announcer, Teamwork& teamwork, HostPort& host)
     : port_(port),
       datapath_(port.datapath),
       counters_(port.counters),
       endpoints_(endpoints),
       router_(router),
       announcer_(announcer),
+      teamwork_(teamwork),
       host_(host),
       outbound_(outbound),
       spare_fragment_id_(static_cast<uint16_t>(port.random.next())) {}
@@ -85,7 +86,7 @@ size_t Transmitter::backlog() const {
 
 bool Transmitter::read_host(TimePoint now) {
   PacketList frames;
-  const bool took_any = host_.receive(datapath_.pool(), frames, counters_);
+  const bool took_any = teamwork_.read_host(host_, frames);
   if (!took_any) hold_.note_caught_up();
   while (!frames.empty()) stage(frames.pop(), Outbound::Origin::kHost, now);
   return took_any;

@@ -9,7 +9,7 @@
 
 #include "netif/host_hold.h"
 #include "netif/outbound.h"
-#include "netif/router.h"
+#include "netif/queues/teamwork.h"
 
 namespace ipoib {
 
@@ -24,7 +24,7 @@ class Transmitter {
   static constexpr size_t kMaxEarlyFrames = kSharePackets;
 
   Transmitter(LocalPort& port, Endpoints& endpoints, Outbound& outbound, Router& router,
-              Announcer& announcer, HostPort& host);
+              Announcer& announcer, Teamwork& teamwork, HostPort& host);
 
   // Takes an Ethernet frame of the link's own making. False if too many are waiting.
   bool originate(Packet frame, TimePoint now);
@@ -74,6 +74,7 @@ class Transmitter {
   Endpoints& endpoints_;
   Router& router_;
   Announcer& announcer_;
+  Teamwork& teamwork_;
   HostPort& host_;
   Outbound& outbound_;
 

@@ -27,6 +27,39 @@ constexpr std::string_view kPrivilegeRemedy = "run as root, or with CAP_NET_ADMI
   throw_system_error(error, "examine the interface");
 }
 
+FileDescriptor open_queue(const std::string& name, unsigned flags) {
+  FileDescriptor queue(::open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC));
+  if (!queue) {
+    throw_system_error(
+        errno, "open /dev/net/tun",
+        errno == EACCES || errno == EPERM ? kPrivilegeRemedy : "load it with modprobe tun");
+  }
+  ifreq request{};
+  request.ifr_flags = static_cast<short>(IFF_TAP | IFF_NO_PI | IFF_VNET_HDR | flags);
+  name.copy(request.ifr_name, IFNAMSIZ - 1);
+  if (::ioctl(queue.get(), TUNSETIFF, &request) != 0) {
+    if (errno == EBUSY || errno == EEXIST) throw_name_taken(name);
+    throw_system_error(errno, "create the interface", errno == EPERM ? kPrivilegeRemedy : "");
+  }
+  return queue;
+}
+
+FileDescriptor open_detached_queue(const std::string& name) {
+  FileDescriptor queue = open_queue(name, IFF_MULTI_QUEUE);
+  ifreq request{};
+  request.ifr_flags = IFF_DETACH_QUEUE;
+  if (::ioctl(queue.get(), TUNSETQUEUE, &request) != 0) {
+    throw_system_error(errno, "set up the interface's queues");
+  }
+  return queue;
+}
+
+ifreq describe(const FileDescriptor& queue) {
+  ifreq request{};
+  if (::ioctl(queue.get(), TUNGETIFF, &request) != 0) throw_lost(errno);
+  return request;
+}
+
 }  // namespace
 
 bool is_interface_name(std::string_view name) {
@@ -45,27 +78,43 @@ void throw_name_taken(const std::string& name) {
       "an interface named {} exists already; choose another name, or remove that one", name));
 }
 
-TapDevice::TapDevice(const std::string& name)
-    : descriptor_(::open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC)) {
-  if (!descriptor_) {
-    throw_system_error(
-        errno, "open /dev/net/tun",
-        errno == EACCES || errno == EPERM ? kPrivilegeRemedy : "load it with modprobe tun");
-  }
-  ifreq request{};
-  request.ifr_flags = static_cast<short>(IFF_TAP | IFF_NO_PI | IFF_VNET_HDR | IFF_TUN_EXCL);
-  name.copy(request.ifr_name, IFNAMSIZ - 1);
-  if (::ioctl(descriptor(), TUNSETIFF, &request) != 0) {
-    if (errno == EBUSY || errno == EEXIST) throw_name_taken(name);
-    throw_system_error(errno, "create the interface", errno == EPERM ? kPrivilegeRemedy : "");
-  }
+TapDevice::TapDevice(const std::string& name, bool has_many_queues)
+    : descriptor_(open_queue(name, IFF_TUN_EXCL | (has_many_queues ? IFF_MULTI_QUEUE : 0))) {
   constexpr unsigned kOffloads = TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6 | TUN_F_TSO_ECN;
   // The owner tells ipoibctl whose control socket to trust.
   if (::ioctl(descriptor(), TUNSETOFFLOAD, kOffloads) != 0 ||
       ::ioctl(descriptor(), TUNSETOWNER, ::geteuid()) != 0) {
     throw_system_error(errno, "set up the interface");
   }
+  if (has_many_queues) writer_ = open_detached_queue(this->name());
   set_carrier(false);
+}
+
+TapDevice TapDevice::add_queue() const {
+  TapDevice queue(open_queue(name(), IFF_MULTI_QUEUE), open_detached_queue(name()));
+  // Each new queue turns it on.
+  set_carrier(false);
+  return queue;
+}
+
+std::vector<TapDevice> TapDevice::reassemble(std::vector<FileDescriptor> descriptors) {
+  std::vector<TapDevice> queues;
+  std::vector<FileDescriptor> writers;
+  for (FileDescriptor& descriptor : descriptors) {
+    if ((describe(descriptor).ifr_flags & IFF_DETACH_QUEUE) != 0) {
+      writers.push_back(std::move(descriptor));
+    } else {
+      queues.push_back({std::move(descriptor), {}});
+    }
+  }
+  for (size_t index = 0; index < std::min(queues.size(), writers.size()); ++index) {
+    queues[index].writer_ = std::move(writers[index]);
+  }
+  return queues;
+}
+
+std::vector<int> TapDevice::descriptors() const {
+  return writer_ ? std::vector{descriptor(), writer_.get()} : std::vector{descriptor()};
 }
 
 TapDevice::~TapDevice() {
@@ -73,11 +122,7 @@ TapDevice::~TapDevice() {
   if (descriptor_ && !is_carrier_frozen_) ::ioctl(descriptor(), TUNSETCARRIER, &off);
 }
 
-std::string TapDevice::name() const {
-  ifreq request{};
-  if (::ioctl(descriptor(), TUNGETIFF, &request) != 0) throw_lost(errno);
-  return request.ifr_name;
-}
+std::string TapDevice::name() const { return describe(descriptor_).ifr_name; }
 
 NetworkNamespace TapDevice::network_namespace() const {
   FileDescriptor found(::ioctl(descriptor(), TUNGETDEVNETNS));
@@ -139,7 +184,7 @@ bool TapDevice::write(const HostFrame& frame) {
   for (const Bytes piece : frame.pieces) {
     parts[count++] = {const_cast<uint8_t*>(piece.data()), piece.size()};
   }
-  return ::writev(descriptor(), parts.data(), count) >= 0;
+  return ::writev(writer_ ? writer_.get() : descriptor(), parts.data(), count) >= 0;
 }
 
 }  // namespace ipoib

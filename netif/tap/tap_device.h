@@ -1,5 +1,5 @@
-// A TAP's descriptor: frames with virtio-net headers, and the few things set by ioctl. Closing its
-// last copy removes the interface.
+// One queue of a TAP: frames with virtio-net headers, and the few things set by ioctl. Closing the
+// last copy of the last queue removes the interface.
 #pragma once
 
 #include "netif/host_port.h"
@@ -15,9 +15,12 @@ bool is_interface_name(std::string_view name);
 class TapDevice {
  public:
   // Made in the calling thread's namespace, down, with no carrier, and owned by our user.
-  explicit TapDevice(const std::string& name);
-  // One that an earlier process made.
-  explicit TapDevice(FileDescriptor descriptor) : descriptor_(std::move(descriptor)) {}
+  TapDevice(const std::string& name, bool has_many_queues);
+  // Call it in the namespace that the interface is in.
+  TapDevice add_queue() const;
+  // The queues that an earlier process made, from their descriptors() in any order.
+  static std::vector<TapDevice> reassemble(std::vector<FileDescriptor> descriptors);
+  std::vector<int> descriptors() const;
   TapDevice(TapDevice&&) = default;
   // Drops carrier, in case the interface outlasts us with nobody to serve it.
   ~TapDevice();
@@ -38,9 +41,14 @@ class TapDevice {
   size_t deliver(std::span<const HostFrame> frames);
 
  private:
+  TapDevice(FileDescriptor descriptor, FileDescriptor writer)
+      : descriptor_(std::move(descriptor)), writer_(std::move(writer)) {}
   bool write(const HostFrame& frame);
 
   FileDescriptor descriptor_;
+  // With many queues. The kernel moves a flow to the queue that its replies are written to, which
+  // would reorder it, and in datagram mode bring all flows to the first. It ignores a detached one.
+  FileDescriptor writer_;
   bool may_have_frames_ = true;
   bool is_carrier_frozen_ = false;
 };

@@ -37,8 +37,10 @@ bool forwards_ipv6(const std::string& name) {
 
 TapPort::TapPort(FrontConfig config, const NetworkNamespace& destination)
     : config_(std::move(config)),
-      device_(first_name(config_.name, destination)),
+      device_(first_name(config_.name, destination), config_.queues > 1),
       place_{config_.name, destination.inode()} {
+  while (further_queues_.size() + 1 < config_.queues)
+    further_queues_.emplace_back(device_.add_queue());
   notices_.subscribe();
   InterfaceChange change{.mac = config_.mac, .mtu = config_.mtu, .queue_length = kQueueLength};
   if (destination.inode() != NetworkNamespace::current().inode()) {
@@ -64,8 +66,10 @@ TapPort::TapPort(FrontConfig config, const NetworkNamespace& destination)
 
 TapPort::TapPort(FrontConfig config, const NetworkNamespace& destination, KeptTap kept)
     : config_(std::move(config)),
-      device_(std::move(kept.device)),
+      device_(std::move(kept.queues.front())),
       takeover_ends_at_(std::chrono::steady_clock::now() + kTakeoverLimit) {
+  for (TapDevice& queue : std::span(kept.queues).subspan(1))
+    further_queues_.emplace_back(std::move(queue));
   const NetworkNamespace where = device_.network_namespace();
   place_ = {device_.name(), where.inode()};
   notices_.subscribe();
@@ -84,6 +88,21 @@ TapPort::TapPort(FrontConfig config, const NetworkNamespace& destination, KeptTa
     set_addresses(wanted);
   }
   look_again();
+}
+
+std::vector<FrontQueue*> TapPort::further_queues() {
+  std::vector<FrontQueue*> queues;
+  queues.reserve(further_queues_.size());
+  for (FurtherTapQueue& queue : further_queues_) queues.push_back(&queue);
+  return queues;
+}
+
+std::vector<int> TapPort::lasting_descriptors() const {
+  std::vector<int> all = device_.descriptors();
+  for (const FurtherTapQueue& queue : further_queues_) {
+    std::ranges::copy(queue.device().descriptors(), std::back_inserter(all));
+  }
+  return all;
 }
 
 void TapPort::set_carrier(bool carrier) {

@@ -2,15 +2,16 @@
 // interface is renamed or moved to another network namespace.
 #pragma once
 
-#include "netif/front.h"
+#include <deque>
+
+#include "netif/tap/further_queue.h"
 #include "netif/tap/route_socket.h"
-#include "netif/tap/tap_device.h"
 
 namespace ipoib {
 
 // An interface that an earlier daemon left.
 struct KeptTap {
-  TapDevice device;
+  std::vector<TapDevice> queues;
   // Those of its FrontConfig.
   std::vector<IpPrefix> addresses;
 };
@@ -46,7 +47,8 @@ class TapPort final : public Front {
   void catch_up() override;
   TimePoint prepare_to_sleep(TimePoint now) override;
   void set_addresses(const std::vector<IpPrefix>& addresses) override;
-  std::vector<int> lasting_descriptors() const override { return {device_.descriptor()}; }
+  std::vector<int> lasting_descriptors() const override;
+  std::vector<FrontQueue*> further_queues() override;
   void freeze_carrier() override { device_.freeze_carrier(); }
   const InterfacePlace& place() const override { return place_; }
   uint64_t host_queue_drops() override;
@@ -62,6 +64,7 @@ class TapPort final : public Front {
   FrontConfig config_;
   RouteSocket notices_;
   TapDevice device_;
+  std::deque<FurtherTapQueue> further_queues_;
   InterfacePlace place_;
   int index_ = 0;
   int master_ = 0;

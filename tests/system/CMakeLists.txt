@@ -13,7 +13,7 @@ add_dependencies(ipoib_lab ipoibd ipoibctl)
 
 ipoib_add_tests(system
   SOURCES commands_test.cc fabric_test.cc interface_test.cc robustness_test.cc traffic_test.cc
-          bridging_test.cc service_test.cc
+          bridging_test.cc queues_test.cc service_test.cc
           ../stress/streams.cc ../stress/stress_test.cc
   LIBRARIES ipoib_lab)
 target_compile_definitions(system_tests PRIVATE CMAKE_PATH="${CMAKE_COMMAND}"

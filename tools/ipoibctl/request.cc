@@ -83,6 +83,7 @@ class Grammar {
     for_one("showconf", "A file for --config that gives the interface as it is now");
     for_one("stats", "Counters, with one for each reason to drop a packet");
     for_one("guests", "The MACs behind a bridged interface, each with its IPoIB address");
+    for_one("queues", "What each datapath thread has carried");
     for_one("neigh", "The IPoIB address behind each neighbour's MAC");
     for_one("paths", "The way to each port that we send to");
     for_one("groups", "Multicast groups");

@@ -15,6 +15,7 @@ const std::map<std::string_view, int> kHexDigits = {{"qpn", 6}, {"rc_qpn", 6}, {
 
 const std::map<std::string_view, Row> kColumns = {
     {"guests", {"mac", "addresses", "mtu", "idle_seconds", "hwaddr"}},
+    {"queues", {"queue", "cpu", "tx_packets", "tx_bytes", "rx_packets", "rx_bytes", "drops"}},
     {"neigh", {"addresses", "mac", "lid", "hwaddr"}},
     {"ports",
      {"hca", "state", "physical_state", "rate_gbps", "base_lid", "sm_lid", "port_guid",

@@ -1,6 +1,5 @@
 #include "tools/ipoibd/daemon.h"
 
-#include <sched.h>
 #include <sys/signalfd.h>
 
 #include <csignal>
@@ -12,9 +11,6 @@
 
 namespace ipoib {
 namespace {
-
-// How long `adaptive` goes on looking after it last found work.
-constexpr Duration kSpinTime = 50us;
 
 LinkConfig link_config(const Options& options) {
   LinkConfig config{.mode = options.mode,
@@ -60,14 +56,16 @@ Daemon::Daemon(CommandLine command_line, const Options& options, const NetworkNa
       kept_(store_.take_interface(options)),
       adapter_(open_adapter(options, place)),
       front_(open_front(options, adapter_->query_port(), place, std::move(kept_))),
-      link_(*adapter_, *front_, config_) {
+      queues_(options, place, config_, *front_),
+      link_(*adapter_, *front_, queues_.seated(config_)) {
+  poller_.watch(queues_.bell().descriptor(), EPOLLIN, raw(Source::kQueues));
   poller_.watch(adapter_->descriptor(), EPOLLIN, raw(Source::kAdapter));
   for (const Front::Watch& watch : front_->watches()) {
     poller_.watch(watch.descriptor, watch.events, raw(Source::kFront) + watch.descriptor);
   }
   poller_.watch(commands_.descriptor(), EPOLLIN, raw(Source::kControl));
   poller_.watch(signals_.get(), EPOLLIN, raw(Source::kSignals));
-  commands_.serve({options_, config_, link_, *front_}, [this](TimePoint now) {
+  commands_.serve({options_, config_, link_, *front_, queues_}, [this](TimePoint now) {
     // A script that has just run `ip link set` must see the result.
     front_->catch_up();
     follow_interface(now);
@@ -85,7 +83,7 @@ void Daemon::run(StartReport& report) {
     if (report.is_awaited()) report_start(report, now);
     service_.poll(link_, now);
 
-    if (worked) spin_until_ = now + kSpinTime;
+    if (worked) pacer_.note_work(now);
     for (const epoll_event& event : poller_.wait(worked ? 0s : idle(now)))
       handle(event, clock_now());
   }
@@ -97,6 +95,7 @@ void Daemon::run(StartReport& report) {
 void Daemon::follow_interface(TimePoint now) {
   if (loss_) return;
   try {
+    queues_.follow(options_);
     front_->update(link_, now);
     commands_.follow_interface();
   } catch (const Error& error) {
@@ -119,12 +118,7 @@ void Daemon::report_start(StartReport& report, TimePoint now) {
 
 // How long to wait, now that a turn has found nothing to do.
 Duration Daemon::idle(TimePoint now) {
-  if (options_.poll == PollMode::kBusy) return 0s;
-  if (options_.poll == PollMode::kAdaptive && now < spin_until_) {
-    // The program that will give us the next packet may need this very core.
-    ::sched_yield();
-    return 0s;
-  }
+  if (pacer_.keeps_looking(options_.poll, now)) return 0s;
   const TimePoint link_deadline = link_.prepare_to_sleep(now);
   // That last look at the link may itself have brought carrier.
   if (report_due_at_ != kNever && link_.has_carrier()) return 0s;
@@ -140,6 +134,7 @@ void Daemon::handle(const epoll_event& event, TimePoint now) {
       return front_->take_event(
           {static_cast<int>(event.data.u64 - raw(Source::kFront)), event.events});
     case Source::kControl: return commands_.poll(now);
+    case Source::kQueues: return queues_.bell().clear();
     case Source::kSignals: return take_signal(now);
   }
 }
@@ -159,7 +154,7 @@ void Daemon::reload_file(TimePoint now) {
   follow_interface(now);
   if (loss_) return;
   try {
-    reload({options_, config_, link_, *front_}, load_options(command_line_));
+    reload({options_, config_, link_, *front_, queues_}, load_options(command_line_));
     store_.keep(*front_, options_);
     service_.set_complaint("");
     log::info("reloaded {}", printable(*command_line_.config_file));

@@ -1,9 +1,10 @@
-// One interface's parts, and the loop that runs them on one thread.
+// One interface's parts, and the loop that runs its first queue and all else.
 #pragma once
 
 #include "tools/ipoibd/background.h"
 #include "tools/ipoibd/commands.h"
 #include "tools/ipoibd/descriptor_store.h"
+#include "tools/ipoibd/pacer.h"
 #include "tools/ipoibd/service_manager.h"
 
 namespace ipoib {
@@ -30,7 +31,7 @@ class Daemon {
 
  private:
   // The front's descriptors are added to the last.
-  enum class Source : uint64_t { kAdapter, kControl, kSignals, kFront };
+  enum class Source : uint64_t { kAdapter, kControl, kSignals, kQueues, kFront };
 
   void follow_interface(TimePoint now);
   void report_start(StartReport& report, TimePoint now);
@@ -51,11 +52,12 @@ class Daemon {
   std::optional<KeptTap> kept_;
   std::unique_ptr<Adapter> adapter_;
   std::unique_ptr<Front> front_;
+  FurtherQueues queues_;
   Link link_;
   Poller poller_;
 
   TimePoint report_due_at_ = kNever;
-  TimePoint spin_until_{};
+  Pacer pacer_;
   std::optional<Error> loss_;
   // systemd stops and restarts us with the same signal.
   bool may_be_restarting_ = false;

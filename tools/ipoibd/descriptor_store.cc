@@ -60,8 +60,9 @@ std::optional<KeptTap> DescriptorStore::take_interface(const Options& options) {
         options.queues != before.queues || taps.empty()) {
       throw Error("its front, its namespace or its number of queues has changed");
     }
-    KeptTap kept{TapDevice(std::move(taps.front())), before.addresses};
-    log::info("taking over {} from the last daemon", printable(kept.device.name()));
+    KeptTap kept{TapDevice::reassemble(std::move(taps)), before.addresses};
+    if (kept.queues.size() != options.queues) throw Error("not all of its queues were stored");
+    log::info("taking over {} from the last daemon", printable(kept.queues.front().name()));
     return kept;
   } catch (const Error& error) {
     log::info("the last daemon's interface is not kept: {}", error.what());

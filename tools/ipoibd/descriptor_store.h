@@ -1,6 +1,6 @@
-// systemd's file descriptor store, in which the interface outlasts a restart. It holds a "tap" for
-// each queue, and "settings": what the interface was made with, as a configuration file. The next
-// release reads what this one stores, so these names are frozen.
+// systemd's file descriptor store, in which the interface outlasts a restart. It holds each of its
+// descriptors as "tap", and "settings": what the interface was made with, as a configuration file.
+// The next release reads what this one stores, so these names are frozen.
 #pragma once
 
 #include "netif/tap/tap_port.h"

@@ -11,7 +11,8 @@ FrontConfig front_config(const Options& options, const PortInfo& port) {
           .mac = interface_mac(port.gid.guid(), options.pkey.value_or(port.first_pkey), identity),
           .mtu = options.mtu.value_or(default_mtu(options.mode)),
           .addresses = options.addresses,
-          .guest_mtu = options.guest_mtu.value_or(kConnectedMtu)};
+          .guest_mtu = options.guest_mtu.value_or(kConnectedMtu),
+          .queues = options.queues};
 }
 
 std::unique_ptr<Front> open_front(const Options& options, const PortInfo& port,

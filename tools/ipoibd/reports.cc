@@ -66,18 +66,43 @@ Json show(const Subject& subject) {
   report["poll"] = name_of(subject.options.poll);
   report["send_queue"] = subject.config.datapath.send_depth;
   report["recv_queue"] = subject.config.datapath.datagram_receive_depth;
+  report["queues"] = subject.options.queues;
   report["pid"] = ::getpid();
   return report;
 }
 
 Json stats(const Subject& subject) {
+  size_t backlog = 0;
+  size_t buffers = 0;
+  Counters counters;
+  subject.visit_each_queue([&](const Link& link) {
+    backlog += link.backlog();
+    buffers += link.datapath().pool().in_use();
+    counters += link.counters();
+  });
   Json report;
-  report["tx_backlog"] = subject.link.backlog();
-  report["tx_buffers_in_use"] = subject.link.datapath().pool().in_use();
-  for (const auto& [name, value] : subject.link.counters().list())
-    report[std::string(name)] = value;
+  report["tx_backlog"] = backlog;
+  report["tx_buffers_in_use"] = buffers;
+  for (const auto& [name, value] : counters.list()) report[std::string(name)] = value;
   report["tx_drop_host_queue"] = subject.front.host_queue_drops();
   return report;
+}
+
+Json queues(const Subject& subject) {
+  Json rows = Json::array();
+  subject.visit_each_queue([&](const Link& link) {
+    const Counters& counters = link.counters();
+    Json& row = rows.emplace_back();
+    row["queue"] = link.control().port().queue.index;
+    row["cpu"] = ::sched_getcpu();
+    row["thread"] = ::gettid();
+    for (const Count count :
+         {Count::kTxPackets, Count::kTxBytes, Count::kRxPackets, Count::kRxBytes}) {
+      row[std::string(name_of(count))] = counters[count];
+    }
+    row["drops"] = counters.total_drops();
+  });
+  return rows;
 }
 
 Json guests(const Subject& subject) {
@@ -112,9 +137,16 @@ Json neigh(const Subject& subject) {
   return report;
 }
 
-Json paths(const Subject& subject) {
+// One report from what each queue adds to it.
+template <void (*kAddRows)(Json&, const Link&)>
+Json of_all_queues(const Subject& subject) {
   Json report = Json::array();
-  for (const auto& [gid, path] : subject.link.control().paths().entries()) {
+  subject.visit_each_queue([&](const Link& link) { kAddRows(report, link); });
+  return report;
+}
+
+void add_paths(Json& report, const Link& link) {
+  for (const auto& [gid, path] : link.control().paths().entries()) {
     const bool is_ready = path.state == Reachability::kReady;
     Json& row = report.emplace_back();
     row["gid"] = to_string(gid);
@@ -124,8 +156,8 @@ Json paths(const Subject& subject) {
     row["mtu"] = when(is_ready, decode_mtu(path.record.mtu.code));
     row["rate_gbps"] = when(is_ready, decode_rate(path.record.rate.code));
     row["reason"] = path.problem;
+    row["queue"] = link.control().port().queue.index;
   }
-  return report;
 }
 
 Json groups(const Subject& subject) {
@@ -144,11 +176,10 @@ Json groups(const Subject& subject) {
   return report;
 }
 
-Json conns(const Subject& subject) {
-  Json report = Json::array();
-  for (const auto& [id, connection] : subject.link.control().connections().entries()) {
+void add_connections(Json& report, const Link& link) {
+  for (const auto& [id, connection] : link.control().connections().entries()) {
     const RcChannel* channel = connection.channel;
-    const Neighbour* neighbour = subject.link.neighbours().find(peer_mac(connection.peer));
+    const Neighbour* neighbour = link.neighbours().find(peer_mac(connection.peer));
     Json& row = report.emplace_back();
     row["address"] = neighbour != nullptr && !neighbour->ips.empty()
                          ? Json(to_string(std::ranges::min(neighbour->ips)))
@@ -162,8 +193,8 @@ Json conns(const Subject& subject) {
     row["rc_qpn"] = channel != nullptr ? Json(raw(channel->qpn())) : Json();
     row["packets"] = channel != nullptr ? channel->sent() + channel->received() : 0;
     row["reason"] = connection.problem;
+    row["queue"] = link.control().port().queue.index;
   }
-  return report;
 }
 
 Json showconf(const Subject& subject) {
@@ -188,14 +219,15 @@ Json health(const Subject& subject) {
   return report;
 }
 
-constexpr std::array<std::pair<std::string_view, Json (*)(const Subject&)>, 9> kReports = {
+constexpr std::array<std::pair<std::string_view, Json (*)(const Subject&)>, 10> kReports = {
     {{"show", show},
      {"stats", stats},
      {"guests", guests},
      {"neigh", neigh},
-     {"paths", paths},
+     {"queues", queues},
+     {"paths", of_all_queues<add_paths>},
      {"groups", groups},
-     {"conns", conns},
+     {"conns", of_all_queues<add_connections>},
      {"showconf", showconf},
      {"health", health}}};
 

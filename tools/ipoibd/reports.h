@@ -1,8 +1,7 @@
 // What the daemon tells ipoibctl, as JSON. Scripts rely on the keys, so they never change.
 #pragma once
 
-#include "netif/front.h"
-#include "tools/ipoibd/options.h"
+#include "tools/ipoibd/further_queues.h"
 #include "tools/ipoibd/sa_probe.h"
 
 namespace ipoib {
@@ -13,6 +12,13 @@ struct Subject {
   const LinkConfig& config;
   Link& link;
   Front& front;
+  FurtherQueues& queues;
+
+  // `link` is the first. The others are looked at on their own threads, one after another.
+  void visit_each_queue(const std::function<void(const Link&)>& look) const {
+    look(link);
+    queues.visit_each(look);
+  }
 };
 
 // Nothing if there is no report of that name.

@@ -1,0 +1,158 @@
+#include "tools/ipoibd/further_queues.h"
+
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include "tools/ipoibd/open_adapter.h"
+#include "tools/ipoibd/pacer.h"
+
+namespace ipoib {
+namespace {
+
+void pin(pthread_t thread, unsigned cpu) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  CPU_SET(cpu, &set);
+  if (::pthread_setaffinity_np(thread, sizeof set, &set) != 0) {
+    throw Error(
+        fmt::format("cannot run on CPU {}; give --cpus only those that are online and that "
+                    "'taskset -cp $$' lists",
+                    cpu));
+  }
+}
+
+}  // namespace
+
+Bell::Bell() : descriptor_(::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
+  if (!descriptor_) throw_system_error(errno, "create an eventfd");
+}
+
+void Bell::ring() const { ::eventfd_write(descriptor(), 1); }
+
+void Bell::clear() const {
+  eventfd_t rings = 0;
+  ::eventfd_read(descriptor(), &rings);
+}
+
+QueueThread::QueueThread(std::unique_ptr<Adapter> adapter, FrontQueue& host, LinkConfig config,
+                         const Bell& first_queue)
+    : adapter_(std::move(adapter)), host_(host), link_(*adapter_, host, seated(std::move(config))) {
+  hatch_.wake_first = [&first_queue] { first_queue.ring(); };
+  hatch_.wake_further = [this] { bell_.ring(); };
+  poller_.watch(adapter_->descriptor(), EPOLLIN, raw(Source::kAdapter));
+  poller_.watch(host_.descriptor(), EPOLLIN | EPOLLET, raw(Source::kHost));
+  poller_.watch(bell_.descriptor(), EPOLLIN, raw(Source::kBell));
+  thread_ = std::thread([this] { run(); });
+}
+
+QueueThread::~QueueThread() {
+  must_end_ = true;
+  bell_.ring();
+  thread_.join();
+}
+
+LinkConfig QueueThread::seated(LinkConfig config) {
+  config.seat.hatches = {&hatch_};
+  return config;
+}
+
+void QueueThread::set_poll_mode(PollMode mode) {
+  if (poll_mode_ == mode) return;
+  poll_mode_ = mode;
+  bell_.ring();
+}
+
+void QueueThread::visit(const std::function<void(const Link&)>& look) {
+  visitor_ = &look;
+  bell_.ring();
+  visitor_.wait(&look);
+}
+
+void QueueThread::check() const {
+  if (has_failed_) throw Error(failure_);
+}
+
+void QueueThread::run() {
+  try {
+    run_link();
+  } catch (const std::exception& error) {
+    failure_ = error.what();
+    has_failed_ = true;
+    hatch_.further_phase = Phase::kFinished;
+    hatch_.wake_first();
+  }
+  // A report may still be asked for.
+  for (receive_visitor(); !must_end_; receive_visitor()) {
+    pollfd bell{bell_.descriptor(), POLLIN, 0};
+    ::poll(&bell, 1, -1);
+    bell_.clear();
+  }
+}
+
+void QueueThread::run_link() {
+  Pacer pacer;
+  while (!link_.has_finished() && !must_end_) {
+    receive_visitor();
+    const TimePoint now = clock_now();
+    Duration pause = 0s;
+    if (link_.poll(now)) {
+      pacer.note_work(now);
+    } else if (!pacer.keeps_looking(poll_mode_, now)) {
+      pause = link_.prepare_to_sleep(now) - now;
+    }
+    for (const epoll_event& event : poller_.wait(pause)) {
+      switch (Source{event.data.u64}) {
+        case Source::kAdapter: adapter_->clear_descriptor(); break;
+        case Source::kHost: host_.note_readable(); break;
+        case Source::kBell: bell_.clear(); break;
+      }
+    }
+  }
+}
+
+void QueueThread::receive_visitor() {
+  const auto* look = visitor_.load();
+  if (look == nullptr) return;
+  (*look)(link_);
+  visitor_ = nullptr;
+  visitor_.notify_one();
+}
+
+FurtherQueues::FurtherQueues(const Options& options, const NetworkNamespace& place,
+                             const LinkConfig& config, Front& front) {
+  // QP1 is the first queue's.
+  Options theirs = options;
+  theirs.own_cm = false;
+  for (FrontQueue* host : front.further_queues()) {
+    const auto index = static_cast<unsigned>(threads_.size() + 1);
+    LinkConfig own = config;
+    own.seat = {index, options.queues};
+    own.seed = hash_combine(config.seed, index);
+    // No peer knows its QPN.
+    own.datapath.datagram_receive_depth = 2;
+    QueueThread& thread = threads_.emplace_back(open_adapter(theirs, place), *host, own, bell_);
+    ::pthread_setname_np(thread.handle(), fmt::format("queue {}", index).c_str());
+    if (!options.cpus.empty()) pin(thread.handle(), options.cpus.at(index));
+  }
+  if (!options.cpus.empty()) pin(::pthread_self(), options.cpus.front());
+}
+
+LinkConfig FurtherQueues::seated(LinkConfig config) {
+  config.seat.count = static_cast<unsigned>(threads_.size() + 1);
+  for (QueueThread& thread : threads_) config.seat.hatches.push_back(&thread.hatch());
+  return config;
+}
+
+void FurtherQueues::follow(const Options& options) {
+  for (QueueThread& thread : threads_) {
+    thread.check();
+    thread.set_poll_mode(options.poll);
+  }
+}
+
+void FurtherQueues::visit_each(const std::function<void(const Link&)>& look) {
+  for (QueueThread& thread : threads_) thread.visit(look);
+}
+
+}  // namespace ipoib
