@@ -12,7 +12,10 @@ class Inbound {
   Inbound(ControlPlane& control, const Endpoints& endpoints, NeighbourTable& neighbours,
           Bridge& bridge, Transmitter& transmitter, Teamwork& teamwork, HostPort& host);
 
-  void set_host(const HostState& host) { coalesces_ = host.takes_offloads; }
+  void set_host(const HostState& host) {
+    coalesces_ = host.takes_offloads;
+    coalescer_.set_joins_udp(host.takes_udp_runs);
+  }
 
   // Takes one batch from the receive CQ. True if it held anything.
   bool poll(bool has_carrier, TimePoint now);

@@ -7,10 +7,11 @@
 namespace ipoib {
 namespace {
 
+using udp::kChecksumAt;
+using udp::kLengthAt;
+
 // All are counted from the UDP header.
 constexpr size_t kPortAt = 2;
-constexpr size_t kLengthAt = 4;
-constexpr size_t kChecksumAt = 6;
 constexpr size_t kOperationAt = 8;
 constexpr size_t kHardwareTypeAt = 9;
 constexpr size_t kHardwareLengthAt = 10;

@@ -1,4 +1,4 @@
-// IPv4 (RFC 791), IPv6 (RFC 8200) and TCP (RFC 9293) headers, as far as a link needs them.
+// IPv4 (RFC 791), IPv6 (RFC 8200), TCP (RFC 9293) and UDP headers, as far as a link needs them.
 #pragma once
 
 #include "datapath/wire/ipoib.h"
@@ -59,6 +59,12 @@ inline constexpr uint8_t kUrg = 0x20;
 inline constexpr uint8_t kEce = 0x40;
 inline constexpr uint8_t kCwr = 0x80;
 }  // namespace tcp
+
+namespace udp {
+inline constexpr size_t kHeaderSize = 8;
+inline constexpr size_t kLengthAt = 4;
+inline constexpr size_t kChecksumAt = 6;
+}  // namespace udp
 
 // What parse() found out about a packet. The methods take that same packet.
 struct IpHeader {

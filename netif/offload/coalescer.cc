@@ -26,6 +26,16 @@ bool is_plain_data(Bytes packet, const IpHeader& ip, size_t header_size) {
          ip.transport_at == (ip.is_v6 ? ipv6::kHeaderSize : ipv4::kHeaderSize);
 }
 
+// For one host, with data, and with a checksum, since the host would give each piece one.
+bool is_plain_datagram(Bytes frame, const IpHeader& ip) {
+  const Bytes datagram = ip.transport(frame.subspan(EthernetHeader::kSize));
+  return ip.carries(IpProtocol::kUdp) && !Mac::parse(frame, 0).is_multicast() &&
+         ip.transport_at == (ip.is_v6 ? ipv6::kHeaderSize : ipv4::kHeaderSize) &&
+         datagram.size() > udp::kHeaderSize &&
+         load16(datagram, udp::kLengthAt) == datagram.size() &&
+         load16(datagram, udp::kChecksumAt) != 0;
+}
+
 bool ip_headers_match(Bytes first, Bytes next, bool is_v6, size_t index) {
   if (is_v6) {
     return same_between(first, next, 0, ipv6::kLengthAt) &&
@@ -53,28 +63,35 @@ bool tcp_headers_match(Bytes first, Bytes next, size_t payload_so_far) {
 void Coalescer::add(MutableBytes frame, const std::optional<IpHeader>& ip, bool is_verified) {
   const Bytes packet = frame.subspan(EthernetHeader::kSize);
   const size_t tcp_size = ip && !ip->is_source_routed ? ip->tcp_header_size(packet) : 0;
-  if (tcp_size == 0) {
-    // It may be part of a flow whose ports we cannot see.
-    if (ip && (ip->is_fragment || ip->protocol == IpProtocol::kTcp)) open_count_ = 0;
-    start_run(frame);
-  } else if ((is_verified && !ip->is_v6) || ip->transport_checksum_is_valid(packet)) {
-    add_segment(frame, *ip, ip->transport_at + tcp_size);
-  } else {
-    counters_.add(Drop::kRxBadChecksum);
+  const auto is_sound = [&] {
+    return (is_verified && !ip->is_v6) || ip->transport_checksum_is_valid(packet);
+  };
+  if (tcp_size != 0) {
+    if (!is_sound()) return counters_.add(Drop::kRxBadChecksum);
+    return add_segment(frame, *ip, ip->transport_at + tcp_size);
   }
+  const bool is_udp = joins_udp_ && ip && ip->protocol == IpProtocol::kUdp;
+  if (is_udp && is_plain_datagram(frame, *ip) && is_sound()) {
+    return add_segment(frame, *ip, ip->transport_at + udp::kHeaderSize);
+  }
+  // It may be part of a flow that has a run, and what follows must not pass it.
+  if (is_udp || (ip && (ip->is_fragment || ip->protocol == IpProtocol::kTcp))) open_count_ = 0;
+  start_run(frame);
 }
 
 void Coalescer::add_segment(MutableBytes frame, const IpHeader& ip, size_t header_size) {
   const Bytes packet = frame.subspan(EthernetHeader::kSize);
   const Bytes payload = packet.subspan(header_size);
-  const bool is_plain = is_plain_data(packet, ip, header_size);
-  const bool pushes = (packet[ip.transport_at + tcp::kFlagsAt] & tcp::kPsh) != 0;
+  const bool is_tcp = ip.protocol == IpProtocol::kTcp;
+  const bool is_plain = !is_tcp || is_plain_data(packet, ip, header_size);
+  const bool pushes = is_tcp && (packet[ip.transport_at + tcp::kFlagsAt] & tcp::kPsh) != 0;
 
   for (size_t position = open_count_; position-- > 0;) {
     Run& run = *open_[position];
-    if (!same(run.packet().subspan(run.tcp->transport_at, kPortsSize),
+    if (run.ip->protocol != ip.protocol ||
+        !same(run.packet().subspan(run.ip->transport_at, kPortsSize),
               packet.subspan(ip.transport_at, kPortsSize)) ||
-        !same(run.tcp->addresses(run.packet()), ip.addresses(packet))) {
+        !same(run.ip->addresses(run.packet()), ip.addresses(packet))) {
       continue;
     }
     const bool joins = is_plain && continues(run, frame, ip, header_size);
@@ -83,14 +100,14 @@ void Coalescer::add_segment(MutableBytes frame, const IpHeader& ip, size_t heade
 
     const uint8_t piece = add_piece(payload);
     pieces_[std::exchange(run.last_piece, piece)].next = piece;
-    run.tcp->length += static_cast<uint32_t>(payload.size());
+    run.ip->length += static_cast<uint32_t>(payload.size());
     ++run.segments;
     if (pushes) run.packet()[ip.transport_at + tcp::kFlagsAt] |= tcp::kPsh;
     return counters_.add(Count::kRxCoalesced);
   }
 
   Run& run = start_run(frame);
-  run.tcp = ip;
+  run.ip = ip;
   run.header_size = static_cast<uint16_t>(header_size);
   run.segment_size = static_cast<uint16_t>(payload.size());
   if (!is_plain || pushes) return;
@@ -102,12 +119,14 @@ bool Coalescer::continues(const Run& run, Bytes frame, const IpHeader& ip, size_
   const Bytes packet = frame.subspan(EthernetHeader::kSize);
   const size_t payload_size = ip.length - header_size;
   return header_size == run.header_size && payload_size <= run.segment_size &&
-         run.tcp->length + payload_size <= kLongestRun &&
+         run.ip->length + payload_size <= kLongestRun &&
          same_between(run.first, frame, 0, EthernetHeader::kSize) &&
          ip_headers_match(run.packet(), packet, ip.is_v6, run.segments) &&
-         tcp_headers_match(run.packet().first(header_size).subspan(ip.transport_at),
-                           packet.first(header_size).subspan(ip.transport_at),
-                           run.tcp->length - header_size);
+         (ip.protocol == IpProtocol::kUdp
+              ? run.segments < kMaxDatagrams
+              : tcp_headers_match(run.packet().first(header_size).subspan(ip.transport_at),
+                                  packet.first(header_size).subspan(ip.transport_at),
+                                  run.ip->length - header_size));
 }
 
 uint8_t Coalescer::add_piece(Bytes bytes) {
@@ -128,15 +147,19 @@ void Coalescer::close_run(size_t position) {
 // A TAP cannot be told "checksum verified". A checksum that is yet to be made is trusted too, and
 // is made only if the host forwards the frame.
 Offload Coalescer::seal(const Run& run) {
-  if (!run.tcp) return {};
+  if (!run.ip) return {};
   const MutableBytes packet = run.packet();
-  const IpHeader& ip = *run.tcp;
+  const IpHeader& ip = *run.ip;
+  const bool is_udp = ip.protocol == IpProtocol::kUdp;
+  if (is_udp && run.segments == 1) return {};
+  if (is_udp) store16(packet, ip.transport_at + udp::kLengthAt, ip.length - ip.transport_at);
   if (run.segments > 1) set_ip_length(packet, ip.length);
-  store16(packet, ip.transport_at + tcp::kChecksumAt,
+  const uint16_t checksum_at = is_udp ? udp::kChecksumAt : tcp::kChecksumAt;
+  store16(packet, ip.transport_at + checksum_at,
           fold(uint64_t{ip.pseudo_header_sum(packet)} + ip.length - ip.transport_at));
   return {.needs_checksum = true,
           .checksum_start = static_cast<uint16_t>(ip.transport_at),
-          .checksum_offset = tcp::kChecksumAt,
+          .checksum_offset = checksum_at,
           .segment_size = run.segments > 1 ? run.segment_size : uint16_t{0}};
 }
 

@@ -1,6 +1,6 @@
-// Joins the TCP segments of one batch into frames of up to 64 KiB, without copying them, so that
-// the host's stack runs once for each. It joins only what the host could cut into the same
-// segments again, and keeps each flow's order.
+// Joins the TCP segments or UDP datagrams of one batch into frames of up to 64 KiB, without copying
+// them, so that the host's stack runs once for each. It joins only what the host could cut into the
+// same segments again, and keeps each flow's order.
 #pragma once
 
 #include "datapath/datapath.h"
@@ -14,7 +14,12 @@ class Coalescer {
   // A further flow ends the run of the oldest.
   static constexpr size_t kMaxOpenRuns = 8;
 
+  // Linux takes no more in one frame.
+  static constexpr size_t kMaxDatagrams = 64;
+
   explicit Coalescer(Counters& counters) : counters_(counters) {}
+
+  void set_joins_udp(bool joins) { joins_udp_ = joins; }
 
   // Takes an Ethernet frame with no padding, and may rewrite its headers until finish(). TCP with
   // a wrong checksum is counted and dropped. An adapter's word is taken for IPv4.
@@ -33,8 +38,8 @@ class Coalescer {
 
   struct Run {
     MutableBytes first;
-    // Empty unless this is TCP whose checksums we verified. Its length is that of the whole run.
-    std::optional<IpHeader> tcp{};
+    // Empty unless we verified its checksums. Its length is that of the whole run.
+    std::optional<IpHeader> ip{};
     uint16_t header_size = 0;
     uint16_t segment_size = 0;
     uint8_t first_piece = 0;
@@ -52,6 +57,7 @@ class Coalescer {
   static Offload seal(const Run& run);
 
   Counters& counters_;
+  bool joins_udp_ = false;
   std::array<Piece, kMaxFrames> pieces_{};
   size_t piece_count_ = 0;
   std::array<Run, kMaxFrames> runs_{};

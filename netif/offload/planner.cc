@@ -89,12 +89,11 @@ std::optional<CutPlan> plan_cut(Bytes packet, const IpHeader& header, const Offl
 
 // Verbs promises no more than plain TCP and UDP over IPv4. A tunnel's inner checksum is ours.
 bool adapter_can_checksum(const IpHeader& header, const Offload& offload, const CutPlan& plan) {
-  constexpr size_t kUdpChecksumAt = 6;
   return offload.needs_checksum && !header.is_v6 && !header.is_fragment &&
          plan.kind != CutPlan::Kind::kIpv4Fragments && header.transport_at == ipv4::kHeaderSize &&
          offload.checksum_start == header.transport_at &&
          ((header.protocol == IpProtocol::kTcp && offload.checksum_offset == tcp::kChecksumAt) ||
-          (header.protocol == IpProtocol::kUdp && offload.checksum_offset == kUdpChecksumAt));
+          (header.protocol == IpProtocol::kUdp && offload.checksum_offset == udp::kChecksumAt));
 }
 
 void complete_checksum(MutableBytes packet, Offload& offload) {

@@ -8,6 +8,7 @@ constexpr uint8_t kNeedsChecksum = 1;
 constexpr uint8_t kGsoNone = 0;
 constexpr uint8_t kGsoTcpv4 = 1;
 constexpr uint8_t kGsoTcpv6 = 4;
+constexpr uint8_t kGsoUdp = 5;
 constexpr uint8_t kGsoEcn = 0x80;
 
 // The kernel keeps this much of a frame in one piece, and the rest in pages.
@@ -27,6 +28,7 @@ VirtioHeader VirtioHeader::describing(const HostFrame& frame) {
   if (frame.offload.segment_size != 0) {
     header.gso_type =
         EthernetHeader::parse(first)->type == EtherType::kIpv6 ? kGsoTcpv6 : kGsoTcpv4;
+    if (header.checksum_offset == udp::kChecksumAt) header.gso_type = kGsoUdp;
     header.gso_size = frame.offload.segment_size;
   }
   return header;

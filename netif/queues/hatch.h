@@ -16,6 +16,7 @@ struct Orders {
   Mode mode = Mode::kDatagram;
   Mac mac{};
   bool is_up = false;
+  bool takes_udp_runs = false;
   bool is_stopping = false;
 
   bool operator==(const Orders&) const = default;

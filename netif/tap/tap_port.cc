@@ -1,7 +1,9 @@
 #include "netif/tap/tap_port.h"
 
 #include <sys/epoll.h>
+#include <sys/utsname.h>
 
+#include <cstring>
 #include <fstream>
 
 #include "datapath/base/error.h"
@@ -25,6 +27,13 @@ int index_of(RouteSocket& socket, const std::string& name) {
   const auto info = socket.find_interface(name);
   if (!info) throw Error("the interface was renamed or moved while it was being read");
   return info->index;
+}
+
+// Linux takes them since 6.2, but until 6.9 a run that is bound for a VXLAN or Geneve socket is
+// lost.
+bool kernel_takes_udp_runs() {
+  utsname system{};
+  return ::uname(&system) == 0 && ::strverscmp(system.release, "6.9") >= 0;
 }
 
 bool forwards_ipv6(const std::string& name) {
@@ -239,6 +248,7 @@ void TapPort::read_interface(Link& link, TimePoint now) {
              forwards_ipv6(place_.name)};
     master_ = info->master;
     state->has_unlisted_users = master_ != 0 || socket.has_further_macs(*info);
+    state->takes_udp_runs = kernel_takes_udp_runs();
     state->guest_mtu = config_.guest_mtu;
   });
   // Renamed or moved in the meantime.

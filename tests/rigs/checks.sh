@@ -83,9 +83,9 @@ add_host() {
   at "$1" sysctl -qw net.ipv6.conf.default.accept_dad=0 net.ipv4.icmp_echo_ignore_broadcasts=0
 }
 
-# launch HOST OPTION...: a caller may set `wrapper` to a command to run the daemon under.
+# launch HOST OPTION...: a caller may set `poll`, and `wrapper` to a command to run it under.
 launch() {
-  ${wrapper:-} ipoibd "$1" --netns "$1" --address "$(ipv4 "$1")/24" --poll event "${@:2}" \
+  ${wrapper:-} ipoibd "$1" --netns "$1" --address "$(ipv4 "$1")/24" --poll "${poll:-event}" "${@:2}" \
     2>"/run/$1.log" &
   daemon[$1]=$!
 }

@@ -1,4 +1,8 @@
 // What crosses the link, between real kernels' stacks.
+#include <sys/utsname.h>
+
+#include <cstring>
+
 #include "tests/system/fixture.h"
 
 namespace ipoib::lab {
@@ -11,6 +15,30 @@ class ThreeHosts : public ModeTest {
   Interface& at_b = start(b);
   Interface& at_c = start(c);
 };
+
+TEST_P(ThreeHosts, ABurstOfUdpArrivesAsItWasSentEvenInATunnel) {
+  for (const auto& [near, far, address] :
+       {std::tuple{&a, &b, "198.51.100.1"}, std::tuple{&b, &a, "198.51.100.2"}}) {
+    near->ip("link add tunnel up type vxlan id 1 dstport 4789 udpcsum dev ib0 remote " + far->v4());
+    near->ip(fmt::format("address add {}/24 dev tunnel", address));
+  }
+  for (const std::string& address : {b.v4(), b.v6(), std::string("198.51.100.2")}) {
+    ASSERT_TRUE(a.pings(address));
+    const UdpSocket sender(a.name(), address);
+    const UdpSocket receiver(b.name(), address);
+    const auto data = [](size_t number) { return pattern(number % 20 == 19 ? 77 : 300, number); };
+    // So that they come in one batch.
+    at_b.daemon.pause();
+    for (size_t number = 0; number < 50; ++number)
+      ASSERT_EQ(sender.send_to(address, data(number)), 0);
+    ASSERT_TRUE(eventually([&] { return at_a.count("tx_backlog") == 0; }));
+    at_b.daemon.resume();
+    for (size_t number = 0; number < 50; ++number) ASSERT_EQ(receiver.receive(), data(number));
+  }
+  utsname system{};
+  ::uname(&system);
+  EXPECT_EQ(at_b.count("rx_coalesced") > 0, ::strverscmp(system.release, "6.9") >= 0);
+}
 
 TEST_P(ThreeHosts, PingEachOtherByIpv4AndIpv6) {
   for (const Host* to : {&a, &b, &c}) {

@@ -1,0 +1,45 @@
+# Tables and a chart from the rounds that tests/bench/run records. A table's cells have tabs between.
+def median: sort | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
+def rounded($scale): . * $scale | round / $scale;
+def spread: "\(median | rounded(10)) (\(min | rounded(10))-\(max | rounded(10)))";
+def ratio_to($base): if $base == [] then "-" else "x\(median / ($base | median) | rounded(100))" end;
+
+def links: reduce .[].link as $link ([]; if index([$link]) then . else . + [$link] end);
+def values($link; $measure): [.[] | select(.link == $link) | .[$measure]];
+
+def table:
+  ["Link", "TCP Gbit/s", " ", "64-byte kpps", " ", "Round trip us", " "],
+  (links[] as $link
+   | [$link, (("tcp", "udp", "rtt") as $measure
+              | values("floor"; $measure) as $floor
+              | values($link; $measure) | spread, ratio_to($floor))])
+  | @tsv;
+
+def guest_table:
+  ["Mode", "ib_ipoib Mbit/s", "ipoibd Mbit/s", " "],
+  (("datagram", "connected") as $mode
+   | values("kernel"; $mode) as $kernel
+   | [$mode, ($kernel | spread), (values("ours"; $mode) | spread, ratio_to($kernel))])
+  | @tsv;
+
+def panel($x; $measure; $title):
+  ([links[] as $link | values($link; $measure) | max] | max) as $largest
+  | "<text x='\($x)' y='22' font-weight='bold'>\($title)</text>",
+    (. as $rounds | links | to_entries[] | (36 + 30 * .key) as $y | .value as $link
+     | ($rounds | values($link; $measure)) as $own
+     | ($own | map(. / $largest * 170 | round)) as $lengths
+     | (if $link == "connected" or $link == "datagram" then "#1f6fb2" else "#b4b9c0" end) as $colour
+     | "<rect x='\($x)' y='\($y)' width='\($lengths | median)' height='20' fill='\($colour)'/>",
+       "<path d='M\($x + ($lengths | min)) \($y + 10)H\($x + ($lengths | max))' stroke='#222'/>",
+       "<text x='\($x + ($lengths | max) + 6)' y='\($y + 15)'>\($own | median | rounded(10))</text>");
+
+# A bar for each median, with a line from the least to the most.
+def chart:
+  "<svg xmlns='http://www.w3.org/2000/svg' width='800' height='\(46 + 30 * (links | length))'"
+    + " font-family='sans-serif' font-size='13'>",
+  "<rect width='100%' height='100%' fill='white'/>",
+  (links | to_entries[] | "<text x='10' y='\(51 + 30 * .key)'>\(.value)</text>"),
+  panel(95; "tcp"; "TCP, Gbit/s"),
+  panel(330; "udp"; "64-byte datagrams, kpps"),
+  panel(565; "rtt"; "Round trip, µs (less is better)"),
+  "</svg>";
