@@ -65,6 +65,9 @@ class Front : public HostPort {
     throw Error("restart the daemon to change Address= on this front", Blame::kUsage);
   }
 
+  // Puts back any of them that the user has removed.
+  virtual void renew_addresses() {}
+
   // The interface lasts for as long as anyone has a copy of these.
   virtual std::vector<int> lasting_descriptors() const { return {}; }
   // Another daemon may take over, so the host is to see no change of carrier from now on.

@@ -4,6 +4,9 @@
 #include <rte_eth_vhost.h>
 #include <rte_ethdev.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
 
 #include "netif/dpdk/eal.h"
 
@@ -25,11 +28,47 @@ constexpr uint64_t kSegmentation = RTE_ETH_TX_OFFLOAD_MULTI_SEGS | RTE_ETH_TX_OF
 constexpr uint64_t kGuestTakesOffloads = 1U << 1U | 1U << 7U | 1U << 8U;
 constexpr uint64_t kGuestHasMtu = 1U << 3U;
 
+std::optional<std::string> argument_of(const std::string& spec, const std::string& key) {
+  const size_t at = spec.find(',' + key + '=');
+  if (at == std::string::npos) return std::nullopt;
+  const size_t start = at + key.size() + 2;
+  return spec.substr(start, spec.find(',', start) - start);
+}
+
+// A daemon in the background has left its directory by now.
+void require_absolute(const std::optional<std::string>& path) {
+  if (!path || path->starts_with('/')) return;
+  throw Error(fmt::format("give the socket '{}' in --vdev by its full path", printable(*path)),
+              Blame::kUsage);
+}
+
+// vhost removes whatever stands where it is to listen. That is right only for a dead socket.
+void require_vacant(const std::string& path) {
+  struct stat found{};
+  if (::lstat(path.c_str(), &found) != 0) return;
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  path.copy(address.sun_path, sizeof address.sun_path - 1);
+  // Of the wrong type, so that a listener is found and not disturbed.
+  const FileDescriptor socket(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (S_ISSOCK(found.st_mode) &&
+      ::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 &&
+      errno == ECONNREFUSED) {
+    return;
+  }
+  throw Error(fmt::format("{} {}; give iface= another path", printable(path),
+                          S_ISSOCK(found.st_mode) ? "is in use" : "exists, and is not a socket"));
+}
+
 void probe(std::string spec) {
   const std::string action = fmt::format("make the port '{}'", printable(spec));
-  // Otherwise vhost offers its guests no TSO.
-  const bool is_vhost = spec.starts_with("net_vhost") || spec.starts_with("eth_vhost");
-  if (is_vhost && spec.find(",tso=") == std::string::npos) spec += ",tso=1";
+  if (spec.starts_with("net_vhost") || spec.starts_with("eth_vhost")) {
+    const auto path = argument_of(spec, "iface");
+    require_absolute(path);
+    if (path && argument_of(spec, "client").value_or("0") == "0") require_vacant(*path);
+    // Otherwise vhost offers its guests no TSO.
+    if (!argument_of(spec, "tso")) spec += ",tso=1";
+  }
+  if (argument_of(spec, "socket-abstract") == "no") require_absolute(argument_of(spec, "socket"));
   if (const int result = rte_dev_probe(spec.c_str()); result != 0) {
     throw_dpdk_error(-result, action,
                      "check that its driver is installed, and that --vdev is like "

@@ -2,11 +2,13 @@
 
 #include <fmt/core.h>
 #include <linux/if.h>
+#include <linux/ip.h>
 #include <linux/net_namespace.h>
 #include <netlink/msg.h>
 #include <netlink/netlink.h>
 #include <netlink/route/addr.h>
 #include <netlink/route/link.h>
+#include <netlink/route/link/inet.h>
 #include <netlink/route/neighbour.h>
 
 #include <cerrno>
@@ -181,6 +183,9 @@ void RouteSocket::change_interface(int index, const InterfaceChange& change) {
   if (change.queue_length) rtnl_link_set_txqlen(wanted.get(), *change.queue_length);
   if (change.alias) rtnl_link_set_ifalias(wanted.get(), change.alias->c_str());
   if (change.brings_up) rtnl_link_set_flags(wanted.get(), IFF_UP);
+  if (change.promotes_secondaries) {
+    rtnl_link_inet_set_conf(wanted.get(), IPV4_DEVCONF_PROMOTE_SECONDARIES, 1);
+  }
   if (change.move_to != nullptr) rtnl_link_set_ns_fd(wanted.get(), change.move_to->descriptor());
   check(rtnl_link_change(socket_.get(), link.get(), wanted.get(), 0), "configure the interface");
 }

@@ -33,6 +33,8 @@ struct InterfaceChange {
   std::optional<unsigned> queue_length{};
   std::optional<std::string> alias{};
   bool brings_up = false;
+  // Or else a subnet's first IPv4 address takes the others with it when it is removed.
+  bool promotes_secondaries = false;
   const NetworkNamespace* move_to = nullptr;
 };
 

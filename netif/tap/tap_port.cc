@@ -147,21 +147,17 @@ void TapPort::set_addresses(const std::vector<IpPrefix>& addresses) {
       if (std::ranges::count(kept, prefix) == 0) socket.remove_address(index_, prefix);
     }
   };
-  const auto add_all = [&] {
+  socket.change_interface(index_, {.promotes_secondaries = true});
+  try {
     for (const IpPrefix& prefix : addresses) {
       // restore_addresses() sees to the others.
       if (had_ipv6_ || !prefix.address.is_v6()) socket.add_address(index_, prefix);
     }
-  };
-  try {
-    add_all();
   } catch (const Error&) {
     remove_all_but(addresses, config_.addresses);
     throw;
   }
   remove_all_but(config_.addresses, addresses);
-  // A subnet's first IPv4 address takes the others with it.
-  add_all();
   config_.addresses = addresses;
 }
 

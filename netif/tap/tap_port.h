@@ -47,6 +47,7 @@ class TapPort final : public Front {
   void catch_up() override;
   TimePoint prepare_to_sleep(TimePoint now) override;
   void set_addresses(const std::vector<IpPrefix>& addresses) override;
+  void renew_addresses() override { set_addresses(std::vector(config_.addresses)); }
   std::vector<int> lasting_descriptors() const override;
   std::vector<FrontQueue*> further_queues() override;
   void freeze_carrier() override { device_.freeze_carrier(); }

@@ -57,6 +57,25 @@ TEST_F(Service, ReloadTakesEachKeyThatItCan) {
   EXPECT_EQ(at_a.daemon.err(), logged);
 }
 
+TEST_F(Service, ReloadKeepsWhatOthersAddedAndPutsBackWhatTheyTook) {
+  a.set("ipv4/conf/all/promote_secondaries", 0);
+  a.set("ipv4/conf/default/promote_secondaries", 0);
+  configure("Address=192.0.2.1/24\n");
+  const Interface& at_a = lab.start_bare(a, "ib0", "--config " + file);
+  a.ip("address add 192.0.2.77/24 dev ib0");
+  a.ip("route add 198.51.100.0/24 via 192.0.2.2");
+  const std::string lines = "Address=192.0.2.5/24\nMTUBytes=1500\n";
+  reload(at_a.daemon, lines);
+  EXPECT_EQ(addresses(), (Words{"192.0.2.77/24", "192.0.2.5/24"}));
+  EXPECT_TRUE(contains(a.ip("route"), "198.51.100.0/24"));
+
+  a.ip("address delete 192.0.2.5/24 dev ib0");
+  a.ip("link set ib0 mtu 1400");
+  reload(at_a.daemon, lines);
+  EXPECT_EQ(addresses(), (Words{"192.0.2.77/24", "192.0.2.5/24"}));
+  EXPECT_EQ(at_a.show()["mtu"], 1500);
+}
+
 TEST_F(Service, FailedReloadChangesNothing) {
   a.set("ipv6/conf/default/disable_ipv6", 1);
   configure("Address=192.0.2.1/24\n");

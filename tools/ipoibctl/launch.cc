@@ -10,6 +10,7 @@
 #include "tools/control/client.h"
 #include "tools/ipoibctl/ask.h"
 #include "tools/ipoibctl/terminal.h"
+#include "tools/ipoibctl/text.h"
 
 namespace ipoib {
 namespace {
@@ -45,7 +46,8 @@ std::string child_name(const std::string& parent, Pkey pkey) {
 
 // What the user's own words leave open.
 void inherit_options(const Json& lineage, Words& words) {
-  const bool chooses_mode = has_option(words, "--mode") || has_option(words, "--datagram-only");
+  const bool chooses_mode = has_option(words, "--mode") || has_option(words, "--datagram-only") ||
+                            has_option(words, "--config");
   for (const auto& item : lineage.at("options").items()) {
     const std::string& option = item.key();
     const bool is_about_mode = option == "--mode" || option == "--datagram-only";
@@ -91,6 +93,17 @@ std::optional<NetworkNamespace> home_of(pid_t daemon, Words& words) {
   become_daemon(words);
 }
 
+void delete_child(const std::string& parent, Pkey pkey) {
+  const std::string name = child_name(parent, pkey);
+  const Json child = ask(name, "show");
+  if (child.at("pkey") != to_string(pkey)) {
+    throw Error(
+        fmt::format("{0} is in partition {1}, and so is no such child; see ipoibctl show {0}",
+                    printable(name), cell(child, "pkey")));
+  }
+  Client::connect(name).stop_daemon();
+}
+
 }  // namespace
 
 void become_daemon(Words words) {
@@ -122,7 +135,7 @@ void run_child_command(Words words) {
                        printable(words[2])));
   }
   if (adds) add_child(words[1], *pkey, {words.begin() + 3, words.end()});
-  Client::connect(child_name(words[1], *pkey)).stop_daemon();
+  delete_child(words[1], *pkey);
 }
 
 }  // namespace ipoib

@@ -42,6 +42,11 @@ class Grammar {
     add_verbatim("fabric", "Describe a soft fabric, or give it faults: fabric show|set");
   }
 
+  bool knows(std::string_view command) const {
+    return !app_.get_subcommands([&](CLI::App* each) { return each->get_name() == command; })
+                .empty();
+  }
+
   // Whether all that follows the command is another's to read, --help included.
   bool is_verbatim(std::string_view command) const {
     return std::ranges::find(verbatim_, command) != verbatim_.end();
@@ -136,6 +141,15 @@ std::optional<Request> parse_request(int count, const char* const* arguments) {
   const std::span all(arguments, static_cast<size_t>(count));
   const auto command =
       std::find_if(all.begin() + 1, all.end(), [](const char* word) { return word[0] != '-'; });
+  if (command != all.end() && std::string_view(*command) == "help") {
+    const std::array<const char*, 2> asking = {all.front(), "--help"};
+    parse_command_line(app, asking.size(), asking.data());
+    return std::nullopt;
+  }
+  if (command != all.end() && !grammar.knows(*command)) {
+    throw Error(fmt::format("there is no command '{}'; see ipoibctl --help", printable(*command)),
+                Blame::kUsage);
+  }
   if (command != all.end() && grammar.is_verbatim(*command)) {
     request.words.assign(command + 1, all.end());
     count = static_cast<int>(command + 1 - all.begin());

@@ -18,9 +18,19 @@ termios keyboard_before;
 
 void restore_keyboard() { ::tcsetattr(STDIN_FILENO, TCSANOW, &keyboard_before); }
 
+void read_key_by_key() {
+  termios key_by_key = keyboard_before;
+  key_by_key.c_lflag &= ~tcflag_t{ICANON | ECHO};
+  ::tcsetattr(STDIN_FILENO, TCSANOW, &key_by_key);
+}
+
+// In the background, touching the keyboard would stop us.
+bool is_in_foreground() { return ::tcgetpgrp(STDIN_FILENO) == ::getpgrp(); }
+
 }  // namespace
 
-Screen::Screen() : has_keyboard_(::tcgetattr(STDIN_FILENO, &keyboard_before) == 0) {
+Screen::Screen()
+    : has_keyboard_(is_in_foreground() && ::tcgetattr(STDIN_FILENO, &keyboard_before) == 0) {
   if (!has_keyboard_) return;
   for (const int number : {SIGINT, SIGTERM, SIGQUIT}) {
     std::signal(number, [](int /*number*/) {
@@ -28,9 +38,9 @@ Screen::Screen() : has_keyboard_(::tcgetattr(STDIN_FILENO, &keyboard_before) == 
       ::_exit(0);
     });
   }
-  termios key_by_key = keyboard_before;
-  key_by_key.c_lflag &= ~tcflag_t{ICANON | ECHO};
-  ::tcsetattr(STDIN_FILENO, TCSANOW, &key_by_key);
+  // The shell has had the terminal meanwhile.
+  std::signal(SIGCONT, [](int /*number*/) { read_key_by_key(); });
+  read_key_by_key();
 }
 
 Screen::~Screen() {

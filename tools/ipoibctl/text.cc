@@ -22,8 +22,7 @@ const std::map<std::string_view, Row> kColumns = {
       "link_layer", "mtu"}},
     {"paths", {"gid", "state", "lid", "sl", "mtu", "rate_gbps", "reason"}},
     {"groups", {"address", "mgid", "state", "membership", "mlid", "mtu", "reason"}},
-    {"conns",
-     {"address", "gid", "qpn", "direction", "state", "carrier", "mtu", "packets", "reason"}}};
+    {"conns", {"address", "gid", "qpn", "direction", "state", "cm", "mtu", "packets", "reason"}}};
 
 std::string scalar_text(const Json& value) {
   if (value.is_null()) return "-";
@@ -63,8 +62,9 @@ std::string interface(const Json& report) {
   text += fmt::format("    hca {} guid {} lid {} pkey {} qpn {}\n", field("hca"), field("guid"),
                       field("lid"), field("pkey"), field("qpn"));
   text += fmt::format("    cm {}: {}\n", field("cm"), field("cm_reason"));
-  text += fmt::format("    mac {} poll {} send-queue {} recv-queue {} pid {}\n", field("mac"),
-                      field("poll"), field("send_queue"), field("recv_queue"), field("pid"));
+  text += fmt::format("    mac {} poll {} queues {} send-queue {} recv-queue {} pid {}\n",
+                      field("mac"), field("poll"), field("queues"), field("send_queue"),
+                      field("recv_queue"), field("pid"));
   return text;
 }
 

@@ -95,7 +95,7 @@ control::Answer Commands::obey(std::string_view command, bool may_change) {
               Blame::kUsage);
 }
 
-// These send no more than any user can make the link send with a UDP socket.
+// These send no more than a UDP socket can make the link send, and for other users only slowly.
 std::optional<std::string> Commands::diagnose(std::string_view command, bool may_change,
                                               TimePoint now) {
   Link& link = subject_->link;
@@ -108,7 +108,10 @@ std::optional<std::string> Commands::diagnose(std::string_view command, bool may
   // With no TAP, other users have no such socket.
   if (subject_->options.front != FrontKind::kTap) check_right(may_change, "send on");
   const IpAddress peer = require(IpAddress::parse(std::string(rest)), rest);
-  if (verb == "probe") link.probe(peer);
+  if (verb == "probe" && (may_change || now >= readers_may_probe_at_)) {
+    link.probe(peer);
+    if (!may_change) readers_may_probe_at_ = now + kReadersProbePause / 4;
+  }
   return reach_peer(*subject_, peer, now);
 }
 

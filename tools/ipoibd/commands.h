@@ -35,6 +35,7 @@ class Commands {
   // That of our children.
   control::Family family_{};
   SaProbe sm_probe_;
+  TimePoint readers_may_probe_at_{};
   uint64_t revision_followed_ = 0;
 };
 

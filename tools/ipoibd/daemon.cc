@@ -109,9 +109,11 @@ void Daemon::report_start(StartReport& report, TimePoint now) {
   if (link_.has_carrier()) {
     report.send({0, ""});
   } else if (now >= report_due_at_) {
+    const std::string there =
+        options_.netns ? fmt::format("ip netns exec {} ", printable(*options_.netns)) : "";
     report.send({raw(Blame::kOperation),
-                 fmt::format("{0} has no carrier: {1}. It keeps trying until ipoibctl down {0}",
-                             options_.name, link_.control().why_no_carrier())});
+                 fmt::format("{0} has no carrier: {1}. It keeps trying until {2}ipoibctl down {0}",
+                             options_.name, link_.control().why_no_carrier(), there)});
   }
   if (!report.is_awaited()) report_due_at_ = kNever;
 }

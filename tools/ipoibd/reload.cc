@@ -27,8 +27,13 @@ void reload(const Subject& subject, const Options& wanted) {
   Options& running = subject.options;
   check_reloadable(running, wanted);
   // This alone can fail, so it comes first.
-  if (wanted.addresses != running.addresses) subject.front.set_addresses(wanted.addresses);
-  if (wanted.mode != running.mode || wanted.mtu != running.mtu) {
+  if (wanted.addresses != running.addresses) {
+    subject.front.set_addresses(wanted.addresses);
+  } else {
+    subject.front.renew_addresses();
+  }
+  const bool has_drifted = wanted.mtu && wanted.mtu != subject.link.host().mtu;
+  if (wanted.mode != running.mode || wanted.mtu != running.mtu || has_drifted) {
     subject.link.set_mode(wanted.mode);
     subject.link.set_mtu(wanted.mtu);
   }

@@ -188,7 +188,7 @@ void add_connections(Json& report, const Link& link) {
     row["qpn"] = raw(connection.peer.qpn);
     row["direction"] = connection.is_outbound ? "out" : "in";
     row["state"] = name_of(connection.state);
-    row["carrier"] = name_of(connection.correspondent.carrier);
+    row["cm"] = name_of(connection.correspondent.carrier);
     row["mtu"] = when(connection.mtu != 0, connection.mtu);
     row["rc_qpn"] = channel != nullptr ? Json(raw(channel->qpn())) : Json();
     row["packets"] = channel != nullptr ? channel->sent() + channel->received() : 0;

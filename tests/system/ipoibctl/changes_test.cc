@@ -115,6 +115,12 @@ TEST_F(Children, ShareTheParentsPortInAPartitionOfTheirOwn) {
   EXPECT_TRUE(a.pings(b.v4()));
 }
 
+TEST_F(Children, ANamesakeInAnotherPartitionIsNotDeleted) {
+  const Interface& namesake = lab.start_bare(a, "ib0.8007", "--pkey 0x55");
+  EXPECT_TRUE(refused(a.ctl("child del ib0 7"), 2, "is in partition 0x8055"));
+  EXPECT_EQ(namesake.show()["carrier"], true);
+}
+
 TEST_F(Children, BadUsageStartsNothing) {
   const Words before = lab.leftovers();
   for (const std::string key : {"0", "0x8000", "0x10000", "blue"}) {
