@@ -81,6 +81,7 @@ void Endpoints::set_host(const HostState& state) {
   host_.mtu = state.receive_mtu;
   host_.is_studied = state.has_unlisted_users;
   guest_mtu_ = state.guest_mtu;
+  are_bridged_ = state.is_bridge_port;
   read_mtus();
 }
 

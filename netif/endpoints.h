@@ -65,6 +65,7 @@ class Endpoints {
 
   void set_port(const Gid& gid, bool accepts_rc);
   void set_host(const HostState& state);
+  bool are_bridged() const { return are_bridged_; }
   // Asks the host's side again.
   void read_mtus();
   // The longest IP packet that reaches everyone.
@@ -89,6 +90,7 @@ class Endpoints {
 
   size_t guest_mtu_ = kConnectedMtu;
   size_t smallest_mtu_ = kConnectedMtu;
+  bool are_bridged_ = false;
   bool has_newcomers_ = false;
   // After the adapter has refused a queue pair.
   TimePoint next_attempt_at_{};

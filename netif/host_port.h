@@ -33,6 +33,8 @@ struct HostState {
   // Whether the lists of addresses and groups may lack some of `mac`'s own, as when a bridge uses
   // that MAC. The link then learns them from traffic, as it does for every other MAC.
   bool has_unlisted_users = false;
+  // A bridge also floods to us frames that are for MACs elsewhere.
+  bool is_bridge_port = false;
   // The longest IP packet that may be delivered to `mac`, and to any other.
   size_t receive_mtu = kConnectedMtu;
   size_t guest_mtu = kConnectedMtu;

@@ -99,7 +99,14 @@ std::optional<Drop> Inbound::deliver_oversized(const Frame& frame, MutableBytes 
   // What came before it goes first.
   deliver_to_host(host_, coalescer_.finish(), counters_);
   if (mtu_guard_.deliver_in_pieces(whole, *frame.ip, mtu)) return std::nullopt;
-  mtu_guard_.tell_sender(whole, *frame.ip, frame.endpoint, mtu, now);
+  EthernetHeader way_back{frame.ethernet.source, frame.endpoint.mac, frame.ethernet.type};
+  if (frame.arrival.connected_peer == nullptr &&
+      neighbours_.find(way_back.destination) == nullptr) {
+    const Neighbour* sender =
+        neighbours_.guess_sender(frame.ip->source(frame.payload), frame.arrival.source_lid);
+    if (sender != nullptr) way_back.destination = sender->mac;
+  }
+  mtu_guard_.tell_sender(whole, *frame.ip, way_back, mtu, now);
   // Of a group's listeners, some may have room for it.
   if (frame.payload.size() > frame.endpoint.mtu) return Drop::kRxTooBig;
   coalescer_.add(whole, std::nullopt);

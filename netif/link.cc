@@ -52,14 +52,17 @@ void Link::give_orders() {
   const MemberRecord* broadcast = control_.broadcast();
   teamwork_.give_orders({address(), broadcast != nullptr ? std::optional(*broadcast) : std::nullopt,
                          mode(), host_state_.mac, host_state_.is_up, host_state_.takes_udp_runs,
-                         phase_ != Phase::kRunning});
+                         host_state_.is_bridge_port, phase_ != Phase::kRunning});
 }
 
 void Link::obey(const Orders& orders, TimePoint now) {
   endpoints_.host().address = orders.address;
   control_.follow_first_queue(orders.address, orders.broadcast, now);
   set_mode(orders.mode);
-  set_host({.is_up = orders.is_up, .mac = orders.mac, .takes_udp_runs = orders.takes_udp_runs},
+  set_host({.is_up = orders.is_up,
+            .mac = orders.mac,
+            .takes_udp_runs = orders.takes_udp_runs,
+            .is_bridge_port = orders.is_bridge_port},
            now);
   if (orders.is_stopping) shut_down(now);
 }

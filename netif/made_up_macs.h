@@ -21,7 +21,8 @@ inline Mac interface_mac(Guid port, Pkey pkey, std::string_view name) {
   return mac_from_hash(0x02, hash_bytes(letters, hash_combine(raw(port), partition_of(pkey))));
 }
 
-inline Mac peer_mac(const PeerId& peer) { return mac_from_hash(0x06, peer.hash()); }
+inline constexpr uint8_t kPeerMacKind = 0x06;
+inline Mac peer_mac(const PeerId& peer) { return mac_from_hash(kPeerMacKind, peer.hash()); }
 
 // Only ever inside a DHCP message.
 inline Mac dhcp_client_mac(Bytes client_id) { return mac_from_hash(0x0a, hash_bytes(client_id)); }

@@ -23,6 +23,7 @@ std::optional<Mac> NeighbourTable::learn(const LinkAddress& address, const IpAdd
   Neighbour& neighbour = *found->second;
   if (neighbour.address.id != address.id) return std::nullopt;
   neighbour.heard_at = now;
+  if (std::exchange(neighbour.is_in_doubt, false)) ++control_.port().revision;
   if (std::exchange(neighbour.address, address) != address) ++control_.port().revision;
   if (!neighbour.is_used) overheard_.splice(overheard_.end(), overheard_, found->second);
 
@@ -46,11 +47,13 @@ void NeighbourTable::assign(const IpAddress& ip, Neighbour& owner, TimePoint now
     if (entry->second == owner.mac) return;
     const auto previous = by_mac_.at(std::exchange(entry->second, owner.mac));
     std::erase(previous->ips, ip);
-    // The same port under a new QPN has probably restarted. Without the entry, what the host sends
-    // to the old MAC sets off a probe, which finds the addresses that were not announced too.
-    const bool has_restarted = previous->address.id.gid == owner.address.id.gid;
-    if (has_restarted) control_.connections().close_with(previous->address.id, now);
-    if (has_restarted || previous->ips.empty()) erase(previous);
+    // Either it has restarted, or the address has passed between two guests. What the host sends to
+    // the old MAC now sets off a probe, which tells, and finds addresses that were not announced.
+    previous->is_in_doubt |= previous->address.id.gid == owner.address.id.gid;
+    if (previous->ips.empty()) {
+      if (previous->is_in_doubt) control_.connections().close_with(previous->address.id, now);
+      erase(previous);
+    }
   }
   if (owner.ips.size() == Neighbour::kMaxIps) {
     by_ip_.erase(owner.ips.front());
@@ -95,6 +98,16 @@ void NeighbourTable::mark_used(const Neighbour& neighbour) {
 Mac NeighbourTable::sender_at(Lid lid, Qpn qpn) const {
   const auto found = by_source_.find(source_key(lid, qpn));
   return found != by_source_.end() ? found->second : kUnknownSenderMac;
+}
+
+const Neighbour* NeighbourTable::guess_sender(const IpAddress& source, Lid lid) const {
+  if (const Neighbour* owner = find(source)) return owner;
+  for (const List* list : {&used_, &overheard_}) {
+    const auto found = std::find_if(list->rbegin(), list->rend(),
+                                    [lid](const Neighbour& each) { return each.lid == lid; });
+    if (found != list->rend()) return &*found;
+  }
+  return nullptr;
 }
 
 std::vector<const Neighbour*> NeighbourTable::entries() const {

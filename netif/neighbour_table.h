@@ -21,6 +21,9 @@ struct Neighbour {
   // Where its datagrams come from, if we have seen one.
   std::optional<Lid> lid{};
   bool is_used = false;
+  // Another QPN of its port has taken one of its addresses, so its daemon may have restarted. It is
+  // not sent to until it is heard again.
+  bool is_in_doubt = false;
   // Its last ARP or ND message.
   TimePoint heard_at{};
 };
@@ -49,6 +52,9 @@ class NeighbourTable {
   const Neighbour* find(const IpAddress& ip) const;
   void mark_used(const Neighbour& neighbour);
   Mac sender_at(Lid lid, Qpn qpn) const;
+  // For a sender whose QPN no ARP or ND message names, such as a further queue of ours: the owner
+  // of its source address, or else the neighbour on that port which we sent to last.
+  const Neighbour* guess_sender(const IpAddress& source, Lid lid) const;
 
   // In order of MAC.
   std::vector<const Neighbour*> entries() const;

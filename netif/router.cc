@@ -71,7 +71,7 @@ Route Router::to_group(const IpAddress& address, TimePoint now) {
 
 Route Router::to_interface(const Packet& packet, CachedRoute& cache, TimePoint now) {
   const Neighbour* neighbour = neighbours_.find(packet.notes().next_hop);
-  if (neighbour != nullptr) {
+  if (neighbour != nullptr && !neighbour->is_in_doubt) {
     cache.search_.reset();
   } else if (const Endpoint* local = endpoints_.find_by_any_name(packet.notes().next_hop)) {
     // One that is still waiting for its queue pair may not last.
@@ -81,7 +81,8 @@ Route Router::to_interface(const Packet& packet, CachedRoute& cache, TimePoint n
     neighbour = search(packet, cache, now);
   }
   if (neighbour == nullptr) {
-    const bool has_hope = now < cache.search_->started_at + kSearchPatience;
+    const bool has_hope =
+        !cache.search_->ip.is_unspecified() && now < cache.search_->started_at + kSearchPatience;
     return {.state = has_hope ? Reachability::kResolving : Reachability::kFailed,
             .loss = Drop::kTxUnknownNeighbour};
   }
@@ -111,23 +112,41 @@ Route Router::to_interface(const Packet& packet, CachedRoute& cache, TimePoint n
   return route;
 }
 
+CachedRoute::Search Router::start_search(const Packet& packet, TimePoint now) {
+  const Mac& mac = packet.notes().next_hop;
+  // Unicast ARP or ND names the neighbour itself, where other packets may only pass through it.
+  if (packet.notes().resolves_addresses || mac == kUnknownSenderMac) {
+    return {destination_of(packet), true, now, now};
+  }
+  if (const auto known = host_.neighbour_at(mac)) return {*known, true, now, now};
+  if (const Neighbour* doubted = neighbours_.find(mac))
+    return {doubted->ips.back(), true, now, now};
+  // What a bridge floods may be on its way to a firewall, which we must not go round.
+  const bool may_guess = !endpoints_.are_bridged() || mac.bytes[0] == kPeerMacKind;
+  return {may_guess ? destination_of(packet) : IpAddress{}, false, now, now};
+}
+
 const Neighbour* Router::search(const Packet& packet, CachedRoute& cache, TimePoint now) {
   auto& search = cache.search_;
   const PacketNotes& notes = packet.notes();
-  // Unicast ARP or ND names the neighbour itself, where other packets may only pass through it.
-  const bool corrects = search && notes.resolves_addresses && !search->is_certain &&
-                        search->ip != destination_of(packet);
-  const bool starts = !search || now >= search->started_at + kSearchLife || corrects;
-  if (starts) {
-    const bool names_neighbour = notes.resolves_addresses || notes.next_hop == kUnknownSenderMac;
-    const auto known =
-        names_neighbour ? destination_of(packet) : host_.neighbour_at(notes.next_hop);
-    search = {known.value_or(destination_of(packet)), known.has_value(), now, now};
-  }
+  const bool starts =
+      !search || now >= search->started_at + kSearchLife ||
+      (notes.resolves_addresses && !search->is_certain && search->ip != destination_of(packet));
+  if (starts) search = start_search(packet, now);
+  if (search->ip.is_unspecified()) return nullptr;
+
   const Neighbour* found = neighbours_.find(search->ip);
+  if (found != nullptr && found->is_in_doubt) found = nullptr;
   if (starts || (found == nullptr && now >= search->probed_at + kRouteLife)) {
     search->probed_at = now;
-    announcer_.probe(search->ip, *endpoints_.find(notes.endpoint));
+    const Endpoint& sender = *endpoints_.find(notes.endpoint);
+    announcer_.probe(search->ip, sender);
+    // It may have given up some of them.
+    if (const Neighbour* doubted = neighbours_.find(notes.next_hop)) {
+      for (const IpAddress& ip : doubted->ips) {
+        if (ip != search->ip) announcer_.probe(ip, sender);
+      }
+    }
   }
   return found;
 }

@@ -50,6 +50,7 @@ class CachedRoute {
 
   // The host used a MAC that we do not know, so we look for its IP address instead.
   struct Search {
+    // Unspecified if there is no telling.
     IpAddress ip;
     // If not, it is only the destination of a packet, and the MAC may be a router's.
     bool is_certain;
@@ -98,6 +99,7 @@ class Router {
   void refresh(const Packet& packet, CachedRoute& cache, TimePoint now);
   Route to_group(const IpAddress& address, TimePoint now);
   Route to_interface(const Packet& packet, CachedRoute& cache, TimePoint now);
+  CachedRoute::Search start_search(const Packet& packet, TimePoint now);
   const Neighbour* search(const Packet& packet, CachedRoute& cache, TimePoint now);
 
   ControlPlane& control_;

@@ -26,7 +26,7 @@ constexpr size_t kRecordCountAt = 6;
 constexpr size_t kFirstRecordAt = 8;
 constexpr size_t kRecordHeaderSize = 4;
 
-// The lowest address is elected, and 0.0.0.0 does not stand (RFC 4541 2.1.1).
+// The lowest address is elected querier. IGMP has 0.0.0.0 for a switch's queries (RFC 4541 2.1.1).
 constexpr IpAddress kMldQuerier =
     IpAddress::v6({0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff});
 

@@ -27,8 +27,8 @@ bool MtuGuard::deliver_in_pieces(Bytes frame, const IpHeader& ip, size_t mtu) {
   return true;
 }
 
-void MtuGuard::tell_sender(Bytes frame, const IpHeader& ip, const Endpoint& endpoint, size_t mtu,
-                           TimePoint now) {
+void MtuGuard::tell_sender(Bytes frame, const IpHeader& ip, const EthernetHeader& way_back,
+                           size_t mtu, TimePoint now) {
   if (now >= period_ends_at_) {
     period_ends_at_ = now + kPeriod;
     errors_left_ = kErrorsPerPeriod;
@@ -41,7 +41,7 @@ void MtuGuard::tell_sender(Bytes frame, const IpHeader& ip, const Endpoint& endp
                     frame.subspan(EthernetHeader::kSize), ip, port_.info.gid.guid(), mtu);
   if (size == 0) return;
   error.resize(EthernetHeader::kSize + size);
-  EthernetHeader{Mac::parse(frame, Mac::kSize), endpoint.mac, ip.ether_type()}.write(error.bytes());
+  way_back.write(error.bytes());
   if (!transmitter_.originate(std::move(error), now)) return;
   --errors_left_;
   port_.counters.add(Count::kRxTooBigErrors);

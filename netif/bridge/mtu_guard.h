@@ -17,7 +17,7 @@ class MtuGuard {
 
   // Delivers the frame in pieces of at most `mtu` bytes. False if it may not be cut.
   bool deliver_in_pieces(Bytes frame, const IpHeader& ip, size_t mtu);
-  void tell_sender(Bytes frame, const IpHeader& ip, const Endpoint& endpoint, size_t mtu,
+  void tell_sender(Bytes frame, const IpHeader& ip, const EthernetHeader& way_back, size_t mtu,
                    TimePoint now);
 
  private:

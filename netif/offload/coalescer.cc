@@ -4,6 +4,7 @@
 
 #include "datapath/base/check.h"
 #include "datapath/wire/checksum.h"
+#include "datapath/wire/dhcp.h"
 
 namespace ipoib {
 namespace {
@@ -26,14 +27,16 @@ bool is_plain_data(Bytes packet, const IpHeader& ip, size_t header_size) {
          ip.transport_at == (ip.is_v6 ? ipv6::kHeaderSize : ipv4::kHeaderSize);
 }
 
-// For one host, with data, and with a checksum, since the host would give each piece one.
+// For one host, with data, and with a checksum, since the host would give each piece one. A packet
+// socket sees a run whole, and DHCP servers read from one.
 bool is_plain_datagram(Bytes frame, const IpHeader& ip) {
   const Bytes datagram = ip.transport(frame.subspan(EthernetHeader::kSize));
   return ip.carries(IpProtocol::kUdp) && !Mac::parse(frame, 0).is_multicast() &&
          ip.transport_at == (ip.is_v6 ? ipv6::kHeaderSize : ipv4::kHeaderSize) &&
          datagram.size() > udp::kHeaderSize &&
          load16(datagram, udp::kLengthAt) == datagram.size() &&
-         load16(datagram, udp::kChecksumAt) != 0;
+         load16(datagram, udp::kChecksumAt) != 0 &&
+         !DhcpMessage::may_be_in(frame.subspan(EthernetHeader::kSize), ip);
 }
 
 bool ip_headers_match(Bytes first, Bytes next, bool is_v6, size_t index) {

@@ -17,6 +17,7 @@ struct Orders {
   Mac mac{};
   bool is_up = false;
   bool takes_udp_runs = false;
+  bool is_bridge_port = false;
   bool is_stopping = false;
 
   bool operator==(const Orders&) const = default;

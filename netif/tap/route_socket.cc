@@ -250,6 +250,21 @@ bool RouteSocket::has_further_macs(const InterfaceInfo& interface) {
                              });
 }
 
+void RouteSocket::make_multicast_router_port(int index) {
+  constexpr std::string_view kAction = "have the bridge forward multicast to the interface";
+  constexpr uint8_t kPermanentRouter = 2;
+  auto request = own<nlmsg_free>(nlmsg_alloc_simple(RTM_SETLINK, 0));
+  ifinfomsg header{};
+  header.ifi_family = AF_BRIDGE;
+  header.ifi_index = index;
+  check(nlmsg_append(request.get(), &header, sizeof header, NLMSG_ALIGNTO), kAction);
+  nlattr* port = nla_nest_start(request.get(), IFLA_PROTINFO | NLA_F_NESTED);
+  check(nla_put_u8(request.get(), IFLA_BRPORT_MULTICAST_ROUTER, kPermanentRouter), kAction);
+  nla_nest_end(request.get(), port);
+  const int result = nl_send_sync(socket_.get(), request.release());
+  if (result != -NLE_OPNOTSUPP) check(result, kAction);
+}
+
 std::map<Mac, size_t> RouteSocket::mtus_beyond(const InterfaceInfo& interface) {
   if (interface.master == 0) return {};
   std::map<Mac, size_t> mtus;

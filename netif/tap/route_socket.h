@@ -60,6 +60,8 @@ class RouteSocket {
 
   // Whether it listens for other unicast MACs than its own, as a macvlan's parent does.
   bool has_further_macs(const InterfaceInfo& interface);
+  // Has its bridge forward all multicast to it. Does nothing if its master is not a bridge.
+  void make_multicast_router_port(int index);
   // Each MAC that its bridge knows on another port, with that port's MTU.
   std::map<Mac, size_t> mtus_beyond(const InterfaceInfo& interface);
 

@@ -242,10 +242,14 @@ void TapPort::read_interface(Link& link, TimePoint now) {
     if (!std::exchange(had_ipv6_, has_ipv6) && has_ipv6) restore_addresses(socket);
     state = {info->is_up, info->mtu, info->mac, socket.usable_addresses(index_),
              forwards_ipv6(place_.name)};
-    master_ = info->master;
-    state->has_unlisted_users = master_ != 0 || socket.has_further_macs(*info);
+    state->has_unlisted_users = info->master != 0 || socket.has_further_macs(*info);
+    state->is_bridge_port = info->master != 0;
     state->takes_udp_runs = kernel_takes_udp_runs();
     state->guest_mtu = config_.guest_mtu;
+    // Peers' reports go to groups that we are not in, so a snooping bridge never hears of them.
+    if (std::exchange(master_, info->master) != info->master && master_ != 0) {
+      socket.make_multicast_router_port(index_);
+    }
   });
   // Renamed or moved in the meantime.
   if (!state) return interface_alarm_.ring_by(now + kRetryPause);

@@ -1,5 +1,6 @@
 // ipoibd --front dpdk, with stock programs as its clients.
 #include <filesystem>
+#include <fstream>
 #include <thread>
 
 #include "tests/dpdk/eal_options.h"
@@ -151,6 +152,16 @@ TEST_F(DpdkFront, BadRequestsGetOneMessage) {
   EXPECT_TRUE(refused(attempt({"--vdev", "net_memif0,role=boss"}), 1, "Unknown role: boss"));
   EXPECT_TRUE(refused(attempt({"--vdev", "net_memif0"}), 2, "role=server"));
   EXPECT_TRUE(refused(attempt({"--vdev", "net_vhost0,iface=/nowhere/socket"}), 2, "No such file"));
+  EXPECT_TRUE(refused(attempt({"--vdev", "net_vhost0,iface=vm0.sock"}), 1, "its full path"));
+  const std::string taken = lab.scratch() + "/taken";
+  {
+    const Socket listener = listen_unix(taken, 0);
+    EXPECT_TRUE(refused(attempt({"--vdev", "net_vhost0,iface=" + taken}), 2, "is in use"));
+  }
+  std::filesystem::remove(taken);
+  std::ofstream(taken) << "precious";
+  EXPECT_TRUE(refused(attempt({"--vdev", "net_vhost0,iface=" + taken}), 2, "is not a socket"));
+  EXPECT_EQ(read_file(taken), "precious");
   EXPECT_TRUE(refused(attempt({"--vdev", "net_tap0", "--guest-mtu", "9000"}), 2, "--guest-mtu"));
   EXPECT_TRUE(refused(attempt({"--vdev", kMemif, "--eal=--nonsense"}), 1, "'--nonsense'"));
   EXPECT_TRUE(refused(attempt({"--vdev", kMemif, "--eal=stray"}), 1, "'stray'"));

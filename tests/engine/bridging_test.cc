@@ -97,6 +97,36 @@ TEST_P(Bridging, AGuestThatMovesReachesItsNewNeighboursByTheirOldMacs) {
   EXPECT_EQ(resident.neighbours.at(mover.address()), mover.state.mac);
 }
 
+TEST_P(Bridging, AnAddressThatPassesBetweenGuestsCostsTheFirstNothingElse) {
+  Host& router = add_guest(a);
+  Host& heir = add_guest(a);
+  Host& client = add_guest(b);
+  const IpAddress shared = IpAddress::v4({10, 0, 9, 9});
+  const auto claim = [&](Host& guest) {
+    const IpAddress own = std::exchange(guest.state.addresses[0], shared);
+    guest.ask_for(shared);
+    guest.state.addresses[0] = own;
+    world.run_for(1s);
+  };
+  claim(router);
+  ASSERT_TRUE(talks(client, router));
+  const IpAddress beyond = IpAddress::v4({172, 16, 0, 1});
+  client.neighbours[beyond] = client.neighbours.at(router.address());
+  router.takes_any_destination = true;
+
+  claim(heir);
+  EXPECT_TRUE(delivers(client, router, {.to = beyond}));
+  EXPECT_EQ(b[Count::kConnectionsOpened], GetParam() == Mode::kConnected ? 1U : 0U);
+}
+
+TEST_P(Bridging, WhatABridgeFloodsIsNotSentByItsIpAddress) {
+  Host& guest = add_guest(a);
+  ASSERT_TRUE(talks(guest, b.host));
+  guest.neighbours[b.host.address()] = {{0x52, 0x54, 0, 0, 0, 0x99}};
+  EXPECT_FALSE(delivers(guest, b.host, {.to = b.host.address()}, 5s));
+  EXPECT_EQ(a[Drop::kTxUnknownNeighbour], 1U);
+}
+
 TEST_P(Bridging, H9_GuestsAreAnnouncedAfterARestart) {
   Host& guest = add_guest(a);
   ASSERT_TRUE(talks(b.host, guest));

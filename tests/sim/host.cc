@@ -82,7 +82,7 @@ void Host::take_in(Host& guest) {
   if (guest.uplink_ != nullptr) std::erase(guest.uplink_->guests_, &guest);
   guest.uplink_ = this;
   guests_.push_back(&guest);
-  state.has_unlisted_users = has_changed_ = true;
+  state.has_unlisted_users = state.is_bridge_port = has_changed_ = true;
 }
 
 std::map<Mac, size_t> Host::mtus_beyond() {
@@ -240,8 +240,9 @@ void Host::take_arp(Bytes message) {
 }
 
 bool Host::listens_to(const IpAddress& destination) const {
-  return destination == address(destination.is_v6()) || destination == kIpv4Broadcast ||
-         destination == kAllHosts || destination == kAllNodes || groups_.contains(destination);
+  return takes_any_destination || destination == address(destination.is_v6()) ||
+         destination == kIpv4Broadcast || destination == kAllHosts || destination == kAllNodes ||
+         groups_.contains(destination);
 }
 
 void Host::take_ip(MutableBytes packet, EtherType type, const Offload& offload) {

@@ -49,6 +49,8 @@ class Host final : public HostPort {
   HostState state;
   bool has_carrier = false;
   bool refuses_frames = false;
+  // As a router does.
+  bool takes_any_destination = false;
   // As on the loopback interface: the host answers for it, but the link is not told of it.
   bool keeps_ipv6_address_elsewhere = false;
   std::map<IpAddress, Mac> neighbours;

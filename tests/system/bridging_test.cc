@@ -137,6 +137,37 @@ TEST_P(BridgedInMode, WhatIsTooLongForAGuestIsCutOrAnswered) {
   EXPECT_TRUE(b.pings("-M do -s 2016 " + guest.v4()));
 }
 
+TEST_F(Bridged, ARoutedSenderHearsOfTheMtuWhicheverQueueItsFlowTook) {
+  const Interface& at_a = start_bridge(a);
+  lab.start(b, "--queues 4");
+  const Host& guest = add_guest(a);
+  b.set("ipv4/conf/all/arp_ignore", 1);
+  guest.ip("route add default via " + b.v4());
+  ASSERT_TRUE(guest.pings(b.v4()));
+  for (int flow = 1; flow <= 8; ++flow) {
+    b.ip(fmt::format("address add 198.51.100.{} dev lo", flow));
+    b.ip("route flush cache");
+    const Result result = b.run(
+        fmt::format("ping -n -c 1 -W 15 -M do -s 1900 -I 198.51.100.{} {}", flow, guest.v4()));
+    ASSERT_TRUE(contains(result.out, "mtu = 1500")) << result.out << result.err;
+  }
+  EXPECT_EQ(at_a.count("rx_too_big_errors"), 8U);
+}
+
+TEST_F(Bridged, Ipv6WorksWhenTheBridgeHasItsOwnQuerier) {
+  lab.start_bare(a, "ib0", "");
+  lab.start(b);
+  a.ip(
+      "link add br0 up type bridge mcast_querier 1 mcast_query_response_interval 10 "
+      "mcast_startup_query_interval 100");
+  const Host& guest = add_guest(a);
+  link_local_of(a, "br0");
+  a.ip("link set ib0 master br0");
+  EXPECT_TRUE(
+      eventually([&] { return contains(a.ip("-details link show ib0"), "mcast_router 2"); }));
+  EXPECT_TRUE(guest.pings(b.v6()));
+}
+
 TEST_F(Bridged, H2_MacvlansTalkAndLease) {
   lab.start(a);
   lab.start(b);

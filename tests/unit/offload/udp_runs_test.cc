@@ -14,11 +14,12 @@ struct Datagram {
   Buffer payload = noise(100);
   bool has_checksum = true;
   bool is_to_group = false;
+  uint8_t to_port = 9;
 
   size_t transport_at() const { return is_v6 ? 40 : 20; }
 
   Buffer frame() const {
-    Buffer udp = joined({Buffer{0, port, 0, 9, 0, 0, 0, 0}, payload});
+    Buffer udp = joined({Buffer{0, port, 0, to_port, 0, 0, 0, 0}, payload});
     store16(udp, 4, udp.size());
     Buffer packet = is_v6 ? ipv6_packet(17, udp) : ipv4_packet(17, udp);
     const auto checksum = static_cast<uint16_t>(~plain_transport_sum(packet, transport_at(), 17));
@@ -76,7 +77,9 @@ TEST_F(UdpRuns, AFlowBecomesFramesOfAtMost64) {
 TEST_F(UdpRuns, WhatMayNotBeJoinedPassesAsItIs) {
   for (const Buffer& frame :
        {Datagram{.payload = {}}.frame(), Datagram{.has_checksum = false}.frame(),
-        Datagram{.is_to_group = true}.frame(), patched(Datagram{}.frame(), 60, "0000")}) {
+        Datagram{.is_to_group = true}.frame(),
+        Datagram{.payload = noise(300), .to_port = 67}.frame(),
+        patched(Datagram{}.frame(), 60, "0000")}) {
     EXPECT_EQ(pass({frame, frame}), 2U);
     EXPECT_EQ(parted, (Buffers{frame, frame}));
   }
