@@ -29,7 +29,8 @@ bool reports_membership(Bytes packet, const IpHeader& header);
 std::vector<MembershipChange> parse_membership_report(Bytes packet, const IpHeader& header);
 
 // Writes an IGMPv3 or MLDv2 query, by the group's family, and returns its size. The unspecified
-// address asks about all groups. inline constexpr size_t kLargestQuery = 76;
+// address asks about all groups.
+inline constexpr size_t kLargestQuery = 76;
 size_t write_membership_query(MutableBytes packet, const IpAddress& group);
 
 }  // namespace ipoib
