@@ -6,7 +6,7 @@
 namespace ipoib::fuzz {
 namespace {
 
-enum Action : uint8_t { kUnicast, kBroadcast, kConnected, kHostSends, kPause, kActions };
+enum Action : uint8_t { kUnicast, kBroadcast, kConnected, kHostSends, kPause, kSetHost, kActions };
 
 // Without it, the link finds this packet in one batch with the next.
 constexpr uint8_t kSettle = 0x04;
@@ -31,6 +31,15 @@ void send_packet(Rig& rig, const Step& step) {
   rig.peer.send(header, packet);
 }
 
+// As a DPDK port with a short MTU is, or a TAP of a new kernel.
+void set_host(Rig& rig, const Step& step) {
+  HostState state = rig.node.host.state;
+  state.takes_offloads = !step.has(1);
+  state.takes_udp_runs = state.takes_offloads;
+  state.receive_mtu = step.has(2) ? 576 : kConnectedMtu;
+  rig.node.host.set_state(state);
+}
+
 Step carrying(Action action, const Sample& sample, uint8_t options = kMend) {
   return {action, options, with_ipoib_header(sample.type, sample.packet)};
 }
@@ -44,6 +53,7 @@ void play(const Script& script) {
     switch (step.action % kActions) {
       case kHostSends: rig.send_to_peer(step.options); break;
       case kPause: rig.run_for(pause_of(step)); break;
+      case kSetHost: set_host(rig, step); break;
       default: send_packet(rig, step);
     }
     if (step.has(kSettle)) rig.settle();
@@ -67,6 +77,9 @@ std::vector<Script> seeds() {
   for (const Sample& sample : samples) {
     scripts.push_back({carrying(kUnicast, sample, kMend | kSettle), {kHostSends, 100}});
     scripts.push_back({carrying(kBroadcast, sample), carrying(kConnected, sample)});
+    scripts.push_back(
+        {{kSetHost, kSettle}, carrying(kUnicast, sample), carrying(kUnicast, sample)});
+    scripts.push_back({{kSetHost, 3 | kSettle}, carrying(kConnected, sample, kMend | kStretch)});
   }
   for (const bool is_v6 : {false, true}) {
     Script& run = scripts.emplace_back();

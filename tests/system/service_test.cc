@@ -165,6 +165,25 @@ TEST_F(Unit, RestartAndCrashKeepTheInterfaceAndItsConnections) {
   EXPECT_NE(a.run("ip link show ib0").status, 0);
 }
 
+TEST_F(Unit, RestartKeepsEveryQueueUnlessTheirNumberChanges) {
+  lab.start(b);
+  start(addressed + "Queues=3\n");
+  const Json index = link_in(a)["ifindex"];
+  systemd.end();
+  start(addressed + "Queues=3\n");
+  EXPECT_EQ(link_in(a)["ifindex"], index);
+  for (int flow = 0; flow < 48; ++flow) ASSERT_TRUE(carries_tcp(a, b, b.v4(), 10'000));
+  for (const Json& queue : Json::parse(a.ctl("--json queues ib0").out)) {
+    EXPECT_GT(queue["tx_bytes"], 10'000);
+  }
+
+  systemd.end();
+  start(addressed + "Queues=2\n");
+  EXPECT_EQ(systemd.stored(), 5);
+  EXPECT_TRUE(a.pings(b.v4()));
+  EXPECT_EQ(systemd.end().status, 0);
+}
+
 TEST_F(Unit, RestartFindsAMovedInterface) {
   start(addressed);
   a.ip("link set ib0 netns " + b.name() + " name moved");
