@@ -1,14 +1,17 @@
 pkg_check_modules(daemon_libraries REQUIRED IMPORTED_TARGET inih libcap libsystemd)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
-list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
-add_library(ipoib_daemon STATIC ${sources})
-target_link_libraries(ipoib_daemon PUBLIC ipoib_capture ipoib_control ipoib_soft ipoib_verbs
-                                   PRIVATE CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json
-                                           PkgConfig::daemon_libraries)
+add_library(ipoib_options STATIC arguments.cc config_file.cc options.cc settings.cc)
+target_link_libraries(ipoib_options PUBLIC ipoib_soft ipoib_tap
+                                    PRIVATE CLI11::CLI11 PkgConfig::daemon_libraries)
 # They run once, so a quick build is worth more.
-set_source_files_properties(arguments.cc config_file.cc options.cc settings.cc
-                            PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(ipoib_options PRIVATE -O0)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+list(FILTER sources EXCLUDE REGEX "/(main|arguments|config_file|options|settings)\\.cc$")
+add_library(ipoib_daemon STATIC ${sources})
+target_link_libraries(ipoib_daemon PUBLIC ipoib_capture ipoib_control ipoib_options ipoib_verbs
+                                   PRIVATE spdlog::spdlog nlohmann_json::nlohmann_json
+                                           PkgConfig::daemon_libraries)
 
 add_executable(ipoibd main.cc)
 target_link_libraries(ipoibd PRIVATE ipoib_daemon)
