@@ -54,8 +54,10 @@ TEST_P(Queues, EachFlowKeepsItsOrder) {
     b.ip("address add dev ib0 " + addresses.back() + "/24");
     ASSERT_TRUE(a.pings(addresses.back()));
   }
-  // Opens every queue's connection.
+  // Opens every queue's connection. A slow receiver may have some of that flood shed.
   carry_streams();
+  ASSERT_TRUE(eventually([&] { return at_a.count("tx_buffers_in_use") == 0; }));
+  const Counts dropped_before = at_a.drops();
 
   const UdpSocket sender(a.name(), b.v4());
   const UdpSocket receiver(b.name(), b.v4());
@@ -71,7 +73,7 @@ TEST_P(Queues, EachFlowKeepsItsOrder) {
       ASSERT_EQ(std::stoi(words[1]), expected.at(std::stoul(words[0]))++);
     }
   }
-  EXPECT_EQ(at_a.drops(), Counts{});
+  EXPECT_EQ(at_a.drops(), dropped_before);
 }
 
 TEST_P(Queues, GroupsAndGuestsGoThroughTheFirst) {
