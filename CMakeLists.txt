@@ -39,6 +39,14 @@ if(IPOIB_SANITIZE)
   add_link_options(-fsanitize=${IPOIB_SANITIZE})
 endif()
 
+# The packet path is many short functions in several libraries, so the programs that we install are
+# optimised as they are linked. The objects hold ordinary code too, which tests link quickly.
+function(ipoib_on_packet_path library)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT IPOIB_SANITIZE)
+    target_compile_options(${library} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-flto=auto -ffat-lto-objects -O3 -fno-tree-vectorize>)
+  endif()
+endfunction()
+
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs)
 pkg_check_modules(libnl REQUIRED IMPORTED_TARGET libnl-route-3.0)

@@ -25,6 +25,7 @@ add_library(ipoib_datapath STATIC
   receive_queue.cc
   send_queue.cc)
 target_link_libraries(ipoib_datapath PUBLIC fmt::fmt PkgConfig::ibverbs)
+ipoib_on_packet_path(ipoib_datapath)
 
 add_subdirectory(hca/soft)
 add_subdirectory(hca/verbs)

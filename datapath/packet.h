@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "datapath/base/check.h"
 #include "datapath/base/mapping.h"
 #include "datapath/hca/adapter.h"
 #include "datapath/wire/cutting.h"
@@ -48,17 +49,25 @@ struct PacketBuffer {
   PacketBuffer* next = nullptr;
   MutableBytes memory;
   MutableBytes contents;
+  bool is_large = false;
   PacketNotes notes;
 };
 
+// Owns a buffer. Unlike a unique_ptr's, its moves are always inlined, and so cost nothing.
 class Packet {
  public:
   Packet() = default;
+  [[gnu::always_inline]] Packet(Packet&& other) noexcept : buffer_(other.release()) {}
+  [[gnu::always_inline]] Packet& operator=(Packet&& other) noexcept {
+    const Packet replaced(std::exchange(buffer_, other.release()));
+    return *this;
+  }
+  ~Packet();
 
   explicit operator bool() const { return buffer_ != nullptr; }
   MutableBytes bytes() const { return buffer_->contents; }
   PacketNotes& notes() const { return buffer_->notes; }
-  bool is_large() const;
+  bool is_large() const { return buffer_->is_large; }
 
   // From the first byte to the end of the buffer.
   MutableBytes room() const { return {bytes().data(), std::to_address(buffer_->memory.end())}; }
@@ -69,13 +78,10 @@ class Packet {
   friend class PacketPool;
   friend class PacketList;
 
-  struct Return {
-    void operator()(PacketBuffer* buffer) const;
-  };
-
   explicit Packet(PacketBuffer* buffer) : buffer_(buffer) {}
+  PacketBuffer* release() { return std::exchange(buffer_, nullptr); }
 
-  std::unique_ptr<PacketBuffer, Return> buffer_;
+  PacketBuffer* buffer_ = nullptr;
 };
 
 // A first-in, first-out list, linked through the buffers themselves.
@@ -92,7 +98,8 @@ class PacketList {
 
   // The first packet, still in the list. Its buffer's `next` leads through the others.
   Packet& front() { return first_; }
-  const PacketBuffer* first_buffer() const { return first_.buffer_.get(); }
+  const PacketBuffer* first_buffer() const { return first_.buffer_; }
+  const PacketBuffer& last_buffer() const { return *last_; }
 
   void push(Packet packet);
   Packet pop();
@@ -111,6 +118,7 @@ class PacketPool {
   // The longest frames: an Ethernet header and 64 KiB, or the usual UD MTU.
   static constexpr size_t kLargeFrame = 65600;
   static constexpr size_t kSmallFrame = EthernetHeader::kSize + 2048;
+  static constexpr size_t kHeadroom = 64;
   // After any frame there is at least this much room, for the headers of its pieces.
   static constexpr size_t kLeastTailroom = kIpoibHeaderSize + CutPlan::kLargestHeader;
 
@@ -144,5 +152,46 @@ class PacketPool {
   PacketBuffer* free_small_ = nullptr;
   size_t in_use_ = 0;
 };
+
+[[gnu::always_inline]] inline Packet::~Packet() {
+  if (buffer_ != nullptr) buffer_->pool->give_back(buffer_);
+}
+
+[[gnu::always_inline]] inline void PacketList::push(Packet packet) {
+  ++size_;
+  if (packet.is_large()) ++large_count_;
+  PacketBuffer* buffer = packet.release();
+  buffer->next = nullptr;
+  (first_ ? last_->next : first_.buffer_) = buffer;
+  last_ = buffer;
+}
+
+[[gnu::always_inline]] inline Packet PacketList::pop() {
+  IPOIB_CHECK(!empty());
+  --size_;
+  if (first_.is_large()) --large_count_;
+  return Packet(std::exchange(first_.buffer_, first_.buffer_->next));
+}
+
+inline Packet PacketPool::take(size_t size) {
+  IPOIB_CHECK(size <= kLargeFrame);
+  return take_from(size <= kSmallFrame && free_small_ != nullptr ? free_small_ : free_large_, size);
+}
+
+inline Packet PacketPool::take_from(PacketBuffer*& free_list, size_t size) {
+  static constexpr PacketNotes kBlank{};
+  if (free_list == nullptr) return {};
+  PacketBuffer* buffer = std::exchange(free_list, free_list->next);
+  buffer->contents = buffer->memory.subspan(kHeadroom, size);
+  buffer->notes = kBlank;
+  ++in_use_;
+  return Packet(buffer);
+}
+
+inline void PacketPool::give_back(PacketBuffer* buffer) {
+  PacketBuffer*& free_list = buffer->is_large ? free_large_ : free_small_;
+  buffer->next = std::exchange(free_list, buffer);
+  --in_use_;
+}
 
 }  // namespace ipoib

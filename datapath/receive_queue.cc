@@ -31,7 +31,7 @@ ReceiveQueue::ReceiveQueue(Adapter& adapter, uint32_t depth, size_t buffer_size,
 bool ReceiveQueue::start_on(ReceiveRing& ring) {
   if (std::exchange(ring_, &ring) != nullptr) ++generation_;
   is_paused_ = false;
-  is_posted_.assign(depth(), false);
+  is_posted_.assign(depth(), 0);
   unposted_.resize(depth());
   std::iota(unposted_.begin(), unposted_.end(), 0);
   return refill();
@@ -48,9 +48,9 @@ MutableBytes ReceiveQueue::buffer(uint32_t index) const {
 
 std::optional<MutableBytes> ReceiveQueue::take(uint64_t wr_id) {
   const auto index = static_cast<uint16_t>(wr_id);
-  if (wr_id >> 16U != id_prefix() || index >= is_posted_.size() || !is_posted_[index])
+  if (wr_id >> 16U != id_prefix() || index >= is_posted_.size() || is_posted_[index] == 0)
     return std::nullopt;
-  is_posted_[index] = false;
+  is_posted_[index] = 0;
   unposted_.push_back(index);
   return buffer(index);
 }
@@ -74,7 +74,7 @@ bool ReceiveQueue::refill() {
     const int error = ring_->post_receive(requests.data(), &refused);
     const size_t accepted = error == 0 ? length : static_cast<size_t>(refused - requests.data());
     for (size_t count = 0; count < accepted; ++count) {
-      is_posted_[unposted_.back()] = true;
+      is_posted_[unposted_.back()] = 1;
       unposted_.pop_back();
     }
     if (error != 0) {

@@ -52,7 +52,8 @@ class ReceiveQueue {
   std::unique_ptr<ReceiveRing> srq_;
   ReceiveRing* ring_ = nullptr;
   bool is_paused_ = true;
-  std::vector<bool> is_posted_;
+  // Bytes, since neighbouring bits would each wait for the last one's store.
+  std::vector<uint8_t> is_posted_;
   std::vector<uint32_t> unposted_;
 };
 

@@ -64,7 +64,11 @@ struct SendQueue::Chain {
 };
 
 SendQueue::SendQueue(QueuePair& qp, const Config& config, Counters& counters)
-    : qp_(qp), config_(config), counters_(counters), slots_(std::bit_ceil(config.depth)) {}
+    : qp_(qp),
+      config_(config),
+      counters_(counters),
+      slots_(std::bit_ceil(config.depth)),
+      slot_mask_(std::bit_ceil(config.depth) - 1) {}
 
 Admission SendQueue::admission(TimePoint now) const {
   // UD is shared by all peers and waits for none of them, so it never sheds.
@@ -172,11 +176,11 @@ bool SendQueue::complete(uint64_t wr_id, ibv_wc_status status, TimePoint now) {
   }
   progress_at_ = now;
   // Sends complete in order and failures always report, so the unsignalled ones succeeded.
-  while (retired_ != sequence) retire_oldest(std::nullopt);
   if (status == IBV_WC_SUCCESS) {
-    retire_oldest(std::nullopt);
+    retire_sent(sequence + 1);
   } else {
-    retire_oldest(status == IBV_WC_WR_FLUSH_ERR ? Drop::kTxFlushed : Drop::kTxCompletionError);
+    retire_sent(sequence);
+    retire_lost(status == IBV_WC_WR_FLUSH_ERR ? Drop::kTxFlushed : Drop::kTxCompletionError);
     fault(ibv_wc_status_str(status));
   }
 
@@ -186,18 +190,33 @@ bool SendQueue::complete(uint64_t wr_id, ibv_wc_status status, TimePoint now) {
   return true;
 }
 
-void SendQueue::retire_oldest(std::optional<Drop> loss) {
-  Slot& oldest = slot(retired_++);
-  if (oldest.packet && oldest.packet.is_large()) --large_in_ring_;
-  oldest.packet = {};
-  counters_.add(Count::kTxCompleted);
-  if (loss) return counters_.add(*loss);
-  counters_.add(Count::kTxPackets);
-  counters_.add(Count::kTxBytes, oldest.size);
-  if (config_.transport == IBV_QPT_RC) {
-    counters_.add(Count::kTxRcPackets);
-    counters_.add(Count::kTxRcBytes, oldest.size);
+void SendQueue::retire_sent(uint32_t end) {
+  const uint32_t count = end - retired_;
+  uint64_t bytes = 0;
+  for (uint32_t sequence = retired_; sequence != end; ++sequence) {
+    Slot& sent = slot(sequence);
+    bytes += sent.size;
+    vacate(sent);
   }
+  retired_ = end;
+  counters_.add(Count::kTxCompleted, count);
+  counters_.add(Count::kTxPackets, count);
+  counters_.add(Count::kTxBytes, bytes);
+  if (config_.transport == IBV_QPT_RC) {
+    counters_.add(Count::kTxRcPackets, count);
+    counters_.add(Count::kTxRcBytes, bytes);
+  }
+}
+
+void SendQueue::retire_lost(Drop reason) {
+  vacate(slot(retired_++));
+  counters_.add(Count::kTxCompleted);
+  counters_.add(reason);
+}
+
+void SendQueue::vacate(Slot& retired) {
+  const Packet packet = std::move(retired.packet);
+  if (packet && packet.is_large()) --large_in_ring_;
 }
 
 Duration SendQueue::watch(TimePoint now, Duration tick) {
@@ -212,7 +231,7 @@ void SendQueue::fault(const char* cause) {
 }
 
 void SendQueue::reset() {
-  while (outstanding() > 0) retire_oldest(Drop::kTxFlushed);
+  while (outstanding() > 0) retire_lost(Drop::kTxFlushed);
   last_is_signalled_ = true;
   state_ = State::kRunning;
 }
@@ -223,7 +242,7 @@ void SendQueue::drop_backlog(Drop reason) {
 
 bool SendQueue::has_finished_before(uint64_t number) const {
   const uint64_t oldest =
-      outstanding() > 0 ? slots_[retired_ & (slots_.size() - 1)].number : pushed_ - backlog_.size();
+      outstanding() > 0 ? slots_[retired_ & slot_mask_].number : pushed_ - backlog_.size();
   return oldest >= number;
 }
 

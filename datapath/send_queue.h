@@ -79,11 +79,14 @@ class SendQueue {
   };
   struct Chain;
 
-  Slot& slot(uint32_t sequence) { return slots_[sequence & (slots_.size() - 1)]; }
+  Slot& slot(uint32_t sequence) { return slots_[sequence & slot_mask_]; }
   void build(Chain& chain) const;
   void record_posted(const Chain& chain, size_t count);
   void drop_front(Drop reason);
-  void retire_oldest(std::optional<Drop> loss);
+  // Those before `end`, and the oldest.
+  void retire_sent(uint32_t end);
+  void retire_lost(Drop reason);
+  void vacate(Slot& retired);
 
   QueuePair& qp_;
   Config config_;
@@ -97,6 +100,7 @@ class SendQueue {
   uint64_t pushed_ = 0;
 
   std::vector<Slot> slots_;
+  uint32_t slot_mask_;
   uint32_t posted_ = 0;
   uint32_t retired_ = 0;
   size_t large_in_ring_ = 0;

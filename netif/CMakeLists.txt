@@ -16,6 +16,7 @@ add_library(ipoib_netif STATIC
   router.cc
   transmitter.cc)
 target_link_libraries(ipoib_netif PUBLIC ipoib_cm)
+ipoib_on_packet_path(ipoib_netif)
 
 add_library(ipoib_tap STATIC
   tap/further_queue.cc

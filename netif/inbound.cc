@@ -14,6 +14,13 @@ bool is_to_group(const Arrival& arrival) {
   return arrival.grh && arrival.grh->destination.is_multicast();
 }
 
+bool have_one_sender(const Arrival& one, const Arrival& other) {
+  if (one.connected_peer != other.connected_peer) return false;
+  return one.connected_peer != nullptr ||
+         (one.source_qpn == other.source_qpn && one.source_lid == other.source_lid && !one.grh &&
+          !other.grh);
+}
+
 // The LID at which `address` is, if this datagram came from that very interface.
 std::optional<Lid> lid_shown_by(const Arrival& arrival, const LinkAddress& address) {
   if (arrival.connected_peer != nullptr || arrival.source_qpn != address.id.qpn ||
@@ -43,6 +50,7 @@ bool Inbound::poll(bool has_carrier, TimePoint now) {
   for (const Arrival& arrival : batch.arrivals) {
     if (const auto drop = take(arrival, has_carrier, now)) counters_.add(*drop);
   }
+  last_sender_.arrival = nullptr;
   deliver_to_host(host_, coalescer_.finish(), counters_);
   datapath_.recycle(now);
   return batch.completions > 0;
@@ -69,6 +77,7 @@ std::optional<Drop> Inbound::take(const Arrival& arrival, bool has_carrier, Time
 void Inbound::take_over(const Arrival& arrival, TimePoint now) {
   const EtherType type{load16(arrival.packet, 0)};
   if (const auto drop = translate(arrival, endpoints_.host(), type, now)) counters_.add(*drop);
+  last_sender_.arrival = nullptr;
   deliver_to_host(host_, coalescer_.finish(), counters_);
 }
 
@@ -78,7 +87,7 @@ std::optional<Drop> Inbound::translate(const Arrival& arrival, const Endpoint& e
               endpoint,
               {is_to_group(arrival) ? kBroadcastMac : endpoint.mac, sender_of(arrival), type},
               arrival.packet.subspan(kIpoibHeaderSize)};
-  frame.ip = IpHeader::parse(frame.payload, type);
+  IpHeader::parse_into(frame.ip, frame.payload, type);
   if (!frame.ip && type != EtherType::kArp) return Drop::kRxMalformed;
   if (!teamwork_.is_first() && teamwork_.passes_on(arrival, frame.ip)) return std::nullopt;
   if (const auto drop =
@@ -90,7 +99,8 @@ std::optional<Drop> Inbound::translate(const Arrival& arrival, const Endpoint& e
   frame.ethernet.write(whole);
   const size_t mtu = is_to_group(arrival) ? endpoints_.smallest_mtu() : endpoint.mtu;
   if (frame.ip && frame.payload.size() > mtu) return deliver_oversized(frame, whole, mtu, now);
-  coalescer_.add(whole, coalesces_ ? frame.ip : std::nullopt, arrival.is_verified);
+  if (!coalesces_) frame.ip.reset();
+  coalescer_.add(whole, frame.ip, arrival.is_verified);
   return std::nullopt;
 }
 
@@ -139,6 +149,7 @@ std::optional<Drop> Inbound::take_cm_message(const Arrival& arrival, TimePoint n
 }
 
 std::optional<Drop> Inbound::translate_arp(Frame& frame, TimePoint now) {
+  last_sender_.arrival = nullptr;
   const auto arp = IpoibArp::parse(frame.payload);
   if (!arp || !arp->sender.names_an_interface()) return Drop::kRxMalformed;
   const auto sender =
@@ -160,7 +171,7 @@ std::optional<Drop> Inbound::translate_arp(Frame& frame, TimePoint now) {
 std::optional<Drop> Inbound::translate_ip(Frame& frame, TimePoint now) {
   frame.payload = frame.payload.first(frame.ip->length);
   // Coalescing writes a new header checksum, which would hide a wrong one.
-  if (!frame.ip->is_v6 && !sum_is_valid(sum_of(frame.payload.first(frame.ip->transport_at)))) {
+  if (!frame.ip->is_v6 && !sum_is_valid(ipv4_header_sum(frame.payload))) {
     return Drop::kRxBadChecksum;
   }
   if (is_to_group(frame.arrival)) {
@@ -172,6 +183,7 @@ std::optional<Drop> Inbound::translate_ip(Frame& frame, TimePoint now) {
 }
 
 std::optional<Drop> Inbound::translate_nd(Frame& frame, TimePoint now) {
+  last_sender_.arrival = nullptr;
   const auto message = NdMessage<LinkAddress>::parse(frame.payload, *frame.ip);
   if (!message || frame.payload.size() > kLongestNd) return Drop::kRxMalformed;
   const auto& [source, target] = message->addresses;
@@ -211,7 +223,14 @@ bool Inbound::is_own_echo(const Arrival& arrival) const {
          endpoints_.find(arrival.source_qpn) != nullptr;
 }
 
-Mac Inbound::sender_of(const Arrival& arrival) const {
+const Mac& Inbound::sender_of(const Arrival& arrival) {
+  if (last_sender_.arrival == nullptr || !have_one_sender(*last_sender_.arrival, arrival)) {
+    last_sender_ = {&arrival, look_up_sender(arrival)};
+  }
+  return last_sender_.mac;
+}
+
+Mac Inbound::look_up_sender(const Arrival& arrival) const {
   if (arrival.connected_peer != nullptr) return peer_mac(*arrival.connected_peer);
   if (arrival.grh) return peer_mac({arrival.source_qpn, arrival.grh->source});
   return neighbours_.sender_at(arrival.source_lid, arrival.source_qpn);

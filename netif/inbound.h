@@ -46,7 +46,8 @@ class Inbound {
   void translate_dhcp(const Frame& frame);
 
   bool is_own_echo(const Arrival& arrival) const;
-  Mac sender_of(const Arrival& arrival) const;
+  const Mac& sender_of(const Arrival& arrival);
+  Mac look_up_sender(const Arrival& arrival) const;
   void count(const Arrival& arrival);
 
   ControlPlane& control_;
@@ -60,6 +61,12 @@ class Inbound {
   MtuGuard mtu_guard_;
   Coalescer coalescer_;
   bool coalesces_ = true;
+  // Most packets come from the same sender as the one before. It lasts until the batch ends, or
+  // until ARP or ND may have taught us better.
+  struct {
+    const Arrival* arrival = nullptr;
+    Mac mac;
+  } last_sender_;
 };
 
 }  // namespace ipoib

@@ -50,9 +50,15 @@ void Link::set_mode(Mode mode) {
 void Link::give_orders() {
   if (!teamwork_.is_shared() || !teamwork_.is_first()) return;
   const MemberRecord* broadcast = control_.broadcast();
-  teamwork_.give_orders({address(), broadcast != nullptr ? std::optional(*broadcast) : std::nullopt,
-                         mode(), host_state_.mac, host_state_.is_up, host_state_.takes_udp_runs,
-                         host_state_.is_bridge_port, phase_ != Phase::kRunning});
+  teamwork_.give_orders(
+      {.address = address(),
+       .broadcast = broadcast != nullptr ? std::optional(*broadcast) : std::nullopt,
+       .mode = mode(),
+       .mac = host_state_.mac,
+       .is_up = host_state_.is_up,
+       .takes_udp_runs = host_state_.takes_udp_runs,
+       .is_bridge_port = host_state_.is_bridge_port,
+       .is_stopping = phase_ != Phase::kRunning});
 }
 
 void Link::obey(const Orders& orders, TimePoint now) {
@@ -93,14 +99,14 @@ void Link::set_mtu(std::optional<size_t> mtu) {
 
 // True if it sent the host something, or changed our groups.
 bool Link::follow_guests(TimePoint now) {
-  const uint64_t generated = counters_[Count::kRxGenerated];
   const bool has_newcomers = endpoints_.take_newcomers();
   if (has_newcomers) bridge_.snooper.ask_everyone(now);
+  const GroupSnooper::Asked asked = bridge_.snooper.poll(now);
   // A guest may have moved to another port of its bridge, and nothing tells us of that.
-  if (bridge_.snooper.poll(now) || has_newcomers) endpoints_.read_mtus();
+  if (asked == GroupSnooper::Asked::kEveryone || has_newcomers) endpoints_.read_mtus();
   const bool has_changed = bridge_.snooper.take_change();
   if (has_changed) join_groups();
-  return has_changed || counters_[Count::kRxGenerated] != generated;
+  return has_changed || asked != GroupSnooper::Asked::kNobody;
 }
 
 bool Link::poll(TimePoint now) {

@@ -7,6 +7,23 @@ namespace ipoib {
 static_assert(std::max({kNdGrowth, IpoibArp::kSize, DhcpMessage::kGrowth}) <=
               PacketPool::kLeastTailroom);
 
+namespace {
+
+bool is_plain_transport(Bytes packet, const IpHeader& ip) {
+  return ip.protocol == IpProtocol::kTcp ||
+         (ip.protocol == IpProtocol::kUdp && !DhcpMessage::may_be_in(packet, ip));
+}
+
+}  // namespace
+
+// Read in place, since each copy of fields that were just written stalls the processor.
+Outbound::Frame::Frame(Packet& whole) : packet(whole) {
+  const Bytes bytes = packet.bytes();
+  copy_apart(ethernet.destination.bytes, bytes.first(Mac::kSize));
+  copy_apart(ethernet.source.bytes, bytes.subspan(Mac::kSize, Mac::kSize));
+  ethernet.type = EtherType{load16(bytes, 2 * Mac::kSize)};
+}
+
 // ARP and ND may come from one MAC and ask for traffic at another, as VRRP's do.
 const Mac& Outbound::Frame::speaker() const {
   const Mac* named = arp ? &arp->sender : nullptr;
@@ -19,14 +36,10 @@ const Mac& Outbound::Frame::speaker() const {
 }
 
 Outbound::Fate Outbound::translate(Packet& packet, Origin origin, TimePoint now) {
-  const Bytes bytes = packet.bytes();
-  if (bytes.size() < EthernetHeader::kSize) return drop(Drop::kTxMalformed);
-  // Read in place, since each copy of fields that were just written stalls the processor.
-  Frame frame{packet, {}};
-  EthernetHeader& ethernet = frame.ethernet;
-  store_bytes(ethernet.destination.bytes, 0, bytes.first(Mac::kSize));
-  store_bytes(ethernet.source.bytes, 0, bytes.subspan(Mac::kSize, Mac::kSize));
-  const EtherType type = ethernet.type = EtherType{load16(bytes, 2 * Mac::kSize)};
+  if (packet.bytes().size() < EthernetHeader::kSize) return drop(Drop::kTxMalformed);
+  Frame frame(packet);
+  const EthernetHeader& ethernet = frame.ethernet;
+  const EtherType type = ethernet.type;
   if (type != EtherType::kArp && type != EtherType::kIpv4 && type != EtherType::kIpv6) {
     return drop_foreign(ethernet, now);
   }
@@ -66,6 +79,38 @@ Outbound::Fate Outbound::translate(Packet& packet, Origin origin, TimePoint now)
   return Fate::kTranslated;
 }
 
+[[gnu::flatten]] void Outbound::translate_followers(const RawHeader& header, PacketList& frames,
+                                                    PacketList& translated) {
+  const auto next_is_addressed_alike = [&] {
+    return !frames.empty() && frames.front().bytes().size() >= header.size() &&
+           std::memcmp(frames.front().bytes().data(), header.data(), header.size()) == 0;
+  };
+  if (!next_is_addressed_alike()) return;
+  const PacketBuffer& leader = translated.last_buffer();
+  const Bytes leader_packet = leader.contents.subspan(kIpoibHeaderSize);
+  if (!leader.notes.ip || !is_plain_transport(leader_packet, *leader.notes.ip)) return;
+  const IpAddress source = leader.notes.ip->source(leader_packet);
+  const EtherType type = leader.notes.ip->ether_type();
+
+  do {
+    const Packet& frame = frames.front();
+    PacketNotes& notes = frame.notes();
+    const Bytes packet = frame.bytes().subspan(header.size());
+    IpHeader::parse_into(notes.ip, packet, type);
+    if (!notes.ip || !is_plain_transport(packet, *notes.ip) ||
+        !source.has_bytes(notes.ip->source_bytes(packet)) ||
+        !offload_suits(notes.offload, packet, *notes.ip)) {
+      return;
+    }
+    notes.endpoint = leader.notes.endpoint;
+    copy_apart(notes.next_hop.bytes, Bytes(header).first(Mac::kSize));
+    frame.resize(header.size() + notes.ip->length);
+    frame.trim_front(header.size() - kIpoibHeaderSize);
+    write_ipoib_header(frame.bytes(), type);
+    translated.push(frames.pop());
+  } while (next_is_addressed_alike());
+}
+
 // False for a malformed packet. It may be done twice.
 bool Outbound::parse(Frame& frame) {
   PacketNotes& notes = frame.packet.notes();
@@ -73,7 +118,7 @@ bool Outbound::parse(Frame& frame) {
     frame.arp = EthernetArp::parse(frame.payload());
     return frame.arp.has_value();
   }
-  notes.ip = IpHeader::parse(frame.payload(), frame.ethernet.type);
+  IpHeader::parse_into(notes.ip, frame.payload(), frame.ethernet.type);
   if (!notes.ip || !offload_suits(notes.offload, frame.payload(), *notes.ip)) return false;
   frame.packet.resize(EthernetHeader::kSize + notes.ip->length);
   if (!is_neighbour_discovery(frame.payload(), *notes.ip)) return true;
@@ -120,6 +165,8 @@ void Outbound::study(const Frame& frame, Endpoint& from, TimePoint now) {
   GuestAddresses& addresses = bridge_.addresses;
   if (frame.ethernet.destination != kLinkMac) {
     const auto& ip = frame.packet.notes().ip;
+    if (ip && GuestAddresses::is_familiar(from.study, ip->source_bytes(frame.payload()), now))
+      return;
     addresses.note_source(from, ip ? ip->source(frame.payload()) : frame.arp->sender_ip,
                           frame.arp || frame.nd, now);
   } else if (frame.arp && frame.arp->operation == ArpOperation::kReply) {

@@ -33,12 +33,22 @@ class Outbound {
 
   Fate translate(Packet& packet, Origin origin, TimePoint now);
 
+  using RawHeader = std::array<uint8_t, EthernetHeader::kSize>;
+  // The last of `translated` has just come from the host, under `header`. Moves over the frames
+  // after it for as long as they are plain TCP or UDP from the same source to the same MAC, since
+  // translate() would learn nothing from them.
+  static void translate_followers(const RawHeader& header, PacketList& frames,
+                                  PacketList& translated);
+
  private:
   struct Frame {
+    // With no constructor, GCC would clear all of both messages for every packet.
+    explicit Frame(Packet& whole);
+
     Packet& packet;
     EthernetHeader ethernet;
-    std::optional<EthernetArp> arp{};
-    std::optional<NdMessage<Mac>> nd{};
+    std::optional<EthernetArp> arp;
+    std::optional<NdMessage<Mac>> nd;
 
     MutableBytes payload() const { return packet.bytes().subspan(EthernetHeader::kSize); }
     const Mac& speaker() const;

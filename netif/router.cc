@@ -22,11 +22,9 @@ IpAddress destination_of(const Packet& packet) {
 
 NextHop NextHop::of(const Packet& packet) {
   const PacketNotes& notes = packet.notes();
-  if (notes.next_hop == kUnknownSenderMac) {
-    return {notes.endpoint, notes.next_hop, destination_of(packet)};
-  }
-  if (!notes.next_hop.is_multicast()) return {notes.endpoint, notes.next_hop};
+  if (is_named_by(notes.next_hop)) return {notes.endpoint, notes.next_hop};
   const IpAddress destination = destination_of(packet);
+  if (notes.next_hop == kUnknownSenderMac) return {notes.endpoint, notes.next_hop, destination};
   if (notes.ip && destination.is_multicast()) {
     return {notes.endpoint, multicast_mac(destination), destination};
   }

@@ -18,6 +18,10 @@ struct NextHop {
 
   // Of a translated packet.
   static NextHop of(const Packet& packet);
+  // Whether a next hop with this MAC needs no `ip`.
+  static bool is_named_by(const Mac& mac) {
+    return !mac.is_multicast() && mac != kUnknownSenderMac;
+  }
 
   uint64_t hash() const { return mac.hash() ^ raw(endpoint) ^ load32(ip.bytes().last(4), 0); }
   bool operator==(const NextHop&) const = default;

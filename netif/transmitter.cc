@@ -88,7 +88,12 @@ bool Transmitter::read_host(TimePoint now) {
   PacketList frames;
   const bool took_any = teamwork_.read_host(host_, frames);
   if (!took_any) hold_.note_caught_up();
-  while (!frames.empty()) stage(frames.pop(), Outbound::Origin::kHost, now);
+  while (!frames.empty()) {
+    const auto header = load_array<EthernetHeader::kSize>(frames.front().room(), 0);
+    const size_t staged = from_host_.size();
+    stage(frames.pop(), Outbound::Origin::kHost, now);
+    if (from_host_.size() > staged) Outbound::translate_followers(header, frames, from_host_);
+  }
   return took_any;
 }
 
@@ -185,14 +190,23 @@ void Transmitter::reclaim_buffers(TimePoint now) {
 }
 
 Transmitter::Hop& Transmitter::hop_of(const Packet& packet) {
-  const NextHop key = NextHop::of(packet);
-  if (const auto found = hops_.find(key); found != hops_.end()) return found->second;
-  if (hops_.size() >= kMaxNextHops) {
-    std::erase_if(hops_, [](const auto& entry) { return entry.second.waiting.empty(); });
+  const PacketNotes& notes = packet.notes();
+  const bool follows = last_hop_ != nullptr && last_hop_->first.mac == notes.next_hop &&
+                       last_hop_->first.endpoint == notes.endpoint;
+  return follows ? last_hop_->second : look_up(NextHop::of(packet));
+}
+
+Transmitter::Hop& Transmitter::look_up(const NextHop& key) {
+  auto found = hops_.find(key);
+  if (found == hops_.end()) {
+    if (hops_.size() >= kMaxNextHops) {
+      std::erase_if(hops_, [](const auto& entry) { return entry.second.waiting.empty(); });
+    }
+    found = hops_.try_emplace(key).first;
+    if (waiting_hops_.capacity() < hops_.size()) waiting_hops_.reserve(2 * hops_.size());
   }
-  Hop& hop = hops_[key];
-  if (waiting_hops_.capacity() < hops_.size()) waiting_hops_.reserve(2 * hops_.size());
-  return hop;
+  last_hop_ = NextHop::is_named_by(key.mac) ? &*found : nullptr;
+  return found->second;
 }
 
 Transmitter::Outcome Transmitter::send_first(PacketList& packets, Hop& hop, TimePoint now) {
@@ -214,9 +228,34 @@ Transmitter::Outcome Transmitter::send_first(PacketList& packets, Hop& hop, Time
   }
 
   const size_t mtu = uses_rc ? route.connection_mtu : route.datagram_mtu;
-  const auto plan = notes.ip ? plan_cut(payload_of(packet), *notes.ip, notes.offload, mtu,
-                                        notes.next_hop.is_multicast(), spare_fragment_id_)
-                             : CutPlan{};
+  if (notes.ip && !goes_whole(*notes.ip, notes.offload, mtu)) {
+    if (const auto outcome = plan_first(packets, route, mtu)) return *outcome;
+  }
+  const bool is_data = !notes.resolves_addresses;
+  const Qpn endpoint = notes.endpoint;
+  const Mac next_hop = notes.next_hop;
+  send(packets.pop(), route, queue, now);
+
+  // All of the above would come out the same for these.
+  const auto follows = [&](const PacketNotes& next) {
+    return next.next_hop == next_hop && next.endpoint == endpoint && !next.resolves_addresses &&
+           goes_whole(*next.ip, next.offload, mtu) && queue.admission(now) == Admission::kAccept;
+  };
+  if (is_data && hop.waiting.empty() && NextHop::is_named_by(next_hop)) {
+    while (!packets.empty() && follows(packets.front().notes())) {
+      send(packets.pop(), route, queue, now);
+    }
+  }
+  if (is_data && !uses_rc) hop.datagrams_end = queue.pushed();
+  return Outcome::kGone;
+}
+
+std::optional<Transmitter::Outcome> Transmitter::plan_first(PacketList& packets, const Route& route,
+                                                            size_t mtu) {
+  const Packet& packet = packets.front();
+  PacketNotes& notes = packet.notes();
+  const auto plan = plan_cut(payload_of(packet), *notes.ip, notes.offload, mtu,
+                             notes.next_hop.is_multicast(), spare_fragment_id_);
   // The host would remember an error for ten minutes, and the connection is moments away.
   if (route.expects_connection && !notes.resolves_addresses &&
       (!plan || plan->kind == CutPlan::Kind::kIpv4Fragments)) {
@@ -227,9 +266,8 @@ Transmitter::Outcome Transmitter::send_first(PacketList& packets, Hop& hop, Time
     report_too_big(packet, mtu);
     return drop_first(packets, Drop::kTxTooBig);
   }
-  if (!uses_rc && !notes.resolves_addresses) hop.datagrams_end = queue.pushed() + 1;
-  send(packets.pop(), *plan, route, queue, now);
-  return Outcome::kGone;
+  notes.cut = *plan;
+  return std::nullopt;
 }
 
 Transmitter::Outcome Transmitter::drop_first(PacketList& packets, Drop reason) {
@@ -238,10 +276,12 @@ Transmitter::Outcome Transmitter::drop_first(PacketList& packets, Drop reason) {
   return Outcome::kGone;
 }
 
-void Transmitter::send(Packet packet, const CutPlan& plan, const Route& route, SendQueue& queue,
-                       TimePoint now) {
+[[gnu::always_inline, gnu::flatten]] inline void Transmitter::send(Packet packet,
+                                                                   const Route& route,
+                                                                   SendQueue& queue,
+                                                                   TimePoint now) {
   PacketNotes& notes = packet.notes();
-  notes.cut = plan;
+  const CutPlan& plan = notes.cut;
   notes.target = route.target;
   counters_.add(Count::kTxGenerated, plan.piece_count(payload_of(packet).size()) - 1);
   notes.cut.leaves_checksum = datapath_.offloads_checksums() && &queue == route.datagrams &&

@@ -59,12 +59,14 @@ class Transmitter {
   bool release_waiting(TimePoint now);
   void reclaim_buffers(TimePoint now);
   Hop& hop_of(const Packet& packet);
+  Hop& look_up(const NextHop& key);
 
-  // Sends or drops the first of `packets`, or leaves it there.
+  // Sends or drops the first of `packets`, or leaves it there. Those after it may go with it.
   Outcome send_first(PacketList& packets, Hop& hop, TimePoint now);
+  // Notes how to cut the first of `packets`. Where it cannot go in pieces, returns its outcome.
+  std::optional<Outcome> plan_first(PacketList& packets, const Route& route, size_t mtu);
   Outcome drop_first(PacketList& packets, Drop reason);
-  void send(Packet packet, const CutPlan& plan, const Route& route, SendQueue& queue,
-            TimePoint now);
+  void send(Packet packet, const Route& route, SendQueue& queue, TimePoint now);
   Outcome keep_local(Packet packet, const Endpoint& to);
   void report_too_big(const Packet& packet, size_t mtu);
 
@@ -85,6 +87,8 @@ class Transmitter {
   PacketList from_link_;
   PacketList early_frames_;
   std::unordered_map<NextHop, Hop, MemberHash> hops_;
+  // The entry that was found last, if a MAC alone names it. Most packets follow the one before.
+  std::pair<const NextHop, Hop>* last_hop_ = nullptr;
   std::vector<Hop*> waiting_hops_;
   uint16_t spare_fragment_id_;
 };

@@ -12,6 +12,7 @@ endfunction()
 
 # The tests' own code need not be fast, and compiles in half the time like this.
 add_compile_options(-O0)
+add_link_options(-fno-lto)
 
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
      */CMakeLists.txt unit/*/CMakeLists.txt)

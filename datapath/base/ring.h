@@ -33,10 +33,12 @@ class Ring {
   }
   T& front() { return items_.get()[first_]; }
 
-  T& push(const T& item) {
+  // The caller fills it in.
+  T& push() {
     IPOIB_CHECK(!full());
-    return (*this)[size_++] = item;
+    return (*this)[size_++];
   }
+  T& push(const T& item) { return push() = item; }
 
   void pop() {
     IPOIB_CHECK(!empty());

@@ -57,10 +57,21 @@ constexpr void store_bytes(MutableBytes bytes, size_t at, Bytes value) {
   }
 }
 
+// The two must not overlap. With a constant size this is a few moves, where memmove is a call.
+constexpr void copy_apart(MutableBytes to, Bytes from) {
+  if (std::is_constant_evaluated()) return store_bytes(to, 0, from);
+  std::memcpy(to.first(from.size()).data(), from.data(), from.size());
+}
+
+template <size_t Size>
+constexpr void store_bytes(MutableBytes bytes, size_t at, const std::array<uint8_t, Size>& value) {
+  copy_apart(bytes.subspan(at), value);
+}
+
 template <size_t Size>
 constexpr std::array<uint8_t, Size> load_array(Bytes bytes, size_t at) {
   std::array<uint8_t, Size> copy{};
-  store_bytes(copy, 0, bytes.subspan(at, Size));
+  copy_apart(copy, bytes.subspan(at, Size));
   return copy;
 }
 

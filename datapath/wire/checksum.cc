@@ -1,28 +1,10 @@
 #include "datapath/wire/checksum.h"
 
-#include <endian.h>
-
 #include <cstring>
 #include <vector>
 
 namespace ipoib {
 namespace {
-
-// Words are summed in the processor's byte order and swapped once at the end (RFC 1071 2.B).
-template <typename Word>
-[[gnu::always_inline]] inline uint64_t take_word(Bytes& bytes) {
-  Word word = 0;
-  std::memcpy(&word, bytes.data(), sizeof word);
-  bytes = bytes.subspan(sizeof word);
-  return word;
-}
-
-[[gnu::always_inline]] inline uint16_t finish(uint64_t native_sum, Bytes rest) {
-  while (rest.size() >= 4) native_sum += take_word<uint32_t>(rest);
-  if (rest.size() >= 2) native_sum += take_word<uint16_t>(rest);
-  if (!rest.empty()) native_sum += htobe16(static_cast<uint16_t>(rest[0] << 8U));
-  return be16toh(fold(native_sum));
-}
 
 // Each 64-bit lane keeps the wrapping sum of its words and the exact sum of their high halves,
 // from which the sum of the low halves follows. That is three instructions a vector.
@@ -41,7 +23,7 @@ template <typename Vector>
   const Vector halves = wrapping - (high << 32U) + high;
   uint64_t sum = 0;
   for (size_t lane = 0; lane < sizeof(Vector) / sizeof(uint64_t); ++lane) sum += halves[lane];
-  return finish(sum, bytes);
+  return sum_by_words(bytes, sum);
 }
 
 using Vector128 [[gnu::vector_size(16)]] = uint64_t;
@@ -74,9 +56,7 @@ std::span<const ChecksumKernel> checksum_kernels() {
   return kernels;
 }
 
-uint16_t sum_of(Bytes bytes) {
-  constexpr size_t kWorthVectors = 128;
-  if (bytes.size() < kWorthVectors) return finish(0, bytes);
+uint16_t sum_by_vectors(Bytes bytes) {
   static const auto best = checksum_kernels().front().sum;
   return best(bytes);
 }

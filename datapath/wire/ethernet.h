@@ -15,8 +15,10 @@ struct Mac {
   bool is_multicast() const { return (bytes[0] & 1U) != 0; }
   bool names_an_interface() const { return !is_multicast() && hash() != 0; }
   uint64_t hash() const { return uint64_t{load16(bytes, 0)} << 32U | load32(bytes, 2); }
-  // The default would call memcmp.
-  bool operator==(const Mac& other) const { return hash() == other.hash(); }
+  // GCC inlines this memcmp, and not the default's.
+  bool operator==(const Mac& other) const {
+    return std::memcmp(bytes.data(), other.bytes.data(), kSize) == 0;
+  }
   auto operator<=>(const Mac&) const = default;
 };
 

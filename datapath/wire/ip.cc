@@ -20,6 +20,8 @@ bool parse_v4(Bytes packet, IpHeader& header) {
       header.length > packet.size()) {
     return false;
   }
+  if (header.transport_at == ipv4::kHeaderSize && !header.is_fragment) return true;
+
   const size_t data_before = (load16(packet, ipv4::kFragmentAt) & ipv4::kOffsetMask) * size_t{8};
   if (data_before + header.length - header.transport_at > kLargestIpv4Payload) return false;
   for_each_option(packet.first(header.transport_at).subspan(ipv4::kHeaderSize), [&](Bytes option) {
@@ -56,13 +58,17 @@ bool parse_v6(Bytes packet, IpHeader& header) {
 }  // namespace
 
 std::optional<IpHeader> IpHeader::parse(Bytes packet, EtherType type) {
-  // Filled in place, since each copy of fields that were just written stalls the processor.
-  std::optional<IpHeader> header(std::in_place);
+  std::optional<IpHeader> header;
+  parse_into(header, packet, type);
+  return header;
+}
+
+void IpHeader::parse_into(std::optional<IpHeader>& header, Bytes packet, EtherType type) {
+  header.emplace();
   const bool is_sound = type == EtherType::kIpv4
                             ? parse_v4(packet, *header)
                             : type == EtherType::kIpv6 && parse_v6(packet, *header);
   if (!is_sound) header.reset();
-  return header;
 }
 
 IpAddress IpHeader::source(Bytes packet) const {
@@ -76,7 +82,10 @@ IpAddress IpHeader::destination(Bytes packet) const {
 }
 
 uint32_t IpHeader::pseudo_header_sum(Bytes packet) const {
-  return uint32_t{sum_of(addresses(packet))} + raw(protocol);
+  // Each has a constant size.
+  const uint16_t sum = is_v6 ? sum_of(packet.subspan(ipv6::kSourceAt, 32))
+                             : sum_of(packet.subspan(ipv4::kSourceAt, 8));
+  return uint32_t{sum} + raw(protocol);
 }
 
 bool IpHeader::transport_checksum_is_valid(Bytes packet) const {
@@ -91,6 +100,12 @@ size_t IpHeader::tcp_header_size(Bytes packet) const {
   return size >= tcp::kHeaderSize && size <= segment.size() ? size : 0;
 }
 
+uint16_t ipv4_header_sum(Bytes packet) {
+  const size_t size = ipv4_header_size(packet);
+  return size == ipv4::kHeaderSize ? sum_of(packet.first(ipv4::kHeaderSize))
+                                   : sum_of(packet.first(size));
+}
+
 void set_ip_length(MutableBytes header, size_t packet_length) {
   if (header[0] >> 4U == 6) {
     store16(header, ipv6::kLengthAt, packet_length - ipv6::kHeaderSize);
@@ -98,7 +113,7 @@ void set_ip_length(MutableBytes header, size_t packet_length) {
   }
   store16(header, ipv4::kLengthAt, packet_length);
   store16(header, ipv4::kChecksumAt, 0);
-  store16(header, ipv4::kChecksumAt, checksum_from(sum_of(header.first(ipv4_header_size(header)))));
+  store16(header, ipv4::kChecksumAt, checksum_from(ipv4_header_sum(header)));
 }
 
 size_t write_ip_header(MutableBytes packet, const IpAddress& source, const IpAddress& destination,

@@ -80,6 +80,8 @@ struct IpHeader {
 
   // Nothing unless the version matches `type` and every length lies within the packet.
   static std::optional<IpHeader> parse(Bytes packet, EtherType type);
+  // The same, in place, since a copy of fields that were just written stalls the processor.
+  static void parse_into(std::optional<IpHeader>& header, Bytes packet, EtherType type);
 
   EtherType ether_type() const { return is_v6 ? EtherType::kIpv6 : EtherType::kIpv4; }
   bool carries(IpProtocol wanted) const { return protocol == wanted && !is_fragment; }
@@ -89,6 +91,7 @@ struct IpHeader {
   Bytes addresses(Bytes packet) const {
     return is_v6 ? packet.subspan(ipv6::kSourceAt, 32) : packet.subspan(ipv4::kSourceAt, 8);
   }
+  Bytes source_bytes(Bytes packet) const { return addresses(packet).first(is_v6 ? 16 : 4); }
   IpAddress source(Bytes packet) const;
   IpAddress destination(Bytes packet) const;
 
@@ -99,6 +102,9 @@ struct IpHeader {
   // 0 unless the packet carries a whole TCP header.
   size_t tcp_header_size(Bytes packet) const;
 };
+
+// Of the IPv4 header that the packet starts with, options included.
+uint16_t ipv4_header_sum(Bytes packet);
 
 // Writes the packet's length into its header, and renews an IPv4 header's checksum.
 void set_ip_length(MutableBytes header, size_t packet_length);

@@ -27,6 +27,11 @@ class IpAddress {
   uint64_t hash() const {
     return hash_combine(hash_combine(0, load64(bytes_, 0)), load64(bytes_, 8));
   }
+  // For an address that is still in its packet.
+  bool has_bytes(Bytes other) const {
+    return other.size() == size_ && (is_v6() ? std::memcmp(bytes_.data(), other.data(), 16) == 0
+                                             : std::memcmp(bytes_.data(), other.data(), 4) == 0);
+  }
   // The default would call memcmp.
   constexpr bool operator==(const IpAddress& other) const {
     return size_ == other.size_ && load64(bytes_, 0) == load64(other.bytes_, 0) &&
@@ -36,7 +41,7 @@ class IpAddress {
 
  private:
   constexpr explicit IpAddress(Bytes bytes) : size_(static_cast<uint8_t>(bytes.size())) {
-    store_bytes(bytes_, 0, bytes);
+    copy_apart(bytes_, bytes);
   }
 
   uint8_t size_ = 4;

@@ -32,32 +32,31 @@ void GroupSnooper::ask_everyone(TimePoint now) {
   next_query_at_ = std::min(next_query_at_, std::max(now, queried_at_ + kQueryPause));
 }
 
-bool GroupSnooper::poll(TimePoint now) {
-  if (alarm_.take(now)) {
-    for (auto entry = memberships_.begin(); entry != memberships_.end();) {
-      entry = step(entry->first, entry->second, now) ? std::next(entry) : memberships_.erase(entry);
-    }
-  }
-  if (now < next_query_at_) return false;
+GroupSnooper::Asked GroupSnooper::poll(TimePoint now) {
+  const bool has_asked = alarm_.take(now) && review_memberships(now);
+  if (now < next_query_at_) return has_asked ? Asked::kSomeGroups : Asked::kNobody;
   queried_at_ = now;
   next_query_at_ = now + kQueryInterval;
   query(IpAddress{});
   query(IpAddress::v6({}));
-  return true;
+  return Asked::kEveryone;
 }
 
-bool GroupSnooper::step(const IpAddress& group, Membership& membership, TimePoint now) {
-  if (now >= membership.expires_at) {
-    if (membership.queries_left == 0) {
-      has_changed_ = true;
-      return false;
+bool GroupSnooper::review_memberships(TimePoint now) {
+  has_changed_ |= std::erase_if(memberships_, [now](const auto& entry) {
+                    return now >= entry.second.expires_at && entry.second.queries_left == 0;
+                  }) > 0;
+  bool has_asked = false;
+  for (auto& [group, membership] : memberships_) {
+    if (now >= membership.expires_at) {
+      --membership.queries_left;
+      membership.expires_at = now + kQueryPause;
+      query(group);
+      has_asked = true;
     }
-    --membership.queries_left;
-    membership.expires_at = now + kQueryPause;
-    query(group);
+    alarm_.ring_by(membership.expires_at);
   }
-  alarm_.ring_by(membership.expires_at);
-  return true;
+  return has_asked;
 }
 
 void GroupSnooper::query(const IpAddress& group) {

@@ -23,8 +23,8 @@ class GroupSnooper {
   void ask_everyone(TimePoint now);
   void stop_asking() { next_query_at_ = kNever; }
 
-  // True if it asked everyone.
-  bool poll(TimePoint now);
+  enum class Asked { kNobody, kSomeGroups, kEveryone };
+  Asked poll(TimePoint now);
   TimePoint next_deadline() const { return std::min(next_query_at_, alarm_.deadline()); }
 
   // Whether groups() has changed since the last call.
@@ -39,8 +39,8 @@ class GroupSnooper {
     bool is_in_doubt = false;
   };
 
-  // False once it has expired.
-  bool step(const IpAddress& group, Membership& membership, TimePoint now);
+  // True if it asked about any.
+  bool review_memberships(TimePoint now);
   void query(const IpAddress& group);
 
   HostPort& host_;

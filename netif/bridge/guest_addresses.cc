@@ -18,14 +18,13 @@ bool holds(const std::vector<IpAddress>& addresses, const IpAddress& address) {
 void GuestAddresses::note_source(Endpoint& from, const IpAddress& source, bool resolves_addresses,
                                  TimePoint now) {
   AddressStudy& study = from.study;
-  if (holds(study.confirmed, source)) return;
+  if (is_familiar(study, source.bytes(), now)) return;
   if (now >= study.round_began_at + kRound) {
     study.asked.clear();
     study.round_began_at = now;
   }
   if (study.asked.size() >= kQuestionsPerRound * (resolves_addresses ? 2 : 1) ||
-      holds(study.asked, source) || source.is_unspecified() || source.is_multicast() ||
-      announcer_.is_listed(source)) {
+      source.is_unspecified() || source.is_multicast() || announcer_.is_listed(source)) {
     return;
   }
   study.asked.push_back(source);

@@ -26,6 +26,15 @@ class GuestAddresses {
         host_(host),
         counters_(counters) {}
 
+  // If so, note_source() would do nothing. Cheap enough for every packet.
+  static bool is_familiar(const AddressStudy& study, Bytes source, TimePoint now) {
+    const auto holds_source = [source](const std::vector<IpAddress>& addresses) {
+      return std::ranges::any_of(addresses,
+                                 [source](const IpAddress& one) { return one.has_bytes(source); });
+    };
+    return holds_source(study.confirmed) ||
+           (now < study.round_began_at + kRound && holds_source(study.asked));
+  }
   void note_source(Endpoint& from, const IpAddress& source, bool resolves_addresses, TimePoint now);
   void note_answer(Endpoint& from, const IpAddress& address, bool is_router, TimePoint now);
   // Someone else has the address now.

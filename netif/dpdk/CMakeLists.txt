@@ -6,6 +6,7 @@ endforeach()
 add_library(ipoib_mbufs STATIC client_state.cc mbufs.cc ring_port.cc)
 target_link_libraries(ipoib_mbufs PUBLIC ipoib_netif PkgConfig::libdpdk
                                   PRIVATE ${rte_bus_vdev} ${rte_net_ring})
+ipoib_on_packet_path(ipoib_mbufs)
 
 # ipoibd loads this for --front dpdk, and so itself needs no DPDK.
 add_library(front-dpdk MODULE eal.cc ethdev.cc ethdev_front.cc interrupt_gate.cc)

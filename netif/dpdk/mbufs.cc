@@ -112,8 +112,14 @@ void mark_offload(rte_mbuf& mbuf, const HostFrame& frame, Segmenter segmenter) {
 }
 
 bool write_frame(rte_mbuf& mbuf, const HostFrame& frame, Segmenter segmenter) {
-  ChainWriter chain(mbuf);
   Bytes first = frame.pieces.front();
+  if (!frame.offload.needs_checksum && frame.pieces.size() == 1 &&
+      first.size() <= rte_pktmbuf_tailroom(&mbuf)) {
+    mbuf.pkt_len = mbuf.data_len = static_cast<uint16_t>(first.size());
+    std::memcpy(data_of(mbuf), first.data(), first.size());
+    return true;
+  }
+  ChainWriter chain(mbuf);
   if (frame.offload.needs_checksum) mark_offload(mbuf, frame, segmenter);
   if (frame.offload.segment_size != 0 && segmenter == Segmenter::kVhostGuest) {
     // vhost would replace the pseudo-header's sum with one that lacks the length, from which a

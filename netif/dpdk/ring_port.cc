@@ -24,7 +24,7 @@ void empty(rte_ring& ring) {
 uint16_t after_receive(uint16_t /*port*/, uint16_t /*queue*/, rte_mbuf** /*mbufs*/, uint16_t count,
                        uint16_t most, void* owner) {
   // What this brings is left for the next burst, so that DPDK's statistics count it.
-  if (count < most) static_cast<RingPort::Owner*>(owner)->run_for_receiver();
+  static_cast<RingPort::Owner*>(owner)->run_for_receiver(count < most);
   return count;
 }
 

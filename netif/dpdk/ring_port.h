@@ -20,8 +20,8 @@ class RingPort final : public HostPort {
   // The program's threads make these calls, so the owner must keep them apart.
   class Owner : public Pinned {
    public:
-    // The program has emptied the receive ring.
-    virtual void run_for_receiver() = 0;
+    // After each receive burst. If it `wants_more`, it has emptied the receive ring.
+    virtual void run_for_receiver(bool wants_more) = 0;
     // Returns how many of them the link took, by way of offer() and withdraw().
     virtual size_t run_for_sender(Mbufs burst) = 0;
     // The port is about to go. Call detach().

@@ -66,6 +66,7 @@ std::optional<CutPlan> plan_fragments(Bytes packet, const IpHeader& header, size
 }  // namespace
 
 bool offload_suits(const Offload& offload, Bytes packet, const IpHeader& header) {
+  if (offload.segment_size == 0 && !offload.needs_checksum) return true;
   const bool is_tcp = header.tcp_header_size(packet) != 0;
   if (offload.segment_size != 0 && !is_tcp) return false;
   if (!offload.needs_checksum) return true;
@@ -79,10 +80,9 @@ bool offload_suits(const Offload& offload, Bytes packet, const IpHeader& header)
 
 std::optional<CutPlan> plan_cut(Bytes packet, const IpHeader& header, const Offload& offload,
                                 size_t mtu, bool to_group, uint16_t spare_id) {
-  const bool fits = header.length <= mtu;
-  if (fits && offload.segment_size == 0) return CutPlan{};
+  if (goes_whole(header, offload, mtu)) return CutPlan{};
   if (const auto segments = plan_segments(packet, header, offload, mtu)) return segments;
-  if (fits) return CutPlan{};
+  if (header.length <= mtu) return CutPlan{};
   if (header.is_v6) return std::nullopt;
   return plan_fragments(packet, header, mtu, to_group, spare_id);
 }

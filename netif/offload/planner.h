@@ -8,6 +8,11 @@ namespace ipoib {
 // Whether the offload makes sense for this packet. The functions below need that it does.
 bool offload_suits(const Offload& offload, Bytes packet, const IpHeader& header);
 
+// If so, there is no need to ask for a plan.
+inline bool goes_whole(const IpHeader& header, const Offload& offload, size_t mtu) {
+  return header.length <= mtu && offload.segment_size == 0;
+}
+
 // How to send the packet in pieces of at most `mtu` bytes. Nothing if its sender must be told
 // that it is too big. Linux sets DF on IPv4 multicast and ignores the error, so a packet
 // `to_group` is fragmented whatever DF says; it then takes `spare_id`, since its own may be zero.

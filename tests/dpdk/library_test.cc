@@ -3,6 +3,8 @@
 #include <ipoib/dpdk.h>
 #include <rte_ethdev.h>
 
+#include <thread>
+
 #include "datapath/wire/ethernet.h"
 #include "datapath/wire/ip.h"
 #include "tests/dpdk/eal_options.h"
@@ -188,6 +190,49 @@ TEST_P(DpdkLibraryOnce, JoinsGroupsAndCountsWhatTheProgramDoesNotRead) {
 
   for (int sent = 0; sent < 2000; ++sent) socket.send_to("239.1.2.3", "unread");
   EXPECT_TRUE(eventually([&] { return count("rx_client_full") >= 2000 - 1024; }));
+}
+
+// A pool in which any thread but the test's dawdles, as if it had been preempted there.
+struct SlowPool {
+  static int dequeue(rte_mempool* pool, void** objects, unsigned count) {
+    if (std::this_thread::get_id() != test_thread && !was_entered.exchange(true)) {
+      std::this_thread::sleep_for(200ms);
+      was_left = true;
+    }
+    return usual.dequeue(pool, objects, count);
+  }
+
+  static rte_mempool* make(const rte_mempool& like) {
+    test_thread = std::this_thread::get_id();
+    rte_mempool_ops slow = usual = *rte_mempool_get_ops(like.ops_index);
+    std::ranges::copy("slow", slow.name);
+    slow.dequeue = dequeue;
+    rte_mempool_register_ops(&slow);
+    return rte_pktmbuf_pool_create_by_ops("slow", 255, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE, 0, "slow");
+  }
+
+  static inline rte_mempool_ops usual;
+  static inline std::thread::id test_thread;
+  static inline std::atomic<bool> was_entered;
+  static inline std::atomic<bool> was_left;
+};
+
+// Otherwise the two would spin in the pool by turns, and under a flood never stop.
+TEST_P(DpdkLibraryOnce, AReceiveBurstWaitsOutTheTurnOfTheLibrarysThread) {
+  pool = SlowPool::make(*pool);
+  ASSERT_NE(pool, nullptr);
+  start(a);
+  ASSERT_NO_FATAL_FAILURE(open());
+  ASSERT_EQ(ipoib_port_wait_for_carrier(port, 20000), 0);
+  SlowPool::was_left = false;
+  SlowPool::was_entered = false;
+  UdpSocket(a.name(), a.v4()).send_to("192.0.2.255", "wake up");
+  ASSERT_TRUE(eventually([] { return SlowPool::was_entered.load(); }));
+
+  rte_mbuf* mbuf = nullptr;
+  rte_eth_rx_burst(id, 0, &mbuf, 1);
+  EXPECT_TRUE(SlowPool::was_left);
+  rte_pktmbuf_free(mbuf);
 }
 
 TEST_P(DpdkLibraryOnce, ItsLinkFollowsCarrierAndSaysWhyThereIsNone) {

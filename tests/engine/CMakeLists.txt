@@ -1,4 +1,5 @@
 add_library(engine_cases OBJECT
+  batching_test.cc
   bridging_test.cc
   connections_test.cc
   host_test.cc

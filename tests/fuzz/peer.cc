@@ -139,9 +139,12 @@ void Peer::announce(const IpAddress& ip) {
 bool Peer::listen() {
   bool has_heard = false;
   for (Bytes frame; !(frame = medium_->peek()).empty(); has_heard = true) {
-    FrameHeader heard;
-    std::memcpy(&heard, frame.data(), sizeof heard);
-    take_frame(heard, frame.subspan(sizeof heard));
+    soft::FrameReader reader;
+    const std::span<const Bytes> messages = reader.read(frame);
+    require(!messages.empty(), "each frame makes sense");
+    for (size_t index = 0; index < messages.size(); ++index) {
+      take_frame(soft::header_of_message(reader.header(), index), messages[index]);
+    }
     medium_->consume();
   }
   medium_->flush();

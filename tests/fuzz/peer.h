@@ -2,7 +2,7 @@
 // say anything. It also checks each packet that the link sends it.
 #pragma once
 
-#include "datapath/hca/soft/frame.h"
+#include "datapath/hca/soft/train.h"
 #include "tests/fuzz/target.h"
 #include "tests/sim/world.h"
 

@@ -174,6 +174,16 @@ std::vector<Script> seeds() {
   for (const uint8_t kind : hex("00 02 03 83")) {
     scripts.push_back({{kFrame, kind, joined({no_change, segment})}});
   }
+  const std::array<soft::Message, 2> twins{{{{Bytes(segment)}}, {{Bytes(segment)}}}};
+  Buffer train(soft::body_size(twins));
+  soft::write_body(train, twins);
+  for (const auto& [kind, single] :
+       {std::pair(0, Opcode::kDatagram), std::pair(2, Opcode::kDatagram),
+        std::pair(3, Opcode::kSend)}) {
+    Buffer change = no_change;
+    change[offsetof(FrameHeader, opcode)] = raw(soft::train_of(single)) - raw(single);
+    scripts.push_back({{kFrame, static_cast<uint8_t>(kind), joined({change, train})}});
+  }
   for (const uint8_t nak : hex("00 01 02 03"))
     scripts.push_back({packet, {kFrame, 4, {nak}}, pause});
   for (uint8_t part = 0; part < 7; ++part) {

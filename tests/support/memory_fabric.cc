@@ -163,8 +163,12 @@ class MemoryFabric::SeatedMedium final : public soft::Medium {
     return arrived_.front() != nullptr ? Bytes(arrived_.front()->bytes()) : Bytes();
   }
 
+  bool reads_trains(SeatIndex /*seat*/) override { return fabric_.has_trains; }
+  size_t& messages_taken() override { return messages_taken_; }
+
   void consume() override {
     IPOIB_CHECK(arrived_.front() != nullptr);
+    messages_taken_ = 0;
     consumed_.push(arrived_.pop());
   }
 
@@ -241,6 +245,7 @@ class MemoryFabric::SeatedMedium final : public soft::Medium {
   soft::Seat seat_;
   std::array<Lane, kMaxSeats> lanes_{};
   size_t lanes_reopened_ = 0;
+  size_t messages_taken_ = 0;
   // The first and last wait for flush().
   FrameQueue committed_;
   FrameQueue arrived_;

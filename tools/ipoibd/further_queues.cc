@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 #include <poll.h>
-#include <sys/eventfd.h>
 
 #include "tools/ipoibd/open_adapter.h"
 #include "tools/ipoibd/pacer.h"
@@ -23,17 +22,6 @@ void pin(pthread_t thread, unsigned cpu) {
 }
 
 }  // namespace
-
-Bell::Bell() : descriptor_(::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
-  if (!descriptor_) throw_system_error(errno, "create an eventfd");
-}
-
-void Bell::ring() const { ::eventfd_write(descriptor(), 1); }
-
-void Bell::clear() const {
-  eventfd_t rings = 0;
-  ::eventfd_read(descriptor(), &rings);
-}
 
 QueueThread::QueueThread(std::unique_ptr<Adapter> adapter, FrontQueue& host, LinkConfig config,
                          const Bell& first_queue)

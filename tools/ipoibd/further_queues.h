@@ -7,22 +7,11 @@
 
 #include "netif/front.h"
 #include "netif/tap/network_namespace.h"
+#include "tools/bell.h"
 #include "tools/ipoibd/options.h"
 #include "tools/poller.h"
 
 namespace ipoib {
-
-// Lets one thread end another's sleep.
-class Bell {
- public:
-  Bell();
-  int descriptor() const { return descriptor_.get(); }
-  void ring() const;
-  void clear() const;
-
- private:
-  FileDescriptor descriptor_;
-};
 
 class QueueThread {
  public:

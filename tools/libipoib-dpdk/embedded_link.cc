@@ -1,7 +1,5 @@
 #include "tools/libipoib-dpdk/embedded_link.h"
 
-#include <sys/eventfd.h>
-
 #include <csignal>
 #include <random>
 
@@ -42,11 +40,9 @@ EmbeddedLink::EmbeddedLink(const Options& options, rte_mempool& pool)
       port_(front_config(options, adapter_->query_port()),
             options.guest_mtu.value_or(dpdk::kEthernetMtu), pool, *this),
       link_(*adapter_, port_,
-            {.mode = options.mode, .pkey = options.pkey, .seed = std::random_device()()}),
-      bell_(::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
-  if (!bell_) throw_system_error(errno, "create an event descriptor");
+            {.mode = options.mode, .pkey = options.pkey, .seed = std::random_device()()}) {
   poller_.watch(adapter_->descriptor(), EPOLLIN, raw(Source::kAdapter));
-  poller_.watch(bell_.get(), EPOLLIN | EPOLLET, raw(Source::kBell));
+  poller_.watch(bell_.descriptor(), EPOLLIN | EPOLLET, raw(Source::kBell));
   const BlockedSignals blocked;
   stand_in_ = std::thread([this] { stand_in(); });
   ::pthread_setname_np(stand_in_.native_handle(), "ipoib-stand-in");
@@ -84,16 +80,20 @@ Counters EmbeddedLink::counters() {
   return link_.counters();
 }
 
-void EmbeddedLink::run_for_receiver() {
-  if (waiting_.load(std::memory_order_relaxed) != 0) return;
-  const std::unique_lock lock(mutex_, std::try_to_lock);
+void EmbeddedLink::run_for_receiver(bool wants_more) {
+  std::unique_lock<std::mutex> lock;
+  if (stand_in_is_at_work_.load(std::memory_order_relaxed)) {
+    lock = relieve_stand_in();
+  } else if (wants_more && waiting_.load(std::memory_order_relaxed) == 0) {
+    lock = std::unique_lock(mutex_, std::try_to_lock);
+  }
   if (!lock) return;
   take_turn(clock_now());
   note_burst();
 }
 
 size_t EmbeddedLink::run_for_sender(dpdk::Mbufs burst) {
-  const auto lock = take_link();
+  const auto lock = burst.empty() ? take_link() : relieve_stand_in();
   const TimePoint now = clock_now();
   port_.offer(burst);
   for (int fruitless = 0; port_.offered() > 0 && fruitless < kFruitlessTurns;) {
@@ -119,6 +119,14 @@ std::unique_lock<std::mutex> EmbeddedLink::take_link() {
   return lock;
 }
 
+// The stand-in may share the caller's CPU, and a thread that is preempted inside a mempool makes
+// all others spin there. So the caller sleeps until the stand-in's turn is over, and it is the
+// last.
+std::unique_lock<std::mutex> EmbeddedLink::relieve_stand_in() {
+  had_burst_.store(true, std::memory_order_relaxed);
+  return take_link();
+}
+
 // This burst may be the last, and may have left work that the stand-in's alarm does not cover.
 void EmbeddedLink::note_burst() {
   had_burst_.store(true, std::memory_order_relaxed);
@@ -126,7 +134,7 @@ void EmbeddedLink::note_burst() {
 }
 
 void EmbeddedLink::wake_stand_in() {
-  if (std::exchange(stand_in_sleeps_, false)) ::eventfd_write(bell_.get(), 1);
+  if (std::exchange(stand_in_sleeps_, false)) bell_.ring();
 }
 
 template <typename Action>
@@ -157,6 +165,7 @@ void EmbeddedLink::stand_in() {
       return event.data.u64 == raw(Source::kAdapter);
     });
     const bool is_needed = !had_burst_.exchange(false, std::memory_order_relaxed);
+    stand_in_is_at_work_.store(is_needed, std::memory_order_relaxed);
     rest = kHandover;
     if (!has_news && !is_needed) continue;
 
@@ -164,6 +173,7 @@ void EmbeddedLink::stand_in() {
     stand_in_sleeps_ = false;
     if (has_news) guard([this] { adapter_->clear_descriptor(); });
     if (is_needed) rest = take_turn_or_rest();
+    if (rest > 0s) stand_in_is_at_work_.store(false, std::memory_order_relaxed);
     if (failure_ || link_.has_finished()) return;
   }
 }

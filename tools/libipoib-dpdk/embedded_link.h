@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "netif/dpdk/ring_port.h"
+#include "tools/bell.h"
 #include "tools/ipoibd/options.h"
 #include "tools/poller.h"
 
@@ -30,11 +31,12 @@ class EmbeddedLink : private dpdk::RingPort::Owner {
  private:
   enum class Source : uint64_t { kAdapter, kBell };
 
-  void run_for_receiver() override;
+  void run_for_receiver(bool wants_more) override;
   size_t run_for_sender(dpdk::Mbufs burst) override;
   void note_closing() override;
 
   std::unique_lock<std::mutex> take_link();
+  std::unique_lock<std::mutex> relieve_stand_in();
   void note_burst();
   void wake_stand_in();
   // Keeps what the link throws, after which it takes no more turns.
@@ -48,13 +50,14 @@ class EmbeddedLink : private dpdk::RingPort::Owner {
   // How many threads want the mutex. One that only polls makes way for them.
   std::atomic<unsigned> waiting_ = 0;
   std::atomic<bool> had_burst_ = false;
+  std::atomic<bool> stand_in_is_at_work_ = false;
   bool stand_in_sleeps_ = false;
   std::optional<std::string> failure_;
 
   std::unique_ptr<Adapter> adapter_;
   dpdk::RingPort port_;
   Link link_;
-  FileDescriptor bell_;
+  Bell bell_;
   Poller poller_;
   std::thread stand_in_;
 };

@@ -9,8 +9,10 @@ add_library(ipoib_soft STATIC
   subnet.cc
   subnet_administrator.cc
   switch.cc
+  train.cc
   shm/fabric_directory.cc
   shm/lane.cc
   shm/lane_pair.cc
   shm/shared_medium.cc)
 target_link_libraries(ipoib_soft PUBLIC ipoib_datapath)
+ipoib_on_packet_path(ipoib_soft)

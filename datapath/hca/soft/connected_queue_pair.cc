@@ -1,6 +1,6 @@
 // The soft adapter's reliable connection transport (IBA 9.7): go-back-N with acknowledgements,
-// timeouts and RNR. A message travels as one frame, and uses a PSN for each packet that it would
-// be on a wire.
+// timeouts and RNR. A message travels whole, and uses a PSN for each packet that it would be on a
+// wire.
 #include "datapath/hca/soft/queue_pair.h"
 #include "datapath/hca/transitions.h"
 
@@ -11,10 +11,6 @@ constexpr uint8_t kRetryForEver = 7;
 // The most that may be unacknowledged. It is less than a lane in shared memory holds, so that
 // datagrams and acknowledgements still pass to a peer that a connection keeps busy.
 constexpr size_t kWindow = 3 * kLargestFrame;
-
-size_t window_share(size_t message_size) {
-  return round_up(sizeof(FrameHeader) + message_size, 64);
-}
 
 uint32_t psn_distance(uint32_t from, uint32_t to) { return (to - from) & kPsnMask; }
 
@@ -61,49 +57,59 @@ class ConnectedQueuePair final : public SoftQueuePair {
   }
 
   static size_t size_of(const Send& send) {
-    size_t size = 0;
-    for (size_t index = 0; index < send.entry_count; ++index) size += send.entries[index].length;
-    return size;
+    return size_t{send.entries[0].length} + send.entries[1].length;
   }
 
-  bool forward(Opcode opcode, uint32_t psn, std::span<const Bytes> payload) {
+  // Returns how many have gone.
+  size_t forward(Opcode opcode, uint32_t psn, std::span<const Message> messages) {
     FrameHeader header = header_to(opcode, settings_.path, settings_.remote_qpn);
     header.qkey_or_psn = psn;
     header.rnr_timer = settings_.rnr_timer;
-    return device_.fabric_switch.forward(header, payload, device_.now);
+    return device_.fabric_switch.forward(header, messages, device_.now);
   }
 
   bool transmit() override {
-    if (owed_ && forward(*owed_, expected_psn_, {})) owed_.reset();
+    if (owed_ && forward(*owed_, expected_psn_, std::array{Message{}}) != 0) owed_.reset();
     if (device_.now >= resume_at_) resume_at_ = kNever;
     if (device_.now >= timeout_at_) retry();
     if (!sends_.empty() && resume_at_ == kNever) {
       if (timeout_at_ == kNever && settings_.ack_timeout != 0) {
         timeout_at_ = device_.now + decode_timeout(settings_.ack_timeout);
       }
-      while (sent_ < sends_.size() && send_next()) {
+      while (sent_ < sends_.size() && send_run()) {
       }
     }
     return owed_.has_value();
   }
 
-  // False if it has to wait.
-  bool send_next() {
-    Payload payload;
-    const bool is_readable = gather(sends_[sent_], payload);
-    if (!is_readable || payload.size > kLargestMessage) {
+  // Sends the next, with those after it if each is one packet. False if one has to wait.
+  bool send_run() {
+    const std::span<Message> run = device_.outgoing;
+    const bool is_readable = gather(sends_[sent_], run[0]);
+    if (!is_readable || run[0].size() > kLargestMessage) {
       // Completions come in order, so the fault shows once all before it are acknowledged.
       if (sent_ == 0) fail_oldest_send(is_readable ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR);
       return false;
     }
-    const size_t share = window_share(payload.size);
-    if (window_used_ + share > kWindow || !forward(Opcode::kSend, next_psn_, payload.parts)) {
-      return false;
+    const auto is_short = [this](const Message& message) {
+      return may_join_train(message.size()) && packets_in(message.size()) == 1;
+    };
+    const size_t most = is_short(run[0]) ? std::min(sends_.size() - sent_, run.size()) : 1;
+    size_t count = 0;
+    for (size_t used = window_used_; count < most; ++count) {
+      if (count > 0 && !(gather(sends_[sent_ + count], run[count]) && is_short(run[count]))) break;
+      used += lane_share(run[count].size());
+      if (used > kWindow) break;
     }
-    window_used_ += share;
-    next_psn_ = (next_psn_ + packets_in(payload.size)) & kPsnMask;
-    ++sent_;
-    return true;
+    if (count == 0) return false;
+
+    const size_t gone = forward(Opcode::kSend, next_psn_, run.first(count));
+    for (const Message& message : run.first(gone)) {
+      window_used_ += lane_share(message.size());
+      next_psn_ = (next_psn_ + packets_in(message.size())) & kPsnMask;
+    }
+    sent_ += gone;
+    return gone == count;
   }
 
   void rewind() {
@@ -117,17 +123,22 @@ class ConnectedQueuePair final : public SoftQueuePair {
     rewind();
   }
 
-  void receive(const FrameHeader& header, Bytes payload) override {
-    if (header.source_lid != settings_.path.lid || header.source_qpn != settings_.remote_qpn)
-      return;
-    if (header.opcode == Opcode::kSend) {
-      take_message(header.qkey_or_psn & kPsnMask, payload);
-    } else if (header.opcode >= Opcode::kAck && header.opcode <= Opcode::kNakInvalid) {
-      take_acknowledgement(header);
+  size_t receive(const FrameHeader& header, std::span<const Bytes> messages) override {
+    if (header.source_lid != settings_.path.lid || header.source_qpn != settings_.remote_qpn) {
+      return messages.size();
     }
+    const ibv_wc completion = receive_completion();
+    uint32_t psn = header.qkey_or_psn;
+    return take_each(messages, [&](Bytes message) {
+      if (header.opcode == Opcode::kSend) {
+        take_message(psn++ & kPsnMask, message, completion);
+      } else if (header.opcode >= Opcode::kAck && header.opcode <= Opcode::kNakInvalid) {
+        take_acknowledgement(header);
+      }
+    });
   }
 
-  void take_message(uint32_t psn, Bytes payload) {
+  void take_message(uint32_t psn, Bytes payload, const ibv_wc& completion) {
     become_busy();
     if (psn != expected_psn_) {
       const bool is_duplicate = psn_distance(expected_psn_, psn) > kPsnMask / 2;
@@ -136,7 +147,7 @@ class ConnectedQueuePair final : public SoftQueuePair {
       if (!is_duplicate && !std::exchange(has_refused_, true)) owed_ = Opcode::kNakSequence;
       return;
     }
-    const Placement placement = place({}, payload, {});
+    const Placement placement = place({}, payload, completion);
     has_refused_ = placement != Placement::kPlaced;
     switch (placement) {
       case Placement::kPlaced:
@@ -157,7 +168,7 @@ class ConnectedQueuePair final : public SoftQueuePair {
       const uint32_t packets = packets_in(size);
       if (sent_ != 0) {
         --sent_;
-        window_used_ -= window_share(size);
+        window_used_ -= lane_share(size);
       }
       acknowledged -= packets;
       oldest_psn_ = (oldest_psn_ + packets) & kPsnMask;

@@ -4,8 +4,8 @@
 namespace ipoib::soft {
 namespace {
 
-// In a work request, a Q_Key with this bit means "the queue pair's own".
-constexpr uint32_t kUseOwnQkey = 0x80000000;
+static_assert(decode_mtu(kPortMtu) == kLargestIbMtu,
+              "a train must carry no datagram that is too long");
 
 class DatagramQueuePair final : public SoftQueuePair {
  public:
@@ -25,61 +25,59 @@ class DatagramQueuePair final : public SoftQueuePair {
     return false;
   }
 
-  // Sends the oldest, and those after it that have the same header. False if one has to wait.
+  // Sends the oldest, and those after it that can share its header. False if one has to wait.
   bool send_run() {
-    const Send first = sends_.front();
-    const auto handle = device_.address_handles.find(first.address_handle);
-    if (handle == device_.address_handles.end()) {
-      fail_oldest_send(IBV_WC_LOC_QP_OP_ERR);
-      return true;
+    const Send& first = sends_.front();
+    const AddressVector* path = device_.find_path(first.address_handle);
+    const std::span<Message> run = device_.outgoing;
+    if (path == nullptr) return fail(IBV_WC_LOC_QP_OP_ERR);
+    if (!gather(first, run[0])) return fail(IBV_WC_LOC_PROT_ERR);
+    if (run[0].size() > decode_mtu(kPortMtu)) return fail(IBV_WC_LOC_LEN_ERR);
+
+    size_t count = 1;
+    for (const size_t most = may_join_train(run[0].size()) ? std::min(sends_.size(), run.size())
+                                                           : 1;
+         count < most; ++count) {
+      const Send& next = sends_[count];
+      if (next.address_handle != first.address_handle || next.remote_qpn != first.remote_qpn ||
+          next.remote_qkey != first.remote_qkey || !gather(next, run[count]) ||
+          !may_join_train(run[count].size())) {
+        break;
+      }
     }
-    FrameHeader header = header_to(Opcode::kDatagram, handle->second, first.remote_qpn);
-    header.qkey_or_psn = (first.remote_qkey & kUseOwnQkey) != 0 ? qkey_ : first.remote_qkey;
-    const auto goes_alike = [&](const Send& send) {
-      return send.address_handle == first.address_handle && send.remote_qpn == first.remote_qpn &&
-             send.remote_qkey == first.remote_qkey;
-    };
-    while (!sends_.empty() && goes_alike(sends_.front())) {
-      if (!send_oldest(header)) return false;
-    }
+    FrameHeader header = header_to(Opcode::kDatagram, *path, first.remote_qpn);
+    header.qkey_or_psn = (first.remote_qkey & kControlledQkey) != 0 ? qkey_ : first.remote_qkey;
+    const size_t gone = device_.fabric_switch.forward(header, run.first(count), device_.now);
+    for (size_t left = gone; left > 0; --left) complete_oldest_send();
+    if (gone < count) blocked_until_ = device_.fabric_switch.discard_deadline();
+    return gone == count;
+  }
+
+  bool fail(ibv_wc_status status) {
+    fail_oldest_send(status);
     return true;
   }
 
-  bool send_oldest(const FrameHeader& header) {
-    Payload payload;
-    if (!gather(sends_.front(), payload)) {
-      fail_oldest_send(IBV_WC_LOC_PROT_ERR);
-    } else if (payload.size > decode_mtu(kPortMtu)) {
-      fail_oldest_send(IBV_WC_LOC_LEN_ERR);
-    } else if (device_.fabric_switch.forward(header, payload.parts, device_.now)) {
-      complete_oldest_send();
-    } else {
-      blocked_until_ = device_.fabric_switch.discard_deadline();
-      return false;
-    }
-    return true;
-  }
-
-  void receive(const FrameHeader& header, Bytes payload) override {
-    if (header.opcode != Opcode::kDatagram || header.qkey_or_psn != qkey_ ||
-        payload.size() > decode_mtu(kPortMtu)) {
-      return;
-    }
-    ibv_wc completion{};
+  size_t receive(const FrameHeader& header, std::span<const Bytes> messages) override {
+    if (header.opcode != Opcode::kDatagram || header.qkey_or_psn != qkey_) return messages.size();
+    ibv_wc completion = receive_completion();
     completion.src_qp = raw(header.source_qpn) & raw(kMulticastQpn);
     completion.slid = raw(header.source_lid);
     completion.sl = header.service_level & 0xfU;
+    completion.wc_flags = header.has_grh != 0 ? IBV_WC_GRH : 0;
 
     // Without a GRH the slot is undefined. This filling would pass for a multicast GID.
     std::array<uint8_t, kGrhSize> slot{};
     slot.fill(0xff);
-    if (header.has_grh != 0) {
-      completion.wc_flags = IBV_WC_GRH;
-      Grh{header.source_gid, header.destination_gid, header.flow_label, header.traffic_class,
-          header.hop_limit}
-          .write(slot, payload.size());
-    }
-    place(slot, payload, completion);
+    return take_each(messages, [&](Bytes message) {
+      if (message.size() > decode_mtu(kPortMtu)) return;
+      if (header.has_grh != 0) {
+        Grh{header.source_gid, header.destination_gid, header.flow_label, header.traffic_class,
+            header.hop_limit}
+            .write(slot, message.size());
+      }
+      place(slot, message, completion);
+    });
   }
 
   uint32_t qkey_ = 0;

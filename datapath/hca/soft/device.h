@@ -28,8 +28,13 @@ struct Device {
   Device(Medium& carrier, Temperament chosen);
 
   uint32_t next_handle() { return ++handles_issued; }
-  // Nothing unless the entry lies within the region that its key names.
-  std::optional<MutableBytes> resolve(const ibv_sge& entry) const;
+  // Where the entry starts. Null unless it lies within the region that its key names.
+  uint8_t* resolve(const ibv_sge& entry) const;
+  // Null once the address handle is destroyed.
+  const AddressVector* find_path(uint32_t handle) const {
+    const auto found = address_handles.find(handle);
+    return found != address_handles.end() ? &found->second : nullptr;
+  }
   SoftQueuePair* find(Qpn qpn) const;
   Qpn free_qpn();
   // Past the queue's limit, events are lost.
@@ -58,21 +63,24 @@ struct Device {
   // Those with a send in progress or an acknowledgement to give.
   std::vector<SoftQueuePair*> busy;
 
+  // Where a queue pair lines up what it is about to send.
+  std::array<Message, kLongestTrain> outgoing;
+
   Ring<AdapterEvent> events{size_t{2} * kMaxQueuePairs};
   unsigned completion_events = 0;
   uint32_t handles_issued = 0;
   uint32_t qpns_issued;
 };
 
-inline std::optional<MutableBytes> Device::resolve(const ibv_sge& entry) const {
+inline uint8_t* Device::resolve(const ibv_sge& entry) const {
   for (const Region& region : regions) {
     if (region.lkey != entry.lkey) continue;
     // An address below the region wraps to a huge offset.
     const uint64_t offset = entry.addr - reinterpret_cast<uintptr_t>(region.memory.data());
     if (offset > region.memory.size() || entry.length > region.memory.size() - offset) break;
-    return region.memory.subspan(offset, entry.length);
+    return region.memory.data() + offset;
   }
-  return std::nullopt;
+  return nullptr;
 }
 
 }  // namespace ipoib::soft

@@ -73,6 +73,7 @@ class FaultInjector {
   // Takes up the settings if they have changed.
   void refresh();
 
+  bool is_on(Fault fault) const { return levels_[raw(fault)] != 0; }
   // For a chance or a switch.
   bool strikes(Fault fault) { return is_on(fault) && roll(fault); }
   // The whole of a fault's time, and a random part of it.
@@ -81,7 +82,6 @@ class FaultInjector {
   bool one_in(unsigned odds) { return random_.next() % odds == 0; }
 
  private:
-  bool is_on(Fault fault) const { return levels_[raw(fault)] != 0; }
   bool roll(Fault fault);
 
   FaultSettings& settings_;

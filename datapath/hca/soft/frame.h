@@ -1,5 +1,5 @@
 // What one soft adapter sends to another: the fields of InfiniBand's packet headers, in the
-// machine's own byte order, followed by a whole message.
+// machine's own byte order, followed by a whole message or a train of them.
 #pragma once
 
 #include "datapath/wire/identifiers.h"
@@ -15,6 +15,9 @@ enum class Opcode : uint8_t {
   kNakSequence,
   kNakNotReady,
   kNakInvalid,
+  // See train.h.
+  kDatagramTrain,
+  kSendTrain,
 };
 
 // Any bit pattern is a valid value, since the bytes come from another process.

@@ -34,9 +34,13 @@ class Medium : public Pinned {
   // committed before the next one to that seat is forgotten.
   virtual Reservation reserve(SeatIndex to, size_t size) = 0;
   virtual void commit(SeatIndex to) = 0;
+  // Release 0.1.0 does not, and may share the fabric during an upgrade.
+  virtual bool reads_trains(SeatIndex seat) = 0;
 
   // The next frame, or an empty span. The sender can still write to it: copy, then check.
   virtual Bytes peek() = 0;
+  // The caller's bookmark in that frame, which starts at zero and lasts until consume().
+  virtual size_t& messages_taken() = 0;
   virtual void consume() = 0;
 
   // Tells the other seats of what was committed and consumed.

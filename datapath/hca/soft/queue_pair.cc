@@ -93,7 +93,7 @@ int SoftQueuePair::modify(const ibv_qp_attr& attributes, unsigned mask) {
   return 0;
 }
 
-int SoftQueuePair::check_send(const ibv_send_wr& request) const {
+inline int SoftQueuePair::check_send(const ibv_send_wr& request) const {
   if (state_ < IBV_QPS_RTS || request.opcode != IBV_WR_SEND || request.num_sge < 0 ||
       request.num_sge > kSendSges || (request.send_flags & ~unsigned{IBV_SEND_SIGNALED}) != 0 ||
       (type_ == IBV_QPT_UD && request.wr.ud.ah == nullptr)) {
@@ -111,11 +111,11 @@ int SoftQueuePair::post_send(ibv_send_wr* first, ibv_send_wr** refused) {
       *refused = request;
       break;
     }
-    Send& send = sends_.push({});
+    Send& send = sends_.push();
     send.wr_id = request->wr_id;
     send.entry_count = static_cast<uint8_t>(request->num_sge);
-    for (int index = 0; index < request->num_sge; ++index) {
-      send.entries[index] = request->sg_list[index];
+    for (int index = 0; index < kSendSges; ++index) {
+      send.entries[index] = index < request->num_sge ? request->sg_list[index] : ibv_sge{};
     }
     send.signalled = (request->send_flags & IBV_SEND_SIGNALED) != 0;
     send.is_doomed = device_.faults.strikes(Fault::kSendError);
@@ -159,10 +159,9 @@ int SoftQueuePair::detach(const Gid& mgid, Lid /*mlid*/) {
   return 0;
 }
 
-void SoftQueuePair::deliver(const FrameHeader& header, Bytes payload) {
-  const bool receives = state_ == IBV_QPS_RTR || state_ == IBV_QPS_RTS || state_ == IBV_QPS_SQE;
-  if (receives && may_communicate(header.pkey, device_.pkeys[pkey_index_]))
-    receive(header, payload);
+size_t SoftQueuePair::deliver(const FrameHeader& header, std::span<const Bytes> messages) {
+  return may_communicate(header.pkey, device_.pkeys[pkey_index_]) ? receive(header, messages)
+                                                                  : messages.size();
 }
 
 bool SoftQueuePair::run() {
@@ -170,21 +169,10 @@ bool SoftQueuePair::run() {
   return is_busy_;
 }
 
-void SoftQueuePair::become_busy() {
-  if (std::exchange(is_busy_, true)) return;
+void SoftQueuePair::join_busy_list() {
+  is_busy_ = true;
   // Datagrams go first, or a connection would take all the room that they are waiting for.
   device_.busy.insert(type_ == IBV_QPT_UD ? device_.busy.begin() : device_.busy.end(), this);
-}
-
-bool SoftQueuePair::gather(const Send& send, Payload& payload) const {
-  if (send.is_doomed) return false;
-  for (size_t index = 0; index < send.entry_count; ++index) {
-    const auto part = device_.resolve(send.entries[index]);
-    if (!part) return false;
-    payload.parts[index] = {part->data(), part->size()};
-    payload.size += part->size();
-  }
-  return true;
 }
 
 FrameHeader SoftQueuePair::header_to(Opcode opcode, const AddressVector& path,
@@ -202,16 +190,11 @@ FrameHeader SoftQueuePair::header_to(Opcode opcode, const AddressVector& path,
           .destination_gid = path.gid};
 }
 
-void SoftQueuePair::complete_oldest_send() {
-  ++completed_;
-  if (sends_.front().signalled) {
-    ibv_wc completion{};
-    completion.wr_id = sends_.front().wr_id;
-    completion.opcode = IBV_WC_SEND;
-    completion.qp_num = raw(qpn_);
-    send_cq_.add(completion, {this, completed_});
-  }
-  sends_.pop();
+void SoftQueuePair::signal_oldest_send() {
+  ibv_wc completion{};
+  completion.opcode = IBV_WC_SEND;
+  completion.qp_num = raw(qpn_);
+  send_cq_.add(completion, sends_.front().wr_id, 0, {this, completed_});
 }
 
 void SoftQueuePair::fail_send(ibv_wc_status status) {
@@ -226,26 +209,16 @@ void SoftQueuePair::fail_oldest_send(ibv_wc_status status) {
   flush_sends();
 }
 
-SoftQueuePair::Placement SoftQueuePair::place(Bytes grh_slot, Bytes payload, ibv_wc completion) {
-  if (device_.faults.strikes(Fault::kNotReady)) return Placement::kNoReceive;
-  const auto request = receive_ring_.take();
-  if (!request) return Placement::kNoReceive;
-  const auto buffer = device_.resolve(request->buffer);
-  const size_t size = grh_slot.size() + payload.size();
-  if (!buffer || buffer->size() < size) {
-    receive_cq_.add_failure(request->wr_id, buffer ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR, qpn_,
-                            {});
-    enter_error();
-    return Placement::kFailed;
-  }
-  store_bytes(*buffer, 0, grh_slot);
-  store_bytes(*buffer, grh_slot.size(), payload);
-  completion.wr_id = request->wr_id;
+ibv_wc SoftQueuePair::receive_completion() const {
+  ibv_wc completion{};
   completion.opcode = IBV_WC_RECV;
-  completion.byte_len = static_cast<uint32_t>(size);
   completion.qp_num = raw(qpn_);
-  receive_cq_.add(completion, {});
-  return Placement::kPlaced;
+  return completion;
+}
+
+void SoftQueuePair::fail_receive(uint64_t wr_id, ibv_wc_status status) {
+  receive_cq_.add_failure(wr_id, status, qpn_, {});
+  enter_error();
 }
 
 void SoftQueuePair::flush_sends() {
@@ -254,7 +227,7 @@ void SoftQueuePair::flush_sends() {
 }
 
 void SoftQueuePair::flush_receives() {
-  while (const auto request = own_ring_->take()) {
+  while (const auto* request = own_ring_->take()) {
     receive_cq_.add_failure(request->wr_id, IBV_WC_WR_FLUSH_ERR, qpn_, {});
   }
 }
@@ -276,7 +249,7 @@ void SoftQueuePair::reset() {
   sends_.clear();
   released_ = completed_;
   forget_progress();
-  while (own_ring_ && own_ring_->take()) {
+  while (own_ring_ && own_ring_->take() != nullptr) {
   }
 }
 

@@ -18,8 +18,9 @@ class SoftQueuePair : public QueuePair {
   int attach(const Gid& mgid, Lid mlid) override;
   int detach(const Gid& mgid, Lid mlid) override;
 
-  // A frame for this queue pair, from any sender.
-  void deliver(const FrameHeader& header, Bytes payload);
+  // Messages for this queue pair, from any sender. Returns how many it took, or lost; the rest
+  // must wait a turn.
+  size_t deliver(const FrameHeader& header, std::span<const Bytes> messages);
   bool ran_dry_this_turn() const { return receive_ring_.ran_dry_this_turn(); }
 
   // Sends what it can. True while it has more to do; it then stays on the device's busy list.
@@ -31,6 +32,7 @@ class SoftQueuePair : public QueuePair {
  protected:
   struct Send {
     uint64_t wr_id;
+    // Those past the count are empty.
     std::array<ibv_sge, kSendSges> entries;
     uint8_t entry_count;
     bool signalled;
@@ -41,32 +43,39 @@ class SoftQueuePair : public QueuePair {
     uint32_t remote_qkey;
   };
 
-  struct Payload {
-    std::array<Bytes, kSendSges> parts;
-    size_t size = 0;
-  };
-
   SoftQueuePair(Device& device, const QueuePairConfig& config);
 
   virtual void apply(const ibv_qp_attr& attributes, unsigned mask) = 0;
-  virtual void receive(const FrameHeader& header, Bytes payload) = 0;
+  // As deliver().
+  virtual size_t receive(const FrameHeader& header, std::span<const Bytes> messages) = 0;
   // True if there is work left besides uncompleted sends.
   virtual bool transmit() = 0;
   // The sends were flushed or discarded.
   virtual void forget_progress() {}
 
   // False if an entry is outside registered memory, or a fault has doomed the send.
-  bool gather(const Send& send, Payload& payload) const;
+  bool gather(const Send& send, Message& message) const;
   FrameHeader header_to(Opcode opcode, const AddressVector& path, Qpn destination) const;
-  void become_busy();
+  void become_busy() {
+    if (!is_busy_) join_busy_list();
+  }
 
-  void complete_oldest_send();
+  void complete_oldest_send() {
+    ++completed_;
+    if (sends_.front().signalled) signal_oldest_send();
+    sends_.pop();
+  }
   // Then flushes the later sends, in SQE for UD and ERR for RC.
   void fail_oldest_send(ibv_wc_status status);
 
+  // Calls take(message) for those that need not wait, and returns deliver()'s count.
+  template <typename Take>
+  size_t take_each(std::span<const Bytes> messages, Take take);
+  // With the fields that no transport has a say in.
+  ibv_wc receive_completion() const;
   enum class Placement { kPlaced, kNoReceive, kFailed };
-  // Copies the two parts into the next receive buffer. `completion` has the transport's fields.
-  Placement place(Bytes grh_slot, Bytes payload, ibv_wc completion);
+  // Copies the two parts into the next receive buffer.
+  Placement place(Bytes grh_slot, Bytes payload, const ibv_wc& completion);
 
   Device& device_;
   // Posted and not yet completed, oldest first.
@@ -75,7 +84,10 @@ class SoftQueuePair : public QueuePair {
 
  private:
   int check_send(const ibv_send_wr& request) const;
+  void join_busy_list();
+  void signal_oldest_send();
   void fail_send(ibv_wc_status status);
+  void fail_receive(uint64_t wr_id, ibv_wc_status status);
   void flush_sends();
   void flush_receives();
   void enter_error();
@@ -93,6 +105,46 @@ class SoftQueuePair : public QueuePair {
   uint64_t released_ = 0;
   bool is_busy_ = false;
 };
+
+inline bool SoftQueuePair::gather(const Send& send, Message& message) const {
+  for (size_t index = 0; index < kSendSges; ++index) {
+    message.parts[index] = {};
+    if (index >= send.entry_count) continue;
+    const uint8_t* start = device_.resolve(send.entries[index]);
+    if (start == nullptr) return false;
+    message.parts[index] = {start, send.entries[index].length};
+  }
+  return !send.is_doomed;
+}
+
+template <typename Take>
+size_t SoftQueuePair::take_each(std::span<const Bytes> messages, Take take) {
+  for (size_t index = 0; index < messages.size(); ++index) {
+    // Any of them may have taken the queue pair to ERR.
+    if (state_ != IBV_QPS_RTS && state_ != IBV_QPS_RTR && state_ != IBV_QPS_SQE) break;
+    if (ran_dry_this_turn()) return index;
+    take(messages[index]);
+  }
+  return messages.size();
+}
+
+[[gnu::always_inline]] inline SoftQueuePair::Placement SoftQueuePair::place(
+    Bytes grh_slot, Bytes payload, const ibv_wc& completion) {
+  if (device_.faults.strikes(Fault::kNotReady)) return Placement::kNoReceive;
+  const SoftReceiveRing::Request* request = receive_ring_.take();
+  if (request == nullptr) return Placement::kNoReceive;
+  uint8_t* start = device_.resolve(request->buffer);
+  const size_t size = grh_slot.size() + payload.size();
+  if (start == nullptr || request->buffer.length < size) {
+    fail_receive(request->wr_id, start != nullptr ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR);
+    return Placement::kFailed;
+  }
+  const MutableBytes buffer(start, size);
+  store_bytes(buffer, 0, grh_slot);
+  store_bytes(buffer, grh_slot.size(), payload);
+  receive_cq_.add(completion, request->wr_id, static_cast<uint32_t>(size), {});
+  return Placement::kPlaced;
+}
 
 std::unique_ptr<SoftQueuePair> make_datagram_queue_pair(Device& device,
                                                         const QueuePairConfig& config);

@@ -51,19 +51,12 @@ TimePoint SoftCompletionQueue::deadline() {
   return armed_ && visible_ < entries_.size() ? entries_[visible_].due_at : kNever;
 }
 
-void SoftCompletionQueue::add(const ibv_wc& completion, Release release) {
-  if (overrun_) return;
-  if (entries_.full()) {
-    overrun_ = true;
-    device_.raise(IBV_EVENT_CQ_ERR);
-    return;
-  }
-  if (release.queue_pair != nullptr && device_.faults.strikes(Fault::kLostCompletion)) return;
-  const TimePoint due_at = device_.now + device_.faults.time_up_to(Fault::kLateCompletion);
-  Entry& entry = entries_.push({});
-  entry.completion = completion;
-  entry.release = release;
-  entry.due_at = due_at;
+void SoftCompletionQueue::overrun() {
+  if (!std::exchange(overrun_, true)) device_.raise(IBV_EVENT_CQ_ERR);
+}
+
+void SoftCompletionQueue::show_newest_in_time() {
+  entries_[entries_.size() - 1].due_at += device_.faults.time_up_to(Fault::kLateCompletion);
   reveal(device_.now);
 }
 
@@ -71,17 +64,15 @@ void SoftCompletionQueue::add_failure(uint64_t wr_id, ibv_wc_status status, Qpn 
                                       Release release) {
   const auto noise = [this] { return static_cast<uint32_t>(noise_.next()); };
   ibv_wc completion{};
-  completion.wr_id = wr_id;
   completion.status = status;
   completion.qp_num = raw(qpn);
   completion.opcode = static_cast<ibv_wc_opcode>(noise() & 0x83U);
-  completion.byte_len = noise();
   completion.src_qp = noise();
   completion.wc_flags = noise();
   completion.pkey_index = static_cast<uint16_t>(noise());
   completion.slid = static_cast<uint16_t>(noise());
   completion.sl = static_cast<uint8_t>(noise());
-  add(completion, release);
+  add(completion, wr_id, noise(), release);
 }
 
 void SoftCompletionQueue::disown(const SoftQueuePair& queue_pair) {
@@ -101,10 +92,6 @@ void SoftCompletionQueue::discard_entries_of(Qpn qpn) {
   }
 }
 
-void SoftCompletionQueue::notify() {
-  if (std::exchange(armed_, false)) ++device_.completion_events;
-}
-
 int SoftReceiveRing::post_receive(ibv_recv_wr* first, ibv_recv_wr** refused) {
   for (ibv_recv_wr* request = first; request != nullptr; request = request->next) {
     if (request->num_sge != 1 || requests_.full() ||
@@ -112,17 +99,11 @@ int SoftReceiveRing::post_receive(ibv_recv_wr* first, ibv_recv_wr** refused) {
       *refused = request;
       return request->num_sge != 1 ? EINVAL : ENOMEM;
     }
-    requests_.push({request->wr_id, *request->sg_list});
+    Request& posted = requests_.push();
+    posted.wr_id = request->wr_id;
+    posted.buffer = *request->sg_list;
   }
   return 0;
-}
-
-std::optional<SoftReceiveRing::Request> SoftReceiveRing::take() {
-  if (requests_.empty()) return std::nullopt;
-  const Request request = requests_.front();
-  requests_.pop();
-  last_taken_ = device_.turn;
-  return request;
 }
 
 }  // namespace ipoib::soft

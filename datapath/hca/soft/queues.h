@@ -20,7 +20,8 @@ class SoftCompletionQueue final : public CompletionQueue {
   int poll(std::span<ibv_wc> completions) override;
   void arm() override;
 
-  void add(const ibv_wc& completion, Release release);
+  // `common` has the fields that a run of completions shares.
+  void add(const ibv_wc& common, uint64_t wr_id, uint32_t size, Release release);
   // Only the fields that verbs promises for a failure are set. The rest are noise.
   void add_failure(uint64_t wr_id, ibv_wc_status status, Qpn qpn, Release release);
   // The queue pair's entries stay, and may be polled after it is gone.
@@ -41,7 +42,11 @@ class SoftCompletionQueue final : public CompletionQueue {
     TimePoint due_at;
   };
 
-  void notify();
+  void notify() {
+    if (std::exchange(armed_, false)) ++device_.completion_events;
+  }
+  void overrun();
+  void show_newest_in_time();
   void sometimes_hurry();
 
   Device& device_;
@@ -52,6 +57,23 @@ class SoftCompletionQueue final : public CompletionQueue {
   bool armed_ = false;
   bool overrun_ = false;
 };
+
+[[gnu::always_inline]] inline void SoftCompletionQueue::add(const ibv_wc& common, uint64_t wr_id,
+                                                            uint32_t size, Release release) {
+  if (overrun_ || entries_.full()) return overrun();
+  if (release.queue_pair != nullptr && device_.faults.strikes(Fault::kLostCompletion)) return;
+  Entry& entry = entries_.push();
+  entry.completion = common;
+  entry.completion.wr_id = wr_id;
+  entry.completion.byte_len = size;
+  entry.release = release;
+  entry.due_at = device_.now;
+  if (visible_ + 1 < entries_.size() || device_.faults.is_on(Fault::kLateCompletion)) {
+    return show_newest_in_time();
+  }
+  ++visible_;
+  notify();
+}
 
 class SoftReceiveRing final : public ReceiveRing {
  public:
@@ -64,7 +86,14 @@ class SoftReceiveRing final : public ReceiveRing {
 
   int post_receive(ibv_recv_wr* first, ibv_recv_wr** refused) override;
 
-  std::optional<Request> take();
+  // Null if there is none. Valid until the next is posted.
+  const Request* take() {
+    if (requests_.empty()) return nullptr;
+    const Request* request = &requests_.front();
+    requests_.pop();
+    last_taken_ = device_.turn;
+    return request;
+  }
   // True if this turn used the last request. A real wire would have spread those frames over
   // time, so the owner gets until the next turn to post more.
   bool ran_dry_this_turn() const { return requests_.empty() && last_taken_ == device_.turn; }

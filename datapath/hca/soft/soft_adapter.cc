@@ -3,7 +3,6 @@
 #include <infiniband/umad_types.h>
 
 #include <cerrno>
-#include <cstring>
 
 #include "datapath/base/error.h"
 #include "datapath/hca/soft/delay_line.h"
@@ -14,7 +13,7 @@ namespace ipoib::soft {
 namespace {
 
 // What one turn takes off the wire: little enough to be still in cache when the driver reads it.
-constexpr size_t kFramesPerTurn = 128;
+constexpr size_t kMessagesPerTurn = 128;
 constexpr size_t kBytesPerTurn = size_t{256} * 1024;
 constexpr size_t kMadQueueDepth = 512;
 constexpr size_t kPkeyTableSize = 128;
@@ -28,6 +27,11 @@ struct Standing {
   uint32_t exclusion_changes;
 
   bool operator==(const Standing&) const = default;
+};
+
+struct LateMessage {
+  FrameHeader header;
+  std::vector<uint8_t> bytes;
 };
 
 class SoftRegion final : public MemoryRegion {
@@ -177,11 +181,11 @@ class SoftAdapter final : public Adapter {
 
   TimePoint prepare_to_sleep() override {
     if (device_.completion_events != 0 || !device_.events.empty() || !mads_.empty() ||
-        standing_ != read_standing() || (!late_frames_.full() && !medium_->prepare_to_sleep())) {
+        standing_ != read_standing() || (!late_messages_.full() && !medium_->prepare_to_sleep())) {
       return kAtOnce;
     }
     TimePoint deadline =
-        std::min({late_frames_.deadline(), late_mads_.deadline(), mads_blocked_until_});
+        std::min({late_messages_.deadline(), late_mads_.deadline(), mads_blocked_until_});
     for (auto* queue : device_.completion_queues) deadline = std::min(deadline, queue->deadline());
     for (const SoftQueuePair* busy : device_.busy) deadline = std::min(deadline, busy->deadline());
     return deadline;
@@ -227,12 +231,12 @@ class SoftAdapter final : public Adapter {
   void forward_mads() {
     for (mads_blocked_until_ = kNever; !unsent_mads_.empty(); unsent_mads_.pop()) {
       const MadPacket& packet = unsent_mads_.front();
-      const Bytes payload = packet.mad;
-      if (!device_.fabric_switch.forward({.opcode = Opcode::kManagement,
-                                          .service_level = packet.service_level,
-                                          .pkey = device_.pkeys[packet.pkey_index],
-                                          .destination_lid = packet.peer},
-                                         {&payload, 1}, device_.now)) {
+      if (device_.fabric_switch.forward({.opcode = Opcode::kManagement,
+                                         .service_level = packet.service_level,
+                                         .pkey = device_.pkeys[packet.pkey_index],
+                                         .destination_lid = packet.peer},
+                                        std::array{Message{{Bytes(packet.mad)}}},
+                                        device_.now) == 0) {
         mads_blocked_until_ = device_.fabric_switch.discard_deadline();
         return;
       }
@@ -240,34 +244,60 @@ class SoftAdapter final : public Adapter {
   }
 
   void receive_frames() {
-    size_t bytes = 0;
-    for (size_t frames = 0; frames < kFramesPerTurn && bytes < kBytesPerTurn; ++frames) {
+    for (size_t count = 0, bytes = 0; count < kMessagesPerTurn && bytes < kBytesPerTurn;) {
       const Bytes frame = medium_->peek();
-      if (frame.empty() || !pass_through_faults(frame)) return;
+      if (frame.empty()) return;
+      const std::span<const Bytes> messages = reader_.read(frame);
+      // A train is likely one run of TCP segments, which the driver joins only within a turn.
+      if (count + messages.size() > kMessagesPerTurn) return;
+      size_t& taken = medium_->messages_taken();
+      if (taken < messages.size()) {
+        taken += pass_through_faults(header_of_message(reader_.header(), taken),
+                                     messages.subspan(taken));
+      }
+      if (taken < messages.size()) return;
       medium_->consume();
+      count += std::max<size_t>(messages.size(), 1);
       bytes += frame.size();
     }
   }
 
-  // This and receive_frame() are false to leave the frame where it is until a later turn.
-  bool pass_through_faults(Bytes frame) {
+  // This and receive() return how many they took. The rest stay where they are until a later turn.
+  size_t pass_through_faults(const FrameHeader& header, std::span<const Bytes> messages) {
+    const FaultInjector& faults = device_.faults;
+    if (late_messages_.empty() && !faults.is_on(Fault::kLoss) && !faults.is_on(Fault::kDelay) &&
+        !faults.is_on(Fault::kReorder)) {
+      return receive(header, messages);
+    }
+    size_t taken = 0;
+    while (taken < messages.size() &&
+           run_risks(header_of_message(header, taken), messages[taken])) {
+      ++taken;
+    }
+    return taken;
+  }
+
+  // False if it has to wait.
+  bool run_risks(const FrameHeader& header, Bytes message) {
     FaultInjector& faults = device_.faults;
-    if (late_frames_.full()) return false;
+    if (late_messages_.full()) return false;
     if (faults.strikes(Fault::kLoss)) return true;
     // A delay that has just been shortened reorders nothing.
     TimePoint due_at = in_order_at_ =
         std::max(in_order_at_, device_.now + faults.time(Fault::kDelay));
     if (faults.strikes(Fault::kReorder)) due_at += kReorderTime;
-    if (due_at <= device_.now && device_.now < late_frames_.deadline()) return receive_frame(frame);
-    late_frames_.hold({frame.begin(), frame.end()}, due_at);
+    if (due_at <= device_.now && device_.now < late_messages_.deadline()) {
+      return receive(header, {&message, 1}) != 0;
+    }
+    late_messages_.hold({header, {message.begin(), message.end()}}, due_at);
     return true;
   }
 
   void release_late_arrivals() {
-    for (size_t frames = 0; frames < kFramesPerTurn; ++frames) {
-      const auto* frame = late_frames_.due(device_.now);
-      if (frame == nullptr || !receive_frame(*frame)) break;
-      late_frames_.pop();
+    for (size_t count = 0; count < kMessagesPerTurn; ++count) {
+      const LateMessage* late = late_messages_.due(device_.now);
+      if (late == nullptr || receive(late->header, std::array{Bytes(late->bytes)}) == 0) break;
+      late_messages_.pop();
     }
     for (; const MadPacket* packet = late_mads_.due(device_.now); late_mads_.pop()) {
       if (!mads_.full()) mads_.push(*packet);
@@ -284,31 +314,32 @@ class SoftAdapter final : public Adapter {
     }
   }
 
-  bool receive_frame(Bytes frame) {
-    if (!standing_.is_active || frame.size() < sizeof(FrameHeader)) return true;
-    FrameHeader header;
-    std::memcpy(&header, frame.data(), sizeof header);
-    const Bytes payload = frame.subspan(sizeof header);
-    if (is_multicast(header.destination_lid)) return receive_multicast(header, payload);
+  size_t receive(const FrameHeader& header, std::span<const Bytes> messages) {
+    if (!standing_.is_active) return messages.size();
+    if (is_multicast(header.destination_lid)) {
+      size_t taken = 0;
+      while (taken < messages.size() && receive_multicast(header, messages[taken])) ++taken;
+      return taken;
+    }
     if (header.destination_lid != lid_of(port_, standing_.renumberings) ||
         (header.has_grh != 0 && header.destination_gid != gid_)) {
-      return true;
+      return messages.size();
     }
     if (header.opcode == Opcode::kManagement) {
-      receive_management(header, payload);
+      receive_management(header, messages.front());
     } else if (SoftQueuePair* queue_pair = device_.find(header.destination_qpn)) {
-      if (queue_pair->ran_dry_this_turn()) return false;
-      queue_pair->deliver(header, payload);
+      return queue_pair->deliver(header, messages);
     }
-    return true;
+    return messages.size();
   }
 
-  bool receive_multicast(const FrameHeader& header, Bytes payload) {
+  // False if it has to wait.
+  bool receive_multicast(const FrameHeader& header, Bytes message) {
     const auto [first, last] = device_.attachments.equal_range(header.destination_gid);
     if (std::any_of(first, last, [](auto& entry) { return entry.second->ran_dry_this_turn(); })) {
       return false;
     }
-    std::for_each(first, last, [&](auto& entry) { entry.second->deliver(header, payload); });
+    std::for_each(first, last, [&](auto& entry) { entry.second->deliver(header, {&message, 1}); });
     return true;
   }
 
@@ -333,7 +364,8 @@ class SoftAdapter final : public Adapter {
   // As last reported by an event.
   Standing standing_;
 
-  DelayLine<std::vector<uint8_t>> late_frames_;
+  FrameReader reader_;
+  DelayLine<LateMessage> late_messages_;
   TimePoint in_order_at_{};
   DelayLine<MadPacket> late_mads_;
 };

@@ -7,10 +7,8 @@ namespace {
 
 constexpr size_t kCachedGroups = 64;
 
-size_t frame_size(std::span<const Bytes> payload) {
-  size_t size = sizeof(FrameHeader);
-  for (const Bytes part : payload) size += part.size();
-  return size;
+size_t frame_size(std::span<const Message> messages) {
+  return sizeof(FrameHeader) + body_size(messages);
 }
 
 }  // namespace
@@ -24,19 +22,37 @@ Switch::Switch(Medium& medium)
       group_routes_(kCachedGroups) {}
 
 // Flattened, since GCC passes each small optional through memory, and the processor then stalls.
-[[gnu::flatten]] bool Switch::forward(const FrameHeader& header, std::span<const Bytes> payload,
-                                      TimePoint now) {
-  if (subnet_[seat_.port].cable_pulled != 0) return true;
-  if (is_multicast(header.destination_lid)) return forward_to_group(header, payload, now);
+[[gnu::flatten]] size_t Switch::forward(const FrameHeader& header,
+                                        std::span<const Message> messages, TimePoint now) {
+  if (subnet_[seat_.port].cable_pulled != 0) return messages.size();
+  size_t gone = 0;
+  if (is_multicast(header.destination_lid)) {
+    while (gone < messages.size() && forward_to_group(header, messages.subspan(gone, 1), now)) {
+      ++gone;
+    }
+    return gone;
+  }
 
   const auto seat = unicast_seat(header);
-  if (!seat) return true;
-  const size_t size = frame_size(payload);
+  if (!seat) return messages.size();
+  if (messages.size() == 1 || medium_.reads_trains(*seat)) {
+    return forward_to_seat(*seat, header, messages, now) ? messages.size() : 0;
+  }
+  while (gone < messages.size() &&
+         forward_to_seat(*seat, header_of_message(header, gone), messages.subspan(gone, 1), now)) {
+    ++gone;
+  }
+  return gone;
+}
+
+bool Switch::forward_to_seat(SeatIndex seat, const FrameHeader& header,
+                             std::span<const Message> messages, TimePoint now) {
+  const size_t size = frame_size(messages);
   const Reservation reservation =
       header.opcode == Opcode::kDatagram || header.opcode == Opcode::kManagement
-          ? reserve_for_datagram(*seat, size, now)
-          : medium_.reserve(*seat, size);
-  if (reservation.passage == Passage::kOpen) deliver(*seat, reservation.room, header, payload);
+          ? reserve_for_datagram(seat, size, now)
+          : medium_.reserve(seat, size);
+  if (reservation.passage == Passage::kOpen) deliver(seat, reservation.room, header, messages);
   return reservation.passage != Passage::kFull;
 }
 
@@ -65,7 +81,7 @@ const std::bitset<kMaxSeats>& Switch::members_of(const Gid& mgid) {
   return route.seats;
 }
 
-bool Switch::forward_to_group(const FrameHeader& header, std::span<const Bytes> payload,
+bool Switch::forward_to_group(const FrameHeader& header, std::span<const Message> messages,
                               TimePoint now) {
   // A switch has no route for a sender that has not joined.
   if (header.opcode != Opcode::kDatagram || header.has_grh == 0 ||
@@ -75,7 +91,7 @@ bool Switch::forward_to_group(const FrameHeader& header, std::span<const Bytes> 
     return true;
   }
   const auto& members = members_of(header.destination_gid);
-  const size_t size = frame_size(payload);
+  const size_t size = frame_size(messages);
 
   // All or none, so that a later attempt gives nobody a second copy.
   bool must_wait = false;
@@ -89,7 +105,7 @@ bool Switch::forward_to_group(const FrameHeader& header, std::span<const Bytes> 
     if (!members[seat]) continue;
     const Reservation reservation = medium_.reserve(SeatIndex{seat}, size);
     if (reservation.passage == Passage::kOpen) {
-      deliver(SeatIndex{seat}, reservation.room, header, payload);
+      deliver(SeatIndex{seat}, reservation.room, header, messages);
     }
   }
   return true;
@@ -112,18 +128,15 @@ Reservation Switch::reserve_for_datagram(SeatIndex seat, size_t size, TimePoint 
 }
 
 void Switch::deliver(SeatIndex seat, MutableBytes room, const FrameHeader& header,
-                     std::span<const Bytes> payload) {
+                     std::span<const Message> messages) {
   // Room for a frame of any kind shows that the receiver is running.
   full_since_[raw(seat)] = kNever;
   const Lid lid = subnet_.lid(seat_.port);
   std::memcpy(room.data(), &header, sizeof header);
   std::memcpy(&room[offsetof(FrameHeader, source_lid)], &lid, sizeof lid);
   std::memcpy(&room[offsetof(FrameHeader, source_gid)], &gid_, sizeof gid_);
-  size_t at = sizeof header;
-  for (const Bytes part : payload) {
-    store_bytes(room, at, part);
-    at += part.size();
-  }
+  if (messages.size() > 1) room[offsetof(FrameHeader, opcode)] = raw(train_of(header.opcode));
+  write_body(room.subspan(sizeof header), messages);
   medium_.commit(seat);
 }
 

@@ -4,8 +4,8 @@
 #include <bitset>
 #include <vector>
 
-#include "datapath/hca/soft/frame.h"
 #include "datapath/hca/soft/medium.h"
+#include "datapath/hca/soft/train.h"
 
 namespace ipoib::soft {
 
@@ -17,9 +17,9 @@ class Switch {
 
   explicit Switch(Medium& medium);
 
-  // Fills in the source fields and sends the frame, or loses it if nobody is at its address.
-  // False if the frame must wait for room.
-  bool forward(const FrameHeader& header, std::span<const Bytes> payload, TimePoint now);
+  // Fills in the source fields and sends the messages, or loses them if nobody is at their address.
+  // Returns how many have gone; the rest must wait for room. Several must be fit for one train.
+  size_t forward(const FrameHeader& header, std::span<const Message> messages, TimePoint now);
 
   // When the datagram that was last told to wait will be discarded instead.
   TimePoint discard_deadline() const { return discard_deadline_; }
@@ -33,10 +33,14 @@ class Switch {
 
   std::optional<SeatIndex> unicast_seat(const FrameHeader& header);
   const std::bitset<kMaxSeats>& members_of(const Gid& mgid);
-  bool forward_to_group(const FrameHeader& header, std::span<const Bytes> payload, TimePoint now);
+  // Each sends one frame, and is false if it must wait.
+  bool forward_to_seat(SeatIndex seat, const FrameHeader& header, std::span<const Message> messages,
+                       TimePoint now);
+  bool forward_to_group(const FrameHeader& header, std::span<const Message> messages,
+                        TimePoint now);
   Reservation reserve_for_datagram(SeatIndex seat, size_t size, TimePoint now);
   void deliver(SeatIndex seat, MutableBytes room, const FrameHeader& header,
-               std::span<const Bytes> payload);
+               std::span<const Message> messages);
 
   Medium& medium_;
   Subnet& subnet_;

@@ -134,8 +134,8 @@ TEST_F(Switch, AWaitingDatagramGetsRoomBeforeABusyConnection) {
   alice_.connect(bob_);
   for (const uint32_t number : {1, 2, 3}) alice_.send_connected(number, 8);
   alice_.send(bob_, 4);
-  for (const uint32_t number : {1, 4, 2, 3}) {
-    EXPECT_EQ(bob_.turn(), Numbers{number});
+  for (const Numbers& frame : {Numbers{1}, Numbers{4}, Numbers{2, 3}}) {
+    EXPECT_EQ(bob_.turn(), frame);
     alice_.turn(kStart);
   }
 }

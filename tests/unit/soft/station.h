@@ -56,6 +56,12 @@ class Station {
     return post(*connection, {.lid = lid()}, {}, number, size);
   }
 
+  bool send_chain(ibv_qp_type type, const Station& peer, uint32_t first, uint32_t count,
+                  size_t size) {
+    return post(type == IBV_QPT_UD ? *datagrams : *connection, {.lid = peer.lid()},
+                peer.datagrams->number(), first, size, count);
+  }
+
   static std::vector<ibv_wc> poll(CompletionQueue& queue) {
     std::vector<ibv_wc> completions(size_t{4} * kDepth);
     completions.resize(std::max(queue.poll(completions), 0));
@@ -118,25 +124,31 @@ class Station {
     IPOIB_CHECK(srq->post_receive(&request, &refused) == 0);
   }
 
-  bool post(QueuePair& queue_pair, const AddressVector& path, Qpn remote, uint32_t number,
-            size_t size) {
+  bool post(QueuePair& queue_pair, const AddressVector& path, Qpn remote, uint32_t first,
+            size_t size, uint32_t count = 1) {
+    ibv_ah* handle = handles_.emplace_back(adapter->create_address_handle(path))->get();
     // Each queue pair goes round its own buffers, with one to spare for a refused send.
     const size_t which = &queue_pair == datagrams.get() ? 0 : 1;
-    const MutableBytes message =
-        buffer(kDepth + which * (kDepth + 1) + posted_[which] % (kDepth + 1)).first(size);
-    write_frame(message, number);
-    ibv_sge entry = entry_for(message);
-    ibv_send_wr request{};
-    request.wr_id = number;
-    request.sg_list = &entry;
-    request.num_sge = 1;
-    request.opcode = IBV_WR_SEND;
-    request.send_flags = IBV_SEND_SIGNALED;
-    request.wr.ud = {handles_.emplace_back(adapter->create_address_handle(path))->get(),
-                     raw(remote), kQkey};
+    std::vector<ibv_sge> entries(count);
+    std::vector<ibv_send_wr> requests(count);
+    for (uint32_t index = 0; index < count; ++index) {
+      const MutableBytes message =
+          buffer(kDepth + which * (kDepth + 1) + (posted_[which] + index) % (kDepth + 1))
+              .first(size);
+      write_frame(message, first + index);
+      entries[index] = entry_for(message);
+      ibv_send_wr& request = requests[index];
+      request.wr_id = first + index;
+      request.next = index + 1 < count ? &requests[index + 1] : nullptr;
+      request.sg_list = &entries[index];
+      request.num_sge = 1;
+      request.opcode = IBV_WR_SEND;
+      request.send_flags = IBV_SEND_SIGNALED;
+      request.wr.ud = {handle, raw(remote), kQkey};
+    }
     ibv_send_wr* refused = nullptr;
-    if (queue_pair.post_send(&request, &refused) != 0) return false;
-    ++posted_[which];
+    if (queue_pair.post_send(requests.data(), &refused) != 0) return false;
+    posted_[which] += count;
     return true;
   }
 

@@ -64,9 +64,13 @@ Bytes LaneReader::peek(uint64_t head, uint64_t origin) {
     return ring_.subspan(offset + kSizeField, size);
   }
   tail_ = head;
+  messages_taken_ = 0;
   return {};
 }
 
-void LaneReader::consume() { tail_ += std::exchange(peeked_, 0); }
+void LaneReader::consume() {
+  tail_ += std::exchange(peeked_, 0);
+  messages_taken_ = 0;
+}
 
 }  // namespace ipoib::soft

@@ -15,6 +15,7 @@ namespace ipoib::soft {
 struct LaneControl {
   // The incarnation that the rest is meant for.
   alignas(64) std::atomic<uint64_t> reader;
+  std::atomic<uint64_t> reads_trains;
 
   alignas(64) std::atomic<uint64_t> head;
   // The position of the ring's first byte. It moves only while the lane is empty.
@@ -63,6 +64,8 @@ class LaneReader {
 
   // The frame at the tail, or an empty span. If the lane makes no sense, all in it is discarded.
   Bytes peek(uint64_t head, uint64_t origin);
+  // As Medium's.
+  size_t& messages_taken() { return messages_taken_; }
   void consume();
 
   uint64_t tail() const { return tail_; }
@@ -71,6 +74,7 @@ class LaneReader {
   Bytes ring_;
   uint64_t tail_ = 0;
   size_t peeked_ = 0;
+  size_t messages_taken_ = 0;
 };
 
 }  // namespace ipoib::soft

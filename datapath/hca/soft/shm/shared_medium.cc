@@ -15,7 +15,7 @@ namespace ipoib::soft {
 namespace {
 
 // A run of frames from one sender coalesces well. Then the next sender has its turn.
-constexpr unsigned kFramesPerVisit = 64;
+constexpr size_t kMessagesPerVisit = 64;
 
 // A set of seats that is cheap to walk and to empty.
 class SeatSet {
@@ -87,12 +87,17 @@ class SharedMedium final : public Medium {
     unpublished_.insert(to);
   }
 
+  bool reads_trains(SeatIndex seat) override {
+    const LanePair* pair = pair_with(seat);
+    return pair != nullptr && pair->reads_trains();
+  }
+
   Bytes peek() override {
     const std::vector<SeatIndex>& seats = watched_.seats();
     for (size_t visits = 0; visits <= seats.size() && !seats.empty(); ++visits) {
       visiting_ %= seats.size();
       const auto& pair = pairs_[raw(seats[visiting_])];
-      if (pair && taken_this_visit_ < kFramesPerVisit) {
+      if (pair && taken_this_visit_ < kMessagesPerVisit) {
         const Bytes frame = pair->peek();
         unpublished_.insert(seats[visiting_]);
         if (!frame.empty()) return frame;
@@ -103,9 +108,11 @@ class SharedMedium final : public Medium {
     return {};
   }
 
+  size_t& messages_taken() override { return visited().messages_taken(); }
+
   void consume() override {
-    pairs_[raw(watched_.seats()[visiting_])]->consume();
-    ++taken_this_visit_;
+    taken_this_visit_ += std::max<size_t>(messages_taken(), 1);
+    visited().consume();
   }
 
   void flush() override {
@@ -142,6 +149,8 @@ class SharedMedium final : public Medium {
   }
 
  private:
+  LanePair& visited() { return *pairs_[raw(watched_.seats()[visiting_])]; }
+
   // Fresh files, so that what peers have mapped of the seat's last process stays as it was.
   void create_files() {
     const int directory = directory_.descriptor();
@@ -208,7 +217,7 @@ class SharedMedium final : public Medium {
   // These have rung, and will not ring again until their lanes are open.
   SeatSet unanswered_;
   size_t visiting_ = 0;
-  unsigned taken_this_visit_ = 0;
+  size_t taken_this_visit_ = 0;
   std::optional<uint64_t> seat_changes_seen_;
 };
 

@@ -1,0 +1,188 @@
+// Each stage takes a short cut for a packet that is like the one before. None may show.
+#include <gtest/gtest.h>
+
+#include <deque>
+
+#include "datapath/hca/soft/soft_adapter.h"
+#include "netif/link.h"
+#include "tests/support/memory_fabric.h"
+#include "tests/unit/offload/segment.h"
+
+namespace ipoib::testing {
+namespace {
+
+struct Offered {
+  Buffer frame;
+  Offload offload{};
+};
+
+// A host that says what it is told to, and answers nothing.
+class Recorder final : public HostPort {
+ public:
+  bool receive(PacketPool& pool, PacketList& frames, Counters& /*counters*/) override {
+    for (const Offered& offered : to_send) {
+      Packet packet = pool.take(offered.frame.size());
+      store_bytes(packet.bytes(), 0, offered.frame);
+      packet.notes().offload = offered.offload;
+      frames.push(std::move(packet));
+    }
+    return !std::exchange(to_send, {}).empty();
+  }
+  size_t deliver(std::span<const HostFrame> frames) override {
+    for (const HostFrame& frame : frames) heard.push_back(copy_of(frame.pieces.front()));
+    return 0;
+  }
+  void set_carrier(bool /*carrier*/) override {}
+  void set_mtu(size_t /*mtu*/) override {}
+  std::optional<IpAddress> neighbour_at(const Mac& /*mac*/) override { return std::nullopt; }
+  void note_membership_report() override { ++reports; }
+
+  std::vector<Offered> to_send;
+  Buffers heard;
+  size_t reports = 0;
+};
+
+// The first of three links sends.
+class Trio {
+ public:
+  explicit Trio(Mode mode) {
+    for (uint8_t number = 1; number <= 3; ++number) {
+      adapters_.push_back(soft::make_adapter(fabric_.attach(Guid{number}), {}));
+      links.emplace_back(*adapters_.back(), hosts.emplace_back(), LinkConfig{.mode = mode})
+          .set_host({.is_up = true,
+                     .mtu = default_mtu(mode),
+                     .mac = {{2, 0, 0, 0, 0, number}},
+                     .addresses = {IpAddress::v4({10, 0, 0, number})},
+                     .takes_offloads = false,
+                     .has_unlisted_users = true},
+                    now_);
+    }
+    for (int second = 0; second < 5; ++second, now_ += 1s) settle();
+  }
+
+  void send(std::span<const Offered> frames, size_t batch) {
+    for (; !frames.empty(); frames = frames.subspan(std::min(batch, frames.size()))) {
+      const auto some = frames.first(std::min(batch, frames.size()));
+      hosts[0].to_send.assign(some.begin(), some.end());
+      settle();
+    }
+  }
+
+ private:
+  void settle() {
+    for (int quiet = 0; quiet < 4; ++quiet) {
+      for (Link& link : links) quiet = link.poll(now_) ? 0 : quiet;
+    }
+  }
+
+  TimePoint now_{1h};
+  MemoryFabric fabric_;
+  std::vector<std::unique_ptr<Adapter>> adapters_;
+
+ public:
+  std::deque<Recorder> hosts;
+  std::deque<Link> links;
+};
+
+Buffer udp_to(std::string_view port, size_t size) {
+  Buffer datagram = joined({hex("0044"), hex(port, size - 2)});
+  store16(datagram, udp::kLengthAt, size);
+  return datagram;
+}
+
+// Of each kind that translate() or the planner tells apart.
+std::vector<Offered> kinds_of_packet() {
+  const auto v4 = [](const Buffer& packet) { return joined({hex("0800"), packet}); };
+  const auto v6 = [](const Buffer& packet) { return joined({hex("86dd"), packet}); };
+  const Buffer small = ipv4_packet(17, udp_to("0009", 30));
+  const Buffer open = unfinished(Segment{}.packet(), 20);
+  const Buffer long_tcp = Segment{.payload = noise(5000)}.packet();
+  const Buffer discover =
+      joined({hex("0044 0043 00fc 0000 01010600", 8 + 236), hex("63825363 350101 ff")});
+  return {{v4(small)},
+          {v4(joined({small, Buffer(9)}))},
+          {v4(first_bytes(small, 40))},
+          {v4(patched(small, 12, "c0000263"))},
+          {v4(ipv4_packet(17, discover))},
+          {v4(ipv4_packet(17, udp_to("0009", 3000)))},
+          {v4(ipv4_packet(2, hex("1600 f8fa ef010203")))},
+          {v4(open), {true, 20, tcp::kChecksumAt}},
+          {v4(open), {true, 24, tcp::kChecksumAt}},
+          {v4(unfinished(long_tcp, 20)), {true, 20, tcp::kChecksumAt, 1000}},
+          {v4(long_tcp)},
+          {v6(Segment{.is_v6 = true}.packet())},
+          {v6(patched(ipv6_packet(17, udp_to("0009", 30)), 23, "63"))},
+          {v6(icmpv6_packet(
+              joined({hex("8700", 8), ip("fe80::2").bytes(), hex("0101 020000000001")})))},
+          {hex("0806 0001 0800 0604 0001 020000000001 0a000001 000000000000 0a000002")}};
+}
+
+// Each frame differs from the last in at most one way.
+std::vector<Offered> wandering_frames(const Trio& trio, size_t count) {
+  const std::array destinations{peer_mac(trio.links[1].address().id),
+                                peer_mac(trio.links[2].address().id), kBroadcastMac, kLinkMac};
+  const std::vector<Offered> kinds = kinds_of_packet();
+  Random random(1);
+  std::array<size_t, 3> choice{};
+  std::vector<Offered> frames;
+  while (frames.size() < count) {
+    if (const size_t which = random.next() % 8; which < 5) {
+      choice.at(std::min<size_t>(which, 2)) = random.next();
+    }
+    const Mac source{{2, 0, 0, 0, static_cast<uint8_t>(choice[1] % 2), 1}};
+    const Offered& kind = kinds[choice[2] % kinds.size()];
+    frames.push_back(
+        {joined({destinations.at(choice[0] % 4).bytes, source.bytes, kind.frame}), kind.offload});
+  }
+  return frames;
+}
+
+class Batching : public ::testing::TestWithParam<Mode> {};
+INSTANTIATE_TEST_SUITE_P(, Batching, ::testing::Values(Mode::kDatagram, Mode::kConnected),
+                         [](const auto& mode) {
+                           return mode.index == 0 ? "datagram" : "connected";
+                         });
+
+TEST_P(Batching, FramesFareTheSameInBatchesAsOneByOne) {
+  Trio alone(GetParam());
+  Trio batched(GetParam());
+  const std::vector<Offered> frames = wandering_frames(alone, 4000);
+  // Guests, paths and connections form at their own pace.
+  for (Trio* trio : {&alone, &batched}) trio->send(std::span(frames).first(400), 1);
+  alone.send(frames, 1);
+  batched.send(frames, 32);
+
+  const Counters& sender = batched.links[0].counters();
+  EXPECT_GT(sender[Count::kTxPackets], frames.size() / 2);
+  EXPECT_LT(sender[Count::kTxDoorbells], alone.links[0].counters()[Count::kTxDoorbells] / 2);
+  EXPECT_EQ(batched.hosts[0].reports, alone.hosts[0].reports);
+  for (size_t index = 0; index < 3; ++index) {
+    // Queue pairs take turns by batch, so the order among them differs.
+    for (Trio* trio : {&alone, &batched}) std::ranges::sort(trio->hosts[index].heard);
+    EXPECT_TRUE(batched.hosts[index].heard == alone.hosts[index].heard) << "at host " << index;
+    const auto expected = alone.links[index].counters().list();
+    for (const auto& counter : batched.links[index].counters().list()) {
+      if (counter.first == "tx_doorbells" || counter.first.starts_with("tx_queue_")) continue;
+      EXPECT_EQ(std::ranges::count(expected, counter), 1) << counter.first << " at " << index;
+    }
+  }
+}
+
+TEST(BatchingOfSources, EachNewSourceInARunIsAskedAbout) {
+  Trio trio(Mode::kDatagram);
+  const Buffer header =
+      joined({peer_mac(trio.links[1].address().id).bytes, hex("020000000001 0800")});
+  const Buffer packet = ipv4_packet(17, udp_to("0009", 30));
+  trio.hosts[0].heard.clear();
+  std::vector<Offered> frames;
+  for (const char* source : {"01", "01", "07", "07", "08"}) {
+    frames.push_back({joined({header, patched(packet, 15, source)})});
+  }
+  trio.send(frames, frames.size());
+  std::vector<int> asked_about;
+  for (const Buffer& probe : trio.hosts[0].heard) asked_about.push_back(probe.at(41));
+  EXPECT_EQ(asked_about, (std::vector{1, 7, 8}));
+}
+
+}  // namespace
+}  // namespace ipoib::testing
