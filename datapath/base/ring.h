@@ -45,6 +45,12 @@ class Ring {
     if (--size_ == 0 || ++first_ == capacity_) first_ = 0;
   }
 
+  // Valid until the next push.
+  T& pop_newest() {
+    IPOIB_CHECK(!empty());
+    return (*this)[--size_];
+  }
+
   std::optional<T> take() {
     if (empty()) return std::nullopt;
     const T item = front();

@@ -41,7 +41,9 @@ std::unique_ptr<Adapter> Stack::open(unsigned port) const {
   }
   return soft::make_adapter(
       soft::open_shared_medium("contract-" + std::to_string(getpid()), Guid{0x100U + port}),
-      {.event_for_queued_entries = name == "soft_eager"});
+      name == "soft_eager" ? soft::Temperament{.event_for_queued_entries = true,
+                                               .shared_receives = soft::ReceiveOrder::kOldestFirst}
+                           : soft::Temperament{});
 }
 
 std::string Stack::why_not(Ability ability) const {

@@ -18,10 +18,15 @@ inline constexpr uint32_t kMaxQueueDepth = 32768;
 inline constexpr uint32_t kMaxCompletionQueueDepth = (1U << 22U) - 1;
 inline constexpr size_t kLargestMessage = kLargestFrame - sizeof(FrameHeader);
 
-// Where verbs leaves an adapter free to choose.
+enum class ReceiveOrder { kOldestFirst, kNewestFirst };
+
+// Where the driver must not count on how an adapter behaves.
 struct Temperament {
   // Whether arming a CQ that already holds entries raises an event.
   bool event_for_queued_entries = false;
+  // Which buffer a shared receive queue fills next. The soft adapter writes with the processor,
+  // whose cache still holds the newest.
+  ReceiveOrder shared_receives = ReceiveOrder::kNewestFirst;
 };
 
 struct Device {

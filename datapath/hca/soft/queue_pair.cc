@@ -66,7 +66,8 @@ SoftQueuePair::SoftQueuePair(Device& device, const QueuePairConfig& config)
       receive_cq_(dynamic_cast<SoftCompletionQueue&>(*config.receive_cq)),
       own_ring_(config.srq != nullptr
                     ? nullptr
-                    : std::make_unique<SoftReceiveRing>(device, config.receive_depth)),
+                    : std::make_unique<SoftReceiveRing>(device, config.receive_depth,
+                                                        ReceiveOrder::kOldestFirst)),
       receive_ring_(own_ring_ ? *own_ring_ : dynamic_cast<SoftReceiveRing&>(*config.srq)) {
   device_.queue_pairs[qpn_] = this;
 }

@@ -82,16 +82,18 @@ class SoftReceiveRing final : public ReceiveRing {
     ibv_sge buffer;
   };
 
-  SoftReceiveRing(Device& device, uint32_t depth) : device_(device), requests_(depth) {}
+  SoftReceiveRing(Device& device, uint32_t depth, ReceiveOrder order)
+      : device_(device), requests_(depth), order_(order) {}
 
   int post_receive(ibv_recv_wr* first, ibv_recv_wr** refused) override;
 
   // Null if there is none. Valid until the next is posted.
   const Request* take() {
     if (requests_.empty()) return nullptr;
+    last_taken_ = device_.turn;
+    if (order_ == ReceiveOrder::kNewestFirst) return &requests_.pop_newest();
     const Request* request = &requests_.front();
     requests_.pop();
-    last_taken_ = device_.turn;
     return request;
   }
   // True if this turn used the last request. A real wire would have spread those frames over
@@ -101,6 +103,7 @@ class SoftReceiveRing final : public ReceiveRing {
  private:
   Device& device_;
   Ring<Request> requests_;
+  ReceiveOrder order_;
   uint64_t last_taken_ = 0;
 };
 

@@ -121,7 +121,7 @@ class SoftAdapter final : public Adapter {
 
   std::unique_ptr<ReceiveRing> create_srq(uint32_t depth) override {
     require(depth >= 1 && depth <= kMaxQueueDepth, "create a shared receive queue");
-    return std::make_unique<SoftReceiveRing>(device_, depth);
+    return std::make_unique<SoftReceiveRing>(device_, depth, device_.temperament.shared_receives);
   }
 
   std::unique_ptr<QueuePair> create_queue_pair(const QueuePairConfig& config) override {

@@ -299,6 +299,22 @@ TEST_F(SoftCompletions, AFailureHasGarbageInTheFieldsThatVerbsLeavesUndefined) {
   EXPECT_EQ(look_like_receives.size(), 2U);
 }
 
+TEST_F(SoftCompletions, TemperamentDecidesWhichSharedBufferIsFilledNext) {
+  constexpr uint64_t kLast = Station::kDepth - 1;
+  for (const auto& [order, buffers] :
+       {std::pair{soft::ReceiveOrder::kOldestFirst, std::array<uint64_t, 2>{0, 1}},
+        std::pair{soft::ReceiveOrder::kNewestFirst, std::array{kLast, kLast - 1}}}) {
+    const Station station(fabric_.attach(Guid{4}), {.shared_receives = order});
+    bob_.send(station, 1);
+    bob_.send(station, 2);
+    bob_.turn();
+    station.adapter->advance({});
+    std::array<ibv_wc, 2> completions{};
+    ASSERT_EQ(station.receive_cq->poll(completions), 2);
+    EXPECT_EQ((std::array{completions[0].wr_id, completions[1].wr_id}), buffers);
+  }
+}
+
 TEST_F(SoftCompletions, TemperamentDecidesWhetherQueuedEntriesRaiseAnEvent) {
   for (const bool is_eager : {false, true}) {
     Station station(fabric_.attach(Guid{4}), {.event_for_queued_entries = is_eager});
