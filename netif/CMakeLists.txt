@@ -5,6 +5,7 @@ add_library(ipoib_netif STATIC
   bridge/mtu_guard.cc
   offload/coalescer.cc
   offload/planner.cc
+  offload/udp_splitter.cc
   offload/virtio_header.cc
   queues/teamwork.cc
   announcer.cc

@@ -11,6 +11,7 @@ namespace {
 constexpr Duration kWaitTick = kPatience / 4;
 constexpr size_t kAnnouncementsPerTurn = 32;
 constexpr size_t kMaxOwnFrames = 128;
+constexpr size_t kSplitDatagramsPerTurn = 64;
 
 static_assert(Transmitter::kMaxNextHops > PacketPool::kLargeCount + PacketPool::kSmallCount,
               "some next hop must have nothing waiting");
@@ -43,13 +44,17 @@ Transmitter::Transmitter(LocalPort& port, Endpoints& endpoints, Outbound& outbou
       teamwork_(teamwork),
       host_(host),
       outbound_(outbound),
+      splitter_(datapath_.pool(), counters_),
       spare_fragment_id_(static_cast<uint16_t>(port.random.next())) {}
 
 bool Transmitter::poll(TimePoint now) {
   hold_.start_turn(now);
   if (!datapath_.pool().has_large()) reclaim_buffers(now);
   bool moved = release_waiting(now);
-  if (is_reading_ && from_host_.empty()) moved |= read_host(now);
+  if (from_host_.empty()) {
+    if (is_reading_ && unstaged_.empty()) moved |= read_host();
+    moved |= stage_host_frames(now);
+  }
   moved |= release_early_frames(now);
   moved |= place_all(from_host_, now);
 
@@ -79,22 +84,36 @@ TimePoint Transmitter::next_deadline(TimePoint now) const {
 }
 
 size_t Transmitter::backlog() const {
-  size_t packets = from_host_.size() + from_link_.size() + early_frames_.size();
+  size_t packets = unstaged_.size() + from_host_.size() + from_link_.size() + early_frames_.size();
   for (const Hop* hop : waiting_hops_) packets += hop->waiting.size();
   return packets;
 }
 
-bool Transmitter::read_host(TimePoint now) {
-  PacketList frames;
-  const bool took_any = teamwork_.read_host(host_, frames);
+bool Transmitter::read_host() {
+  const bool took_any = teamwork_.read_host(host_, unstaged_);
   if (!took_any) hold_.note_caught_up();
-  while (!frames.empty()) {
+  return took_any;
+}
+
+// True if a run was split, wholly or in part.
+bool Transmitter::stage_host_frames(TimePoint now) {
+  bool has_split = false;
+  for (size_t budget = kSplitDatagramsPerTurn;; has_split = true) {
+    stage_up_to_a_run(unstaged_, now);
+    PacketList datagrams;
+    if (unstaged_.empty() || !splitter_.split_first(unstaged_, datagrams, budget)) return has_split;
+    budget -= datagrams.size();
+    stage_up_to_a_run(datagrams, now);
+  }
+}
+
+void Transmitter::stage_up_to_a_run(PacketList& frames, TimePoint now) {
+  while (!frames.empty() && !UdpSplitter::is_run(frames.front().notes().offload)) {
     const auto header = load_array<EthernetHeader::kSize>(frames.front().room(), 0);
     const size_t staged = from_host_.size();
     stage(frames.pop(), Outbound::Origin::kHost, now);
     if (from_host_.size() > staged) Outbound::translate_followers(header, frames, from_host_);
   }
-  return took_any;
 }
 
 void Transmitter::stage(Packet frame, Outbound::Origin origin, TimePoint now) {

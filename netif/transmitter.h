@@ -8,6 +8,7 @@
 #pragma once
 
 #include "netif/host_hold.h"
+#include "netif/offload/udp_splitter.h"
 #include "netif/outbound.h"
 #include "netif/queues/teamwork.h"
 
@@ -51,7 +52,9 @@ class Transmitter {
   enum class Outcome { kGone, kDatagramsFull, kConnectionFull, kNoWayYet };
 
   void stage(Packet frame, Outbound::Origin origin, TimePoint now);
-  bool read_host(TimePoint now);
+  bool read_host();
+  bool stage_host_frames(TimePoint now);
+  void stage_up_to_a_run(PacketList& frames, TimePoint now);
   bool release_early_frames(TimePoint now);
   bool place_all(PacketList& staged, TimePoint now);
   bool place_first(PacketList& staged, TimePoint now);
@@ -82,6 +85,9 @@ class Transmitter {
 
   bool is_reading_ = true;
   HostHold hold_;
+  UdpSplitter splitter_;
+  // The rest of a batch, from a run of UDP datagrams that has not all been staged.
+  PacketList unstaged_;
   PacketList from_host_;
   // Apart, so that a probe is never behind the packets that wait for its answer.
   PacketList from_link_;

@@ -44,7 +44,10 @@ std::optional<Offload> VirtioHeader::offload() const {
   }
   if (gso_type == kGsoNone) return offload;
   const unsigned type = gso_type & ~unsigned{kGsoEcn};
-  if ((type != kGsoTcpv4 && type != kGsoTcpv6) || gso_size == 0) return std::nullopt;
+  const bool is_offered = offload.checksum_offset == udp::kChecksumAt
+                              ? type == kGsoUdp
+                              : type == kGsoTcpv4 || type == kGsoTcpv6;
+  if (!is_offered || gso_size == 0) return std::nullopt;
   offload.segment_size = gso_size;
   return offload;
 }

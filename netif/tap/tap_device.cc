@@ -8,6 +8,7 @@
 #include <sys/uio.h>
 
 #include <cerrno>
+#include <cstring>
 
 #include "datapath/base/error.h"
 #include "netif/offload/coalescer.h"
@@ -81,8 +82,11 @@ void throw_name_taken(const std::string& name) {
 TapDevice::TapDevice(const std::string& name, bool has_many_queues)
     : descriptor_(open_queue(name, IFF_TUN_EXCL | (has_many_queues ? IFF_MULTI_QUEUE : 0))) {
   constexpr unsigned kOffloads = TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6 | TUN_F_TSO_ECN;
+  // TUN_F_USO4 and TUN_F_USO6, which Linux has since 6.2.
+  constexpr unsigned kUdpSegmentation = 0x20 | 0x40;
   // The owner tells ipoibctl whose control socket to trust.
-  if (::ioctl(descriptor(), TUNSETOFFLOAD, kOffloads) != 0 ||
+  if ((::ioctl(descriptor(), TUNSETOFFLOAD, kOffloads | kUdpSegmentation) != 0 &&
+       ::ioctl(descriptor(), TUNSETOFFLOAD, kOffloads) != 0) ||
       ::ioctl(descriptor(), TUNSETOWNER, ::geteuid()) != 0) {
     throw_system_error(errno, "set up the interface");
   }
@@ -146,14 +150,16 @@ bool TapDevice::receive(PacketPool& pool, PacketList& frames, Counters& counters
     Packet frame = pool.take(PacketPool::kLargeFrame);
     if (!frame) break;
     VirtioHeader header;
-    const std::array<iovec, 2> parts = {
-        {{&header, sizeof header}, {frame.bytes().data(), frame.bytes().size()}}};
-    const ssize_t result = ::readv(descriptor(), parts.data(), parts.size());
+    // It lands in the headroom, since readv() costs a short frame a sixth more than read().
+    static_assert(sizeof header <= PacketPool::kHeadroom);
+    uint8_t* const start = frame.bytes().data() - sizeof header;
+    const ssize_t result = ::read(descriptor(), start, sizeof header + frame.bytes().size());
     // The kernel discards a frame that it has no header for, and says so with EINVAL.
     if (result < 0 && errno != EINVAL) {
       may_have_frames_ = false;
       break;
     }
+    std::memcpy(&header, start, sizeof header);
     const size_t size = static_cast<size_t>(result) - sizeof header;
     const auto offload = header.offload();
     if (size > frame.bytes().size() || !offload) {

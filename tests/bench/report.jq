@@ -15,6 +15,13 @@ def table:
               | values($link; $measure) | spread, ratio_to($floor))])
   | @tsv;
 
+def runs_table:
+  ["Mode", "Split by the kernel", "Split by ipoibd", " "],
+  (links[] as $mode
+   | values($mode; "off") as $kernel
+   | [$mode, ($kernel | spread), (values($mode; "on") | spread, ratio_to($kernel))])
+  | @tsv;
+
 def guest_table:
   ["Mode", "ib_ipoib Mbit/s", "ipoibd Mbit/s", " "],
   (("datagram", "connected") as $mode

@@ -105,6 +105,7 @@ std::vector<Offered> kinds_of_packet() {
           {v4(patched(small, 12, "c0000263"))},
           {v4(ipv4_packet(17, discover))},
           {v4(ipv4_packet(17, udp_to("0009", 3000)))},
+          {v4(ipv4_packet(17, udp_to("0009", 500))), {true, 20, udp::kChecksumAt, 100}},
           {v4(ipv4_packet(2, hex("1600 f8fa ef010203")))},
           {v4(open), {true, 20, tcp::kChecksumAt}},
           {v4(open), {true, 24, tcp::kChecksumAt}},

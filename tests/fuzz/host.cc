@@ -99,9 +99,13 @@ std::vector<Script> seeds() {
   }
   const VirtioHeader tcp_v4{1, 1, 0, 1400, EthernetHeader::kSize + 20, tcp::kChecksumAt};
   const VirtioHeader tcp_v6{1, 4, 0, 9000, EthernetHeader::kSize + 40, tcp::kChecksumAt};
+  const VirtioHeader udp_v4{1, 5, 0, 700, EthernetHeader::kSize + 20, udp::kChecksumAt};
+  const VirtioHeader udp_v6{1, 5, 0, 3000, EthernetHeader::kSize + 40, udp::kChecksumAt};
 
-  for (const Step& step : {frame_of(rig, tcp_segment(false, 1, 8), 6, tcp_v4),
-                           frame_of(rig, tcp_segment(true, 1, 8), 6, tcp_v6)}) {
+  for (const Step& step :
+       {frame_of(rig, udp_datagram(false), 6, udp_v4), frame_of(rig, udp_datagram(true), 6, udp_v6),
+        frame_of(rig, tcp_segment(false, 1, 8), 6, tcp_v4),
+        frame_of(rig, tcp_segment(true, 1, 8), 6, tcp_v6)}) {
     scripts.push_back({step});
     scripts.push_back(connected);
     scripts.back().push_back(step);

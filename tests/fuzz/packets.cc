@@ -70,6 +70,11 @@ Sample tcp_segment(bool is_v6, uint32_t sequence, size_t payload_size) {
   return is_v6 ? v6(6, segment) : v4(6, segment);
 }
 
+Sample udp_datagram(bool is_v6) {
+  const Buffer datagram = hex("1000 2000 0010 0000", 16);
+  return is_v6 ? v6(17, datagram) : v4(17, datagram);
+}
+
 std::vector<Sample> sample_packets(Bytes link_address) {
   const Buffer udp = hex("1000 2000 0010 0000", 16);
   const Buffer tcp = hex("1000 2000 00000001 00000001 5039 0400 0000 0900", 24);

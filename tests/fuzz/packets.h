@@ -25,5 +25,6 @@ struct Sample {
 // neighbour discovery carries: a MAC, or two bytes of padding and an IPoIB address.
 std::vector<Sample> sample_packets(Bytes link_address);
 Sample tcp_segment(bool is_v6, uint32_t sequence, size_t payload_size);
+Sample udp_datagram(bool is_v6);
 
 }  // namespace ipoib::fuzz

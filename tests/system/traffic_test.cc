@@ -1,4 +1,5 @@
 // What crosses the link, between real kernels' stacks.
+#include <netinet/udp.h>
 #include <sys/utsname.h>
 
 #include <cstring>
@@ -7,6 +8,32 @@
 
 namespace ipoib::lab {
 namespace {
+
+bool kernel_is_at_least(const char* release) {
+  utsname system{};
+  ::uname(&system);
+  return ::strverscmp(system.release, release) >= 0;
+}
+
+// Sends them in one call each, and expects them one by one.
+void expect_runs_to_arrive(const Host& from, const Host& to, const std::string& address,
+                           size_t size) {
+  SCOPED_TRACE(fmt::format("{} bytes each, to {}", size, address));
+  const UdpSocket sender(from.name(), address);
+  const UdpSocket receiver(to.name(), address);
+  sender.set_dont_fragment(false);
+  sender.set_option(SOL_UDP, UDP_SEGMENT, static_cast<int>(size));
+  const auto run = [&](size_t number) {
+    return pattern(std::min<size_t>(60 * size, 60000) + 7, number);
+  };
+  for (size_t number = 0; number < 20; ++number) ASSERT_EQ(sender.send_to(address, run(number)), 0);
+  for (size_t number = 0; number < 20; ++number) {
+    const std::string data = run(number);
+    for (size_t at = 0; at < data.size(); at += size) {
+      ASSERT_TRUE(receiver.receive() == data.substr(at, size)) << number << ' ' << at;
+    }
+  }
+}
 
 class ThreeHosts : public ModeTest {
  protected:
@@ -35,9 +62,17 @@ TEST_P(ThreeHosts, ABurstOfUdpArrivesAsItWasSentEvenInATunnel) {
     at_b.daemon.resume();
     for (size_t number = 0; number < 50; ++number) ASSERT_EQ(receiver.receive(), data(number));
   }
-  utsname system{};
-  ::uname(&system);
-  EXPECT_EQ(at_b.count("rx_coalesced") > 0, ::strverscmp(system.release, "6.9") >= 0);
+  EXPECT_EQ(at_b.count("rx_coalesced") > 0, kernel_is_at_least("6.9"));
+}
+
+TEST_P(ThreeHosts, RunsSentWithUdpSegmentArriveAsDatagrams) {
+  for (const std::string& address : {b.v4(), b.v6()}) {
+    ASSERT_TRUE(a.pings(address));
+    for (const size_t size : {size_t{33}, size_t{1200}, is_connected() ? size_t{9000} : 1996}) {
+      expect_runs_to_arrive(a, b, address, size);
+    }
+  }
+  EXPECT_EQ(at_a.count("tx_segmented"), kernel_is_at_least("6.2") ? 120 : 0);
 }
 
 TEST_P(ThreeHosts, PingEachOtherByIpv4AndIpv6) {
@@ -322,6 +357,18 @@ TEST_F(H1, UnicastToAPeerThatRefusesConnections) {
   expect_limit_of_2044(b.v4(), "mtu 2044", "delivered");
   expect_limit_of_2044(b.v6(), "mtu 2044", "mtu 2044");
   EXPECT_EQ(at_a.count("tx_rc_bytes"), 0);
+}
+
+TEST_F(H1, EachDatagramOfARunIsFittedToThePeer) {
+  lab.start(b, "--datagram-only");
+  ASSERT_TRUE(a.pings(b.v4()));
+  expect_runs_to_arrive(a, b, b.v4(), 5000);
+  EXPECT_EQ(at_a.count("tx_fragmented"), 20 * 12);
+
+  const UdpSocket sender(a.name(), b.v6());
+  sender.set_option(SOL_UDP, UDP_SEGMENT, 5000);
+  ASSERT_EQ(sender.send_to(b.v6(), pattern(10000)), 0);
+  EXPECT_TRUE(eventually([&] { return sender.take_too_big_error() == 2044; }));
 }
 
 TEST_F(H1, SenderThatWasToldTheMtuGetsThrough) {

@@ -390,7 +390,8 @@ TEST(VirtioHeader, CountsFromTheEthernetHeaderAndNamesTheFamily) {
       {{.payload = {}}, {}, {0, 0, 54, 0, 0, 0}},
       {{}, {true, 20, 16}, {1, 0, 128, 0, 34, 16}},
       {{}, {true, 20, 16, 50}, {1, 1, 128, 50, 34, 16}},
-      {{.is_v6 = true}, {true, 40, 16, 50}, {1, 4, 128, 50, 54, 16}}};
+      {{.is_v6 = true}, {true, 40, 16, 50}, {1, 4, 128, 50, 54, 16}},
+      {{}, {true, 20, 6, 50}, {1, 5, 128, 50, 34, 6}}};
   for (const auto& [segment, offload, header] : cases) {
     const Buffer frame = framed(segment.packet());
     const Bytes piece = frame;
@@ -403,6 +404,8 @@ TEST(VirtioHeader, RefusesWhatWeDidNotOffer) {
   for (unsigned type = 1; type < 256; ++type) {
     const VirtioHeader header{.gso_type = static_cast<uint8_t>(type), .gso_size = 100};
     EXPECT_EQ(header.offload().has_value(), type % 128 == 1 || type % 128 == 4) << type;
+    const VirtioHeader of_udp{1, static_cast<uint8_t>(type), 0, 100, 34, 6};
+    EXPECT_EQ(of_udp.offload().has_value(), type % 128 == 5) << type;
   }
   EXPECT_FALSE((VirtioHeader{.gso_type = 1, .gso_size = 0}.offload()));
   EXPECT_FALSE((VirtioHeader{.flags = 1, .checksum_start = 13}.offload()));

@@ -1,7 +1,9 @@
-// Coalescing UDP. What the host is handed is cut again the slow way, and must be what came in.
+// Joining and splitting runs of UDP datagrams, against the same done the slow way.
 #include <gtest/gtest.h>
 
 #include "netif/offload/coalescer.h"
+#include "netif/offload/planner.h"
+#include "netif/offload/udp_splitter.h"
 #include "netif/offload/virtio_header.h"
 #include "tests/unit/offload/segment.h"
 
@@ -105,6 +107,102 @@ TEST_F(UdpRuns, AnyMixKeepsEachFlowsDatagramsAndTheirOrder) {
     ASSERT_EQ(parted, frames) << "seed " << seed;
   }
   EXPECT_GT(counters[Count::kRxCoalesced], 1000U);
+}
+
+class UdpSplitting : public ::testing::Test {
+ protected:
+  // As a host hands it over, with the sum of the pseudo-header alone for a checksum.
+  void offer(const Datagram& whole, uint16_t segment_size) {
+    const auto at = static_cast<uint16_t>(whole.transport_at());
+    const Buffer frame = whole.frame();
+    Buffer headers_only = first_bytes(Bytes(frame).subspan(14), at);
+    headers_only.resize(frame.size() - 14);
+    Packet run = pool.take(frame.size());
+    store_bytes(run.bytes(), 0, frame);
+    store16(run.bytes(), 14 + at + 6, plain_transport_sum(headers_only, at, 17));
+    run.notes().offload = {true, at, 6, segment_size};
+    frames.push(std::move(run));
+  }
+
+  // What would go on the wire.
+  Buffers split(size_t limit) {
+    Buffers sent;
+    for (PacketList made; !frames.empty() && splitter.split_first(frames, made, limit);) {
+      EXPECT_LE(made.size(), limit);
+      while (!made.empty()) {
+        const Packet datagram = made.pop();
+        EXPECT_EQ(datagram.notes().offload.segment_size, 0);
+        complete_checksum(datagram.bytes().subspan(14), datagram.notes().offload);
+        sent.push_back(copy_of(datagram.bytes()));
+      }
+    }
+    return sent;
+  }
+
+  static Buffers parts_of(const Datagram& whole, size_t size) {
+    Buffers parts;
+    for (Bytes rest = whole.payload; !rest.empty();) {
+      const Buffer payload = first_bytes(rest, std::min(size, rest.size()));
+      rest = rest.subspan(payload.size());
+      Buffer frame = Datagram{.is_v6 = whole.is_v6, .payload = payload}.frame();
+      if (!whole.is_v6) {
+        store16(frame, 14 + 4, load16(frame, 14 + 4) + parts.size());
+        store16(frame, 14 + 10, 0);
+        store16(frame, 14 + 10, 0xffffU - plain_sum(Bytes(frame).subspan(14, 20)));
+      }
+      parts.push_back(frame);
+    }
+    return parts;
+  }
+
+  PacketPool pool;
+  Counters counters;
+  PacketList frames;
+  UdpSplitter splitter{pool, counters};
+};
+
+TEST_F(UdpSplitting, AnyRunBecomesTheDatagramsThatItsSenderMeant) {
+  size_t further = 0;
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    Random random(seed);
+    const auto size = static_cast<uint16_t>(1 + random.next() % (seed % 2 == 0 ? 9 : 9000));
+    const size_t total = 1 + random.next() % std::min(200 * size, 65507);
+    const Datagram whole{.is_v6 = seed % 4 < 2, .payload = noise(total, seed)};
+    const Buffers expected = parts_of(whole, size);
+    offer(whole, size);
+    ASSERT_TRUE(split(1 + seed % 70) == expected) << "seed " << seed;
+    further += expected.size() - 1;
+  }
+  EXPECT_EQ(counters[Count::kTxSegmented], 200U);
+  EXPECT_EQ(counters[Count::kTxGenerated], further);
+}
+
+TEST_F(UdpSplitting, ARunWaitsForBuffersAndLosesNothing) {
+  const Datagram whole{.payload = noise(1000)};
+  offer(whole, 100);
+  PacketList taken;
+  while (Packet packet = pool.take(1)) taken.push(std::move(packet));
+  EXPECT_EQ(split(64), Buffers{});
+  taken.pop();
+  EXPECT_EQ(split(64), parts_of(whole, 100));
+}
+
+TEST_F(UdpSplitting, WhatOnlyClaimsToBeARunIsCounted) {
+  const std::vector<std::function<void(const Packet&)>> flaws{
+      [](const Packet& run) { run.resize(13); },
+      [](const Packet& run) { run.resize(100); },
+      [](const Packet& run) { run.bytes()[14 + ipv4::kProtocolAt] = 6; },
+      [](const Packet& run) { store16(run.bytes(), 14 + ipv4::kFragmentAt, 0x2000); },
+      [](const Packet& run) { store16(run.bytes(), 14 + ipv4::kLengthAt, 28); },
+      [](const Packet& run) { run.notes().offload.needs_checksum = false; },
+      [](const Packet& run) { run.notes().offload.checksum_start = 60; }};
+  for (const auto& spoil : flaws) {
+    offer({}, 10);
+    spoil(frames.front());
+    EXPECT_EQ(split(64), Buffers{});
+  }
+  EXPECT_EQ(counters[Drop::kTxMalformed], flaws.size());
+  EXPECT_EQ(pool.in_use(), 0U);
 }
 
 }  // namespace
