@@ -68,6 +68,13 @@ class Trio {
     }
   }
 
+  void send_and_stop(std::vector<Offered> frames) {
+    hosts[0].to_send = std::move(frames);
+    links[0].poll(now_);
+    links[0].shut_down(now_);
+    settle();
+  }
+
  private:
   void settle() {
     for (int quiet = 0; quiet < 4; ++quiet) {
@@ -167,6 +174,26 @@ TEST_P(Batching, FramesFareTheSameInBatchesAsOneByOne) {
       EXPECT_EQ(std::ranges::count(expected, counter), 1) << counter.first << " at " << index;
     }
   }
+}
+
+TEST_P(Batching, ARunThatOutnumbersTheBuffersLeavesInOrderBeforeTheLinkStops) {
+  Trio trio(GetParam());
+  const Buffer header =
+      joined({peer_mac(trio.links[1].address().id).bytes, hex("020000000001 0800")});
+  const auto frame_of = [&](const Buffer& payload) {
+    Buffer datagram = joined({udp_to("0009", udp::kHeaderSize), payload});
+    store16(datagram, udp::kLengthAt, datagram.size());
+    return joined({header, ipv4_packet(17, datagram)});
+  };
+  trio.send(std::array{Offered{frame_of({1})}}, 1);
+  trio.hosts[1].heard.clear();
+
+  const Buffer payload = noise(3 * PacketPool::kSmallCount);
+  trio.send_and_stop({{frame_of(payload), {true, 20, udp::kChecksumAt, 1}}, {frame_of({7})}});
+  Buffer arrived;
+  for (const Buffer& frame : trio.hosts[1].heard) arrived.push_back(frame.back());
+  EXPECT_TRUE(arrived == joined({payload, Buffer{7}})) << arrived.size() << " arrived";
+  EXPECT_TRUE(trio.links[0].has_finished());
 }
 
 TEST(BatchingOfSources, EachNewSourceInARunIsAskedAbout) {
