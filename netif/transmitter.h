@@ -7,6 +7,8 @@
 // packet needs is full, it stays staged, and nothing more is read from the host for a while.
 #pragma once
 
+#include <memory_resource>
+
 #include "netif/host_hold.h"
 #include "netif/offload/udp_splitter.h"
 #include "netif/outbound.h"
@@ -92,7 +94,9 @@ class Transmitter {
   // Apart, so that a probe is never behind the packets that wait for its answer.
   PacketList from_link_;
   PacketList early_frames_;
-  std::unordered_map<NextHop, Hop, MemberHash> hops_;
+  // Keeps the entries in a few pages. Strewn over the heap, each would cost a TLB miss.
+  std::pmr::unsynchronized_pool_resource hop_memory_;
+  std::pmr::unordered_map<NextHop, Hop, MemberHash> hops_{&hop_memory_};
   // The entry that was found last, if a MAC alone names it. Most packets follow the one before.
   std::pair<const NextHop, Hop>* last_hop_ = nullptr;
   std::vector<Hop*> waiting_hops_;

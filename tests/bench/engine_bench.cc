@@ -79,20 +79,16 @@ void coalescing(benchmark::State& state) {
 }
 BENCHMARK(coalescing);
 
-// Times the links' turns alone, and not the making of the frames that `queue_frames` queues.
-void time_links(benchmark::State& state, World& world, const std::vector<Node*>& nodes,
-                const std::function<void()>& queue_frames) {
+// The seconds that the links take over what their hosts have queued.
+double time_links(benchmark::State& state, World& world, const std::vector<Node*>& nodes) {
   for (Node* node : nodes) node->host.refuses_frames = true;
-  for ([[maybe_unused]] auto _ : state) {
-    queue_frames();
-    const auto start = std::chrono::steady_clock::now();
-    for (bool worked = true; std::exchange(worked, false);) {
-      for (Node* node : nodes) worked |= node->link->poll(world.now());
-    }
-    state.SetIterationTime(
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-    if (nodes.front()->host.queued() != 0) state.SkipWithError("frames were left over");
+  const auto start = std::chrono::steady_clock::now();
+  for (bool worked = true; std::exchange(worked, false);) {
+    for (Node* node : nodes) worked |= node->link->poll(world.now());
   }
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  if (nodes.front()->host.queued() != 0) state.SkipWithError("frames were left over");
+  return elapsed.count();
 }
 
 // Two engines and the soft adapters between them, from the host's frame to the other host.
@@ -112,7 +108,10 @@ void two_engines(benchmark::State& state, Mode mode, bool is_tcp) {
   queue_frames();
   world.run_for(1s);
   const uint64_t before = to[Count::kRxPackets];
-  time_links(state, world, {&from, &to}, queue_frames);
+  for ([[maybe_unused]] auto _ : state) {
+    queue_frames();
+    state.SetIterationTime(time_links(state, world, {&from, &to}));
+  }
   report(state, (to[Count::kRxPackets] - before) / state.iterations(), count * message.size);
 }
 BENCHMARK_CAPTURE(two_engines, datagram_64_bytes, Mode::kDatagram, false)->UseManualTime();
@@ -122,26 +121,55 @@ BENCHMARK_CAPTURE(two_engines, connected_tcp, Mode::kConnected, true)->UseManual
 
 // One engine that sends 64-byte datagrams to each of its peers in turn. They are gone by then, so
 // that their work does not share its cache.
-void sending_to_peers(benchmark::State& state) {
-  constexpr size_t kCount = 1000;
-  World world;
-  Node& hub = world.add({});
-  std::vector<IpAddress> peers;
-  for (int64_t count = 0; count < state.range(0); ++count) {
-    Node& peer = world.add({});
-    world.settle();
-    world.resolve(peer, hub.host.address());
-    peers.push_back(peer.host.address());
-    World::kill(peer);
+class Hub {
+ public:
+  static constexpr size_t kRounds = 20;
+  static constexpr size_t kPacketsPerRound = 1000;
+
+  explicit Hub(size_t peer_count) {
+    while (peers_.size() < peer_count) {
+      Node& peer = world_.add({});
+      world_.settle();
+      world_.resolve(peer, node_.host.address());
+      peers_.push_back(peer.host.address());
+      World::kill(peer);
+    }
   }
-  time_links(state, world, {&hub}, [&] {
-    for (size_t sent = 0; sent < kCount; ++sent)
-      hub.host.send({.to = peers[sent % peers.size()], .size = 64});
-  });
-  if (hub[Drop::kTxNoPath] != 0) state.SkipWithError("a peer had no path");
-  report(state, kCount, kCount * 64);
+
+  double time_rounds(benchmark::State& state) {
+    double seconds = 0;
+    for (size_t round = 0; round < kRounds; ++round) {
+      for (size_t sent = 0; sent < kPacketsPerRound; ++sent)
+        node_.host.send({.to = peers_[sent % peers_.size()], .size = 64});
+      seconds += time_links(state, world_, {&node_});
+    }
+    if (node_[Drop::kTxNoPath] != 0) state.SkipWithError("a peer had no path");
+    return seconds;
+  }
+
+ private:
+  World world_;
+  Node& node_ = world_.add({});
+  std::vector<IpAddress> peers_;
+};
+
+// The two hubs take turns, so that a change in the machine's speed touches both alike.
+void sending_to_1000_peers(benchmark::State& state) {
+  Hub of_10(10);
+  Hub of_1000(1000);
+  double seconds_for_10 = 0;
+  double seconds_for_1000 = 0;
+  for ([[maybe_unused]] auto _ : state) {
+    seconds_for_10 += of_10.time_rounds(state);
+    const double seconds = of_1000.time_rounds(state);
+    seconds_for_1000 += seconds;
+    state.SetIterationTime(seconds);
+  }
+  constexpr size_t kPackets = Hub::kRounds * Hub::kPacketsPerRound;
+  report(state, kPackets, kPackets * 64);
+  state.counters["cost_against_10"] = seconds_for_1000 / seconds_for_10;
 }
-BENCHMARK(sending_to_peers)->Arg(10)->Arg(1000)->UseManualTime()->Iterations(2000);
+BENCHMARK(sending_to_1000_peers)->UseManualTime()->Iterations(100);
 
 }  // namespace
 }  // namespace ipoib::sim
