@@ -173,8 +173,9 @@ void EmbeddedLink::stand_in() {
     stand_in_sleeps_ = false;
     if (has_news) guard([this] { adapter_->clear_descriptor(); });
     if (is_needed) rest = take_turn_or_rest();
-    if (rest > 0s) stand_in_is_at_work_.store(false, std::memory_order_relaxed);
-    if (failure_ || link_.has_finished()) return;
+    const bool has_ended = failure_ || link_.has_finished();
+    if (rest > 0s || has_ended) stand_in_is_at_work_.store(false, std::memory_order_relaxed);
+    if (has_ended) return;
   }
 }
 
