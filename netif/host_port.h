@@ -7,6 +7,7 @@
 
 #include "datapath/counters.h"
 #include "datapath/packet.h"
+#include "netif/offload/gro_policy.h"
 
 namespace ipoib {
 
@@ -28,8 +29,7 @@ struct HostState {
 
   // Whether frames for the host may leave checksums open, and be runs of TCP segments.
   bool takes_offloads = true;
-  // And runs of UDP datagrams.
-  bool takes_udp_runs = false;
+  GroPolicy gro{};
   // Whether the lists of addresses and groups may lack some of `mac`'s own, as when a bridge uses
   // that MAC. The link then learns them from traffic, as it does for every other MAC.
   bool has_unlisted_users = false;

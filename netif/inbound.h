@@ -14,7 +14,7 @@ class Inbound {
 
   void set_host(const HostState& host) {
     coalesces_ = host.takes_offloads;
-    coalescer_.set_joins_udp(host.takes_udp_runs);
+    coalescer_.set_policy(host.gro);
   }
 
   // Takes one batch from the receive CQ. True if it held anything.

@@ -56,7 +56,7 @@ void Link::give_orders() {
        .mode = mode(),
        .mac = host_state_.mac,
        .is_up = host_state_.is_up,
-       .takes_udp_runs = host_state_.takes_udp_runs,
+       .gro = host_state_.gro,
        .is_bridge_port = host_state_.is_bridge_port,
        .is_stopping = phase_ != Phase::kRunning});
 }
@@ -67,7 +67,7 @@ void Link::obey(const Orders& orders, TimePoint now) {
   set_mode(orders.mode);
   set_host({.is_up = orders.is_up,
             .mac = orders.mac,
-            .takes_udp_runs = orders.takes_udp_runs,
+            .gro = orders.gro,
             .is_bridge_port = orders.is_bridge_port},
            now);
   if (orders.is_stopping) shut_down(now);

@@ -73,7 +73,7 @@ void Coalescer::add(MutableBytes frame, const std::optional<IpHeader>& ip, bool 
     if (!is_sound()) return counters_.add(Drop::kRxBadChecksum);
     return add_segment(frame, *ip, ip->transport_at + tcp_size);
   }
-  const bool is_udp = joins_udp_ && ip && ip->protocol == IpProtocol::kUdp;
+  const bool is_udp = policy_.merges_udp && ip && ip->protocol == IpProtocol::kUdp;
   if (is_udp && is_plain_datagram(frame, *ip) && is_sound()) {
     return add_segment(frame, *ip, ip->transport_at + udp::kHeaderSize);
   }

@@ -19,7 +19,7 @@ class Coalescer {
 
   explicit Coalescer(Counters& counters) : counters_(counters) {}
 
-  void set_joins_udp(bool joins) { joins_udp_ = joins; }
+  void set_policy(const GroPolicy& policy) { policy_ = policy; }
 
   // Takes an Ethernet frame with no padding, and may rewrite its headers until finish(). TCP with
   // a wrong checksum is counted and dropped. An adapter's word is taken for IPv4.
@@ -57,7 +57,7 @@ class Coalescer {
   static Offload seal(const Run& run);
 
   Counters& counters_;
-  bool joins_udp_ = false;
+  GroPolicy policy_;
   std::array<Piece, kMaxFrames> pieces_{};
   size_t piece_count_ = 0;
   std::array<Run, kMaxFrames> runs_{};

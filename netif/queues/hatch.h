@@ -16,7 +16,7 @@ struct Orders {
   Mode mode = Mode::kDatagram;
   Mac mac{};
   bool is_up = false;
-  bool takes_udp_runs = false;
+  GroPolicy gro{};
   bool is_bridge_port = false;
   bool is_stopping = false;
 

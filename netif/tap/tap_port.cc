@@ -244,7 +244,7 @@ void TapPort::read_interface(Link& link, TimePoint now) {
              forwards_ipv6(place_.name)};
     state->has_unlisted_users = info->master != 0 || socket.has_further_macs(*info);
     state->is_bridge_port = info->master != 0;
-    state->takes_udp_runs = kernel_takes_udp_runs();
+    state->gro.merges_udp = kernel_takes_udp_runs();
     state->guest_mtu = config_.guest_mtu;
     // Peers' reports go to groups that we are not in, so a snooping bridge never hears of them.
     if (std::exchange(master_, info->master) != info->master && master_ != 0) {

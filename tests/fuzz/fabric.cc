@@ -35,7 +35,7 @@ void send_packet(Rig& rig, const Step& step) {
 void set_host(Rig& rig, const Step& step) {
   HostState state = rig.node.host.state;
   state.takes_offloads = !step.has(1);
-  state.takes_udp_runs = state.takes_offloads;
+  state.gro.merges_udp = state.takes_offloads;
   state.receive_mtu = step.has(2) ? 576 : kConnectedMtu;
   rig.node.host.set_state(state);
 }

@@ -32,7 +32,7 @@ struct Datagram {
 
 class UdpRuns : public ::testing::Test {
  protected:
-  UdpRuns() { coalescer.set_joins_udp(true); }
+  UdpRuns() { coalescer.set_policy({.merges_udp = true}); }
 
   // The frames that the host gets. `parted` is what its kernel makes of them.
   size_t pass(Buffers frames) {
@@ -72,7 +72,7 @@ class UdpRuns : public ::testing::Test {
 TEST_F(UdpRuns, AFlowBecomesFramesOfAtMost64) {
   EXPECT_EQ(pass(Buffers(64, Datagram{}.frame())), 1U);
   EXPECT_EQ(pass(Buffers(65, Datagram{.is_v6 = true}.frame())), 2U);
-  coalescer.set_joins_udp(false);
+  coalescer.set_policy({});
   EXPECT_EQ(pass(Buffers(3, Datagram{}.frame())), 3U);
 }
 
