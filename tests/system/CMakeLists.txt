@@ -11,14 +11,9 @@ target_compile_definitions(ipoib_lab PRIVATE IPOIBD_PATH="$<TARGET_FILE:ipoibd>"
                                              IPOIBCTL_PATH="$<TARGET_FILE:ipoibctl>")
 add_dependencies(ipoib_lab ipoibd ipoibctl)
 
+file(GLOB system_cases CONFIGURE_DEPENDS *_test.cc ipoibctl/*.cc)
 ipoib_add_tests(system
-  SOURCES commands_test.cc fabric_test.cc interface_test.cc robustness_test.cc traffic_test.cc
-          bridging_test.cc queues_test.cc service_test.cc
-          ../stress/streams.cc ../stress/stress_test.cc
-  LIBRARIES ipoib_lab)
+  SOURCES ${system_cases} ../stress/streams.cc ../stress/stress_test.cc
+  LIBRARIES ipoib_lab ipoib_control)
 target_compile_definitions(system_tests PRIVATE CMAKE_PATH="${CMAKE_COMMAND}"
                                                 BUILD_DIRECTORY="${PROJECT_BINARY_DIR}")
-
-file(GLOB ipoibctl_tests CONFIGURE_DEPENDS ipoibctl/*.cc)
-target_sources(system_tests PRIVATE ${ipoibctl_tests})
-target_link_libraries(system_tests PRIVATE ipoib_control)
