@@ -90,6 +90,7 @@ void UdChannel::close(TimePoint now) {
   queue_.drop_backlog(Drop::kTxFlushed);
   queue_.fault("closed");
   run([this] { return move_queue_pair(*qp_, IBV_QPS_ERR); }, {});
+  is_receiving_ = may_have_receives_ = false;
   drain_deadline_ = now + kDrainLimit;
   retry_at_ = kAtOnce;
   has_tried_restart_ = false;
@@ -104,20 +105,34 @@ TimePoint UdChannel::maintain(TimePoint now) {
     log::warning("resetting the UD send queue: {}", queue_.fault_cause());
     services_.counters.add(Count::kTxQueueResets);
     drain_deadline_ = now + kDrainLimit;
-    may_have_receives_ = true;
     // In SQE the sends flush by themselves and receiving goes on.
-    run([this] { return qp_->state() == IBV_QPS_SQE ? 0 : move_queue_pair(*qp_, IBV_QPS_ERR); },
-        {});
-    if (errands_ > 0) return kNever;
+    stop_queue_pair(true);
   }
-  if ((queue_.outstanding() > 0 || may_have_receives_) && now < *drain_deadline_) {
-    return *drain_deadline_;
+  if (errands_ > 0) return kNever;
+  if (queue_.outstanding() > 0 && now < *drain_deadline_) return *drain_deadline_;
+  if (is_receiving_ && (needs_full_restart_ || queue_.outstanding() > 0)) stop_queue_pair(false);
+  if (errands_ > 0) return kNever;
+  if (may_have_receives_) {
+    receives_deadline_ = std::min(receives_deadline_, now + kDrainLimit);
+    if (now < receives_deadline_) return receives_deadline_;
   }
   if (std::exchange(has_tried_restart_, false)) retry_at_ = settings_ ? now + kDrainLimit : kNever;
   if (now < retry_at_) return retry_at_;
   // Its outcome rings the alarm.
   restart();
   return kNever;
+}
+
+void UdChannel::stop_queue_pair(bool may_stay_in_sqe) {
+  constexpr int kInSqe = -1;
+  may_have_receives_ = true;
+  receives_deadline_ = kNever;
+  run(
+      [this, may_stay_in_sqe] {
+        return may_stay_in_sqe && qp_->state() == IBV_QPS_SQE ? kInSqe
+                                                              : move_queue_pair(*qp_, IBV_QPS_ERR);
+      },
+      [this](int result) { is_receiving_ = result == kInSqe; });
 }
 
 void UdChannel::restart() {
@@ -143,6 +158,7 @@ void UdChannel::restart() {
 
 void UdChannel::finish_restart(Restart outcome) {
   if (outcome != Restart::kStuck) queue_.reset();
+  is_receiving_ = outcome <= Restart::kStartedAnew;
   // The settings may have changed while the errand ran.
   if (outcome > Restart::kStartedAnew || needs_full_restart_ || !settings_) {
     has_tried_restart_ = outcome > Restart::kStartedAnew;

@@ -58,6 +58,7 @@ class UdChannel {
   enum class Restart { kResumed, kStartedAnew, kLeftInReset, kStuck };
 
   void run(const std::function<int()>& work, const std::function<void(int)>& done);
+  void stop_queue_pair(bool may_stay_in_sqe);
   void restart();
   void finish_restart(Restart outcome);
 
@@ -72,7 +73,9 @@ class UdChannel {
   unsigned errands_ = 0;
   int start_error_ = 0;
   bool needs_full_restart_ = false;
+  bool is_receiving_ = false;
   bool may_have_receives_ = false;
+  TimePoint receives_deadline_ = kNever;
   bool has_tried_restart_ = false;
   TimePoint retry_at_ = kAtOnce;
   std::optional<TimePoint> drain_deadline_;

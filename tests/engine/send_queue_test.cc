@@ -334,6 +334,29 @@ TEST_F(Scene, S2_ResettingTheQueuePairUnderLoadCostsNoReceiveBuffer) {
   EXPECT_TRUE(reaches(b, a));
 }
 
+TEST_F(Scene, S2_NorDoesItWhenTheQueuePairWentOnReceivingWhileItsSendsDrained) {
+  Node& b = add();
+  Node& a = add({.link = {.datapath = {.datagram_receive_depth = 4}}});
+  warm_up(b, a);
+  for (const uint32_t level : {kCertain, 0U}) {
+    world.set_fault(Fault::kSendError, level);
+    world.set_fault(Fault::kLostCompletion, level);
+    burst(a, {.to = b.host.address()}, 2);
+    world.settle();
+  }
+  ASSERT_TRUE(world.run_until([&] { return a[Count::kTxQueueResets] == 1; }, 2 * kWatchdogLimit));
+
+  // These complete in the turn in which it gives up on its sends.
+  a.is_frozen = true;
+  world.run_for(kDrainLimit);
+  Stranger stranger(world, a);
+  for (int count = 0; count < 4; ++count) stranger.send(EtherType{0x9999}, {});
+  a.is_frozen = false;
+  world.settle();
+  EXPECT_EQ(a[Drop::kRxUnknownType], 4U);
+  EXPECT_TRUE(reaches(b, a));
+}
+
 TEST_F(Scene, ReceiveBuffersThatWereRefusedArePostedLater) {
   Node& a = add();
   Node& b = add({.link = {.datapath = {.datagram_receive_depth = 4}}});
