@@ -18,6 +18,10 @@ constexpr Duration kActivityCheck = 10s;
 constexpr Duration kShortestWait = 100ms;
 constexpr Duration kLongestWait = 5s;
 constexpr Duration kDisconnectWait = 250ms;
+// A connection in doubt is given up after this many looks in a row have found it stalled. Counting
+// looks leaves out any time for which we were not running ourselves.
+constexpr Duration kStallLook = 50ms;
+constexpr unsigned kStalledLooks = 6;
 // One place in this many is kept free for connections that are still draining.
 constexpr size_t kInboundReserve = 16;
 
@@ -53,10 +57,12 @@ std::string ConnectionTable::explain_reach() const {
 
 const Connection* ConnectionTable::connect(Qpn endpoint, const LinkAddress& peer, const Path& path,
                                            TimePoint now) {
-  const OutboundKey key{endpoint, peer.id};
+  const OutboundKey key{peer.id.gid, peer.id.qpn, endpoint};
   unsigned failures = 0;
   if (const auto known = outbound_.find(key); known != outbound_.end()) {
     const Connection& existing = connections_.at(known->second);
+    // The caller is about to send on it.
+    if (existing.doubted_at_packet) alarm_.ring_by(now + kStallLook);
     const bool has_moved = existing.correspondent.path.lid != path.vector.lid;
     if (!has_moved && (existing.state != State::kFailed || now < existing.deadline))
       return &existing;
@@ -79,9 +85,40 @@ const Connection* ConnectionTable::connect(Qpn endpoint, const LinkAddress& peer
   return &connection;
 }
 
+void ConnectionTable::open(TimePoint now) {
+  is_open_ = true;
+  if (!std::exchange(is_suspended_, false)) return;
+  for (auto& [id, connection] : connections_) {
+    send_and_await(connection, connection.sent, 1, kDisconnectWait, now);
+  }
+}
+
 void ConnectionTable::close_all(TimePoint now) {
-  is_open_ = false;
+  is_open_ = is_suspended_ = false;
+  alarm_.ring_by(now);
   for (const uint32_t id : ids()) disconnect(id, now);
+}
+
+void ConnectionTable::suspend(TimePoint now) {
+  close_all(now);
+  is_suspended_ = true;
+}
+
+void ConnectionTable::doubt_port(const Gid& gid, TimePoint now) {
+  for (auto entry = outbound_.lower_bound({gid, {}, {}});
+       entry != outbound_.end() && std::get<Gid>(entry->first) == gid;) {
+    const uint32_t id = entry++->second;
+    Connection& connection = connections_.at(id);
+    if (connection.state == State::kFailed) {
+      erase(id, now);
+    } else if (connection.state == State::kConnecting) {
+      connection.resends_left = std::max(connection.resends_left, 1U);
+    } else {
+      connection.doubted_at_packet = connection.channel->sent();
+      ++port_.revision;
+      if (!connection.channel->queue()->is_idle()) alarm_.ring_by(now);
+    }
+  }
 }
 
 void ConnectionTable::close_with(const PeerId& peer, TimePoint now) {
@@ -317,6 +354,13 @@ void ConnectionTable::step(uint32_t id, TimePoint now) {
     if (now >= connection.deadline + kLongestRetry) return erase(id, now);
     return alarm_.ring_by(connection.deadline + kLongestRetry);
   }
+  if (is_suspended_) return;
+  if (has_stalled_in_doubt(connection, now)) {
+    port_.counters.add(Count::kConnectionsFailed);
+    log::info("lost the connection with {}: the peer has started afresh",
+              to_string(connection.peer));
+    return disconnect(id, now);
+  }
   if (now < connection.deadline) return alarm_.ring_by(connection.deadline);
   if (connection.state == State::kEstablished) return check_activity(id, now);
 
@@ -328,6 +372,25 @@ void ConnectionTable::step(uint32_t id, TimePoint now) {
   if (connection.resends_left == 0) return fail(id, "the peer does not answer", now);
   send_and_await(connection, connection.sent, connection.resends_left - 1, connection.resend_pause,
                  now);
+}
+
+bool ConnectionTable::has_stalled_in_doubt(Connection& connection, TimePoint now) {
+  if (!connection.doubted_at_packet || connection.state != State::kEstablished) return false;
+  const SendQueue& queue = *connection.channel->queue();
+  if (queue.has_finished_before(*connection.doubted_at_packet + 1)) {
+    connection.doubted_at_packet.reset();
+  }
+  if (!connection.doubted_at_packet || queue.is_idle()) {
+    connection.stalled_looks = 0;
+    return false;
+  }
+  if (now >= connection.next_look_at) {
+    connection.next_look_at = now + kStallLook;
+    connection.stalled_looks =
+        queue.has_made_no_progress_for(kStallLook, now) ? connection.stalled_looks + 1 : 0;
+  }
+  alarm_.ring_by(connection.next_look_at);
+  return connection.stalled_looks == kStalledLooks;
 }
 
 void ConnectionTable::check_activity(uint32_t id, TimePoint now) {
@@ -395,7 +458,7 @@ void ConnectionTable::disconnect(uint32_t id, TimePoint now) {
     return erase(id, now);
   }
   if (connection.is_outbound) {
-    outbound_.erase({connection.correspondent.local_endpoint, connection.peer});
+    outbound_.erase(key_of(connection));
   }
   release_channel(connection, now);
   connection.state = State::kClosing;
@@ -405,7 +468,7 @@ void ConnectionTable::disconnect(uint32_t id, TimePoint now) {
 void ConnectionTable::erase(uint32_t id, TimePoint now) {
   Connection& connection = connections_.at(id);
   if (connection.is_outbound && connection.state != State::kClosing) {
-    outbound_.erase({connection.correspondent.local_endpoint, connection.peer});
+    outbound_.erase(key_of(connection));
   }
   release_channel(connection, now);
   if (connection.correspondent.carrier == Carrier::kKernel) broker_->forget(id);

@@ -45,6 +45,11 @@ struct Connection {
   TimePoint active_at{};
   uint64_t packets_seen = 0;
 
+  // Set when the peer may have lost its end, until the packet with this number is acknowledged.
+  std::optional<uint64_t> doubted_at_packet{};
+  unsigned stalled_looks = 0;
+  TimePoint next_look_at{};
+
   // Failures in a row towards this peer, and the reason for the last.
   unsigned failures = 0;
   std::string problem{};
@@ -74,9 +79,14 @@ class ConnectionTable {
   const Connection* connect(Qpn endpoint, const LinkAddress& peer, const Path& path, TimePoint now);
 
   // While closed, requests are refused.
-  void open() { is_open_ = true; }
+  void open(TimePoint now);
   void close_all(TimePoint now);
+  // The same, when no DREQ can leave. They are sent at open(), however long that takes.
+  void suspend(TimePoint now);
   void close_with(const PeerId& peer, TimePoint now);
+  // That port has announced an address, as one does that has started afresh, with no connections.
+  // Ours to it are then given up as soon as they stall, and failed attempts are repeated at once.
+  void doubt_port(const Gid& gid, TimePoint now);
 
   // Passes the message to the queue that it concerns, which takes it.
   void receive(Bytes mad, const Correspondent& from, TimePoint now);
@@ -87,7 +97,12 @@ class ConnectionTable {
   const std::map<uint32_t, Connection>& entries() const { return connections_; }
 
  private:
-  using OutboundKey = std::pair<Qpn, PeerId>;
+  // The peer's port and QPN, and our endpoint.
+  using OutboundKey = std::tuple<Gid, Qpn, Qpn>;
+
+  static OutboundKey key_of(const Connection& connection) {
+    return {connection.peer.gid, connection.peer.qpn, connection.correspondent.local_endpoint};
+  }
 
   uint32_t free_id();
   RcChannel* open_channel(Datapath::Role role, Qpn endpoint, const PeerId& peer);
@@ -107,6 +122,7 @@ class ConnectionTable {
   void take_reply(uint32_t id, const CmMessage& reply, TimePoint now);
   void take_unmatched(const CmMessage& message, const Correspondent& from, TimePoint now);
   void step(uint32_t id, TimePoint now);
+  bool has_stalled_in_doubt(Connection& connection, TimePoint now);
   void check_activity(uint32_t id, TimePoint now);
 
   // Each of these may erase the connection.
@@ -121,6 +137,7 @@ class ConnectionTable {
   bool hears_qp1_ = false;
   ConnectionBroker* broker_ = nullptr;
   bool is_open_ = false;
+  bool is_suspended_ = false;
   std::map<uint32_t, Connection> connections_;
   std::map<OutboundKey, uint32_t> outbound_;
   Alarm alarm_;

@@ -153,7 +153,7 @@ void ControlPlane::read_port(TimePoint now) {
   const auto pkey = port_.adapter.find_pkey(partition);
   if (!info.active || pkey != port_.pkey || info.gid != port_.info.gid ||
       info.lid != port_.info.lid) {
-    connections_.close_all(now);
+    is_enabled_ ? connections_.suspend(now) : connections_.close_all(now);
     paths_.clear();
     groups_.forget_all();
   }
@@ -162,7 +162,7 @@ void ControlPlane::read_port(TimePoint now) {
   has_pkey_ = pkey.has_value();
   ++port_.revision;
   if (is_enabled_ && is_usable()) {
-    connections_.open();
+    connections_.open(now);
     port_.queue.is_first() ? groups_.start() : borrow_broadcast(now);
   }
 }

@@ -17,8 +17,10 @@ constexpr uint8_t kTransportRetries = 6;
 constexpr uint8_t kRnrRetries = 6;
 constexpr uint8_t kRnrTimer = 22;  // 20.48 ms
 
+// A connection stands still this long after a lost packet. OpenSM's default lifetime would make
+// that 2 s. An early resend costs only a duplicate, which the peer's adapter discards.
 constexpr uint8_t kShortestAckTimeout = 14;  // 67 ms
-constexpr uint8_t kLongestAckTimeout = 20;   // 4.3 s
+constexpr uint8_t kLongestAckTimeout = 17;   // 537 ms
 
 ConnectedSettings settings_between(const LocalPort& port, const CmMessage& request,
                                    const CmMessage& ours, const CmMessage& theirs) {

@@ -75,6 +75,7 @@ std::string_view name_of(Drop drop) {
     case Drop::kTxTooManyGuests: return "tx_drop_too_many_guests";
     case Drop::kTxNoCarrier: return "tx_drop_no_carrier";
     case Drop::kTxUnknownNeighbour: return "tx_drop_unknown_neighbour";
+    case Drop::kTxOvertaken: return "tx_drop_overtaken";
     case Drop::kTxNoPath: return "tx_drop_no_path";
     case Drop::kTxNoGroup: return "tx_drop_no_group";
     case Drop::kTxTooBig: return "tx_drop_too_big";

@@ -76,6 +76,7 @@ enum class Drop : uint8_t {
   kTxTooManyGuests,
   kTxNoCarrier,
   kTxUnknownNeighbour,
+  kTxOvertaken,
   kTxNoPath,
   kTxNoGroup,
   kTxTooBig,

@@ -2,6 +2,7 @@ add_library(ipoib_netif STATIC
   bridge/dhcp_translator.cc
   bridge/group_snooper.cc
   bridge/guest_addresses.cc
+  bridge/local_groups.cc
   bridge/mtu_guard.cc
   offload/coalescer.cc
   offload/planner.cc
@@ -10,10 +11,13 @@ add_library(ipoib_netif STATIC
   queues/teamwork.cc
   announcer.cc
   endpoints.cc
+  host_addresses.cc
   inbound.cc
   link.cc
   neighbour_table.cc
   outbound.cc
+  prober.cc
+  question.cc
   router.cc
   transmitter.cc)
 target_link_libraries(ipoib_netif PUBLIC ipoib_cm)

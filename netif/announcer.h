@@ -1,47 +1,34 @@
-// The ARP and neighbour discovery that we send in an endpoint's name. Its QPN, and so its IPoIB
-// address, is new at every start, and peers would go on using the old one unless they were told.
+// The ARP and neighbour discovery that we send to the fabric in an endpoint's name. Its QPN, and so
+// its IPoIB address, is new at every start, and peers would go on using the old one unless told.
+//
+// These frames pass none of the host's filters. So a caller names only an address that its owner
+// has just answered for.
 #pragma once
 
 #include <map>
 
 #include "datapath/base/ring.h"
-#include "datapath/wire/neighbour_discovery.h"
 #include "netif/endpoints.h"
+#include "netif/question.h"
 
 namespace ipoib {
-
-// Who has `target`? An announcement is a question about oneself.
-struct Question {
-  static constexpr size_t kLargestFrame = EthernetHeader::kSize + kEthernetNdSize;
-
-  Mac asker{};
-  IpAddress source{};
-  IpAddress target{};
-  bool is_router = false;
-
-  // As the asker would have written it. Returns the part of `room` that holds the frame.
-  MutableBytes write(MutableBytes room) const;
-};
 
 class Announcer {
  public:
   // Further addresses work, but peers learn of them only by asking.
   static constexpr size_t kMaxAddresses = 4096;
 
-  // Announces each address that is new.
-  void set_host(const HostState& host, TimePoint now);
-  bool is_listed(const IpAddress& address) const;
-  // Announces every address of the host at carrier, and none without.
+  explicit Announcer(const Endpoint& host) : host_(host) {}
+
+  // Carrier starts with a hello, which tells peers that we have started afresh even if we may
+  // announce no address. Nothing is sent without carrier.
   void set_carrier(bool carrier, TimePoint now);
 
-  // For an address that the host does not list. It is forgotten after its last round.
+  // Sends it three times, since datagrams can be lost.
   void announce(const Question& announcement, TimePoint now);
-  void withdraw(const IpAddress& address);
-
-  // Asks who has `target`. The answer goes to the host's side, and teaches us on its way.
-  void probe(const IpAddress& target, const Endpoint& for_whom);
-  // If set, it is asked to probe instead.
-  std::function<void(const IpAddress&)> probe_elsewhere;
+  void withdraw(const IpAddress& address) { schedules_.erase(address); }
+  // Sends it once.
+  void send(const Question& question);
 
   void poll(TimePoint now);
   // The next frame that is due. Empty if there is none.
@@ -51,16 +38,19 @@ class Announcer {
  private:
   struct Schedule {
     Question announcement{};
-    bool is_listed = false;
     TimePoint started_at{};
     size_t sent = 0;
   };
 
+  // False once it has had its last round.
+  bool advance(Schedule& schedule, TimePoint now);
+
+  const Endpoint& host_;
   bool has_carrier_ = false;
-  Mac host_mac_{};
-  std::map<IpAddress, Schedule> addresses_;
+  std::optional<Schedule> hello_;
+  std::map<IpAddress, Schedule> schedules_;
   // When it is full, later rounds and probes make up for what is left out.
-  Ring<Question> due_{kMaxAddresses};
+  Ring<Question> due_{kMaxAddresses + 1};
   Alarm alarm_;
 };
 

@@ -26,6 +26,8 @@ struct HostState {
   // Those in use: none that is still being tested for duplicates.
   std::vector<IpAddress> addresses{};
   bool is_ipv6_router = false;
+  // The user gave them only to have them announced, so the host is not asked about them.
+  bool are_addresses_declared = false;
 
   // Whether frames for the host may leave checksums open, and be runs of TCP segments.
   bool takes_offloads = true;

@@ -30,15 +30,23 @@ std::optional<Lid> lid_shown_by(const Arrival& arrival, const LinkAddress& addre
   return arrival.source_lid;
 }
 
+Sighting::Kind kind_of(const IpoibArp& arp, const Arrival& arrival) {
+  if (arp.sender_ip == arp.target_ip && is_to_group(arrival)) return Sighting::Kind::kAnnouncement;
+  return arp.operation == ArpOperation::kReply ? Sighting::Kind::kAnswer
+                                               : Sighting::Kind::kQuestion;
+}
+
 }  // namespace
 
 Inbound::Inbound(ControlPlane& control, const Endpoints& endpoints, NeighbourTable& neighbours,
-                 Bridge& bridge, Transmitter& transmitter, Teamwork& teamwork, HostPort& host)
+                 Announcer& announcer, Bridge& bridge, Transmitter& transmitter, Teamwork& teamwork,
+                 HostPort& host)
     : control_(control),
       datapath_(control.port().datapath),
       counters_(control.port().counters),
       endpoints_(endpoints),
       neighbours_(neighbours),
+      announcer_(announcer),
       bridge_(bridge),
       teamwork_(teamwork),
       host_(host),
@@ -124,10 +132,13 @@ std::optional<Drop> Inbound::deliver_oversized(const Frame& frame, MutableBytes 
 }
 
 void Inbound::translate_dhcp(const Frame& frame) {
-  if (auto message = DhcpMessage::parse(frame.payload, *frame.ip)) {
-    bridge_.dhcp.to_host(*message);
-    message->seal();
-  }
+  auto message = DhcpMessage::parse(frame.payload, *frame.ip);
+  if (!message) return;
+  const Neighbour* sender = neighbours_.find(frame.ethernet.source);
+  const bool is_from_router = !is_to_group(frame.arrival) && sender != nullptr &&
+                              !sender->ips.empty() &&
+                              neighbours_.find(frame.ip->source(frame.payload)) != sender;
+  if (bridge_.dhcp.to_host(*message, is_from_router)) message->seal();
 }
 
 std::optional<Drop> Inbound::take_cm_message(const Arrival& arrival, TimePoint now) {
@@ -152,9 +163,15 @@ std::optional<Drop> Inbound::translate_arp(Frame& frame, TimePoint now) {
   last_sender_.arrival = nullptr;
   const auto arp = IpoibArp::parse(frame.payload);
   if (!arp || !arp->sender.names_an_interface()) return Drop::kRxMalformed;
-  const auto sender =
-      neighbours_.learn(arp->sender, arp->sender_ip, lid_shown_by(frame.arrival, arp->sender), now);
+  const Sighting seen{arp->sender, arp->sender_ip, lid_shown_by(frame.arrival, arp->sender),
+                      kind_of(*arp, frame.arrival)};
+  const auto sender = neighbours_.learn(seen, now);
   if (!sender) return Drop::kRxMacCollision;
+  // If it has restarted, its host and its guests still hold our MAC, which it no longer knows.
+  if (seen.is_hello() && control_.paths().entries().contains(arp->sender.id.gid)) {
+    announcer_.send({.asker = endpoints_.host().mac, .to = sender});
+  }
+  if (arp->sender_ip.is_unspecified()) bridge_.local_groups.take_notice(arp->target_ip, now);
   bridge_.addresses.forget(arp->sender_ip);
 
   // Linux knows a gratuitous reply by its target being its sender. A request's target is noise.
@@ -193,14 +210,20 @@ std::optional<Drop> Inbound::translate_nd(Frame& frame, TimePoint now) {
 
   NdAddresses<Mac> macs;
   if (source) {
-    macs.source = neighbours_.learn(*source, frame.ip->source(frame.payload),
-                                    lid_shown_by(frame.arrival, *source), now);
+    macs.source =
+        neighbours_.learn({*source, frame.ip->source(frame.payload),
+                           lid_shown_by(frame.arrival, *source), Sighting::Kind::kQuestion},
+                          now);
   }
   const bool is_redirect = message->type == NdType::kRedirect;
   if (target) {
+    const bool announces =
+        message->overrides && is_to_group(frame.arrival) && !message->target_ip.is_unspecified();
     macs.target =
-        neighbours_.learn(*target, message->target_ip,
-                          is_redirect ? std::nullopt : lid_shown_by(frame.arrival, *target), now);
+        neighbours_.learn({*target, message->target_ip,
+                           is_redirect ? std::nullopt : lid_shown_by(frame.arrival, *target),
+                           announces ? Sighting::Kind::kAnnouncement : Sighting::Kind::kAnswer},
+                          now);
   }
   if ((source && !macs.source) || (target && !macs.target)) return Drop::kRxMacCollision;
   if (message->overrides) bridge_.addresses.forget(message->target_ip);

@@ -10,7 +10,8 @@ namespace ipoib {
 class Inbound {
  public:
   Inbound(ControlPlane& control, const Endpoints& endpoints, NeighbourTable& neighbours,
-          Bridge& bridge, Transmitter& transmitter, Teamwork& teamwork, HostPort& host);
+          Announcer& announcer, Bridge& bridge, Transmitter& transmitter, Teamwork& teamwork,
+          HostPort& host);
 
   void set_host(const HostState& host) {
     coalesces_ = host.takes_offloads;
@@ -55,6 +56,7 @@ class Inbound {
   Counters& counters_;
   const Endpoints& endpoints_;
   NeighbourTable& neighbours_;
+  Announcer& announcer_;
   Bridge& bridge_;
   Teamwork& teamwork_;
   HostPort& host_;

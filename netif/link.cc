@@ -20,23 +20,28 @@ Link::Link(Adapter& adapter, HostPort& host, const LinkConfig& config)
                {config.seat.index, config.seat.count}),
       endpoints_(datapath_, host, counters_),
       neighbours_(control_),
-      bridge_{{endpoints_, neighbours_, announcer_, host, counters_}, {host, counters_}},
-      outbound_(control_, endpoints_, neighbours_, bridge_, host),
-      teamwork_(config.seat, control_, endpoints_, neighbours_, announcer_),
-      router_(control_, endpoints_, neighbours_, announcer_, host, config.mode),
+      announcer_(endpoints_.host()),
+      host_addresses_(announcer_, host, counters_),
+      prober_(endpoints_.host(), host_addresses_, announcer_, host, counters_),
+      bridge_{{endpoints_, neighbours_, host_addresses_, announcer_, host, counters_},
+              {host, counters_},
+              {endpoints_.host(), announcer_}},
+      outbound_(control_, endpoints_, neighbours_, host_addresses_, prober_, bridge_, host),
+      teamwork_(config.seat, control_, endpoints_, neighbours_, prober_),
+      router_(control_, endpoints_, neighbours_, prober_, host, config.mode),
       transmitter_(control_.port(), endpoints_, outbound_, router_, announcer_, teamwork_, host),
-      inbound_(control_, endpoints_, neighbours_, bridge_, transmitter_, teamwork_, host) {
+      inbound_(control_, endpoints_, neighbours_, announcer_, bridge_, transmitter_, teamwork_,
+               host) {
   if (config.follows_group_mtu && teamwork_.is_first()) automatic_mtu_ = default_mtu(config.mode);
   follow_control_plane(kAtOnce);
 }
 
 void Link::set_host(const HostState& host, TimePoint now) {
   if (host.mtu != host_state_.mtu && host.mtu != automatic_mtu_) automatic_mtu_.reset();
-  const bool was_bridged = std::exchange(host_state_, host).has_unlisted_users;
-  if (has_carrier_ && host.has_unlisted_users && !was_bridged) bridge_.snooper.ask_everyone(now);
-  endpoints_.set_host(host);
+  host_state_ = host;
+  follow_unlisted_users(now);
   inbound_.set_host(host);
-  announcer_.set_host(host, now);
+  host_addresses_.set_host(host, now);
   join_groups();
   if (phase_ == Phase::kRunning) control_.set_enabled(host.is_up, now);
   give_orders();
@@ -75,7 +80,32 @@ void Link::obey(const Orders& orders, TimePoint now) {
 
 void Link::set_host_groups(std::vector<IpAddress> groups) {
   host_groups_ = std::move(groups);
+  has_new_host_groups_ = true;
   join_groups();
+}
+
+// A report from the host's MAC for a group that it does not list is from a device that shares the
+// MAC. One that tc or XDP feeds shows itself in no other way.
+void Link::review_host_reports(TimePoint now) {
+  if (host_state_.has_unlisted_users || !endpoints_.guests().empty()) return;
+  const bool is_shared = bridge_.snooper.has_listener_beyond(host_groups_);
+  if (!is_shared) bridge_.snooper.forget_all();
+  if (std::exchange(is_mac_shared_, is_shared) == is_shared) return;
+  follow_unlisted_users(now);
+  join_groups();
+}
+
+void Link::follow_unlisted_users(TimePoint now) {
+  HostState state = host_state_;
+  state.has_unlisted_users |= is_mac_shared_;
+  if (has_carrier_ && state.has_unlisted_users && !endpoints_.host().is_studied) {
+    bridge_.snooper.ask_everyone(now);
+  }
+  endpoints_.set_host(state);
+}
+
+bool Link::has_unlisted_listeners() const {
+  return endpoints_.host().is_studied || !endpoints_.guests().empty();
 }
 
 // The host's own come first, in case there are too many.
@@ -86,9 +116,10 @@ void Link::join_groups() {
     if (seen.insert(group).second) groups.push_back(group);
   };
   for (const IpAddress& address : host_state_.addresses) {
-    if (host_state_.has_unlisted_users && address.is_v6()) add(solicited_node_group(address));
+    if (endpoints_.host().is_studied && address.is_v6()) add(solicited_node_group(address));
   }
   std::ranges::for_each(bridge_.snooper.groups(), add);
+  if (has_unlisted_listeners()) std::ranges::for_each(bridge_.local_groups.groups(), add);
   control_.groups().set_host_groups(std::move(groups));
 }
 
@@ -99,14 +130,17 @@ void Link::set_mtu(std::optional<size_t> mtu) {
 
 // True if it sent the host something, or changed our groups.
 bool Link::follow_guests(TimePoint now) {
+  const bool has_new_list = std::exchange(has_new_host_groups_, false);
+  if (has_new_list) review_host_reports(now);
   const bool has_newcomers = endpoints_.take_newcomers();
   if (has_newcomers) bridge_.snooper.ask_everyone(now);
   const GroupSnooper::Asked asked = bridge_.snooper.poll(now);
   // A guest may have moved to another port of its bridge, and nothing tells us of that.
   if (asked == GroupSnooper::Asked::kEveryone || has_newcomers) endpoints_.read_mtus();
-  const bool has_changed = bridge_.snooper.take_change();
+  bool has_changed = bridge_.snooper.take_change() || has_newcomers;
+  has_changed |= bridge_.local_groups.poll(now);
   if (has_changed) join_groups();
-  return has_changed || asked != GroupSnooper::Asked::kNobody;
+  return has_changed || has_new_list || asked != GroupSnooper::Asked::kNobody;
 }
 
 bool Link::poll(TimePoint now) {
@@ -121,6 +155,8 @@ bool Link::poll(TimePoint now) {
   follow_control_plane(now);
   worked |= inbound_.poll(has_carrier_, now);
   worked |= transmitter_.poll(now);
+  worked |= host_addresses_.poll(now);
+  worked |= prober_.poll(now);
   worked |= follow_guests(now);
   worked |= continue_shutdown(now);
   teamwork_.wake_readers();
@@ -134,10 +170,11 @@ TimePoint Link::prepare_to_sleep(TimePoint now) {
   // What completed before the arming need raise no event.
   if (poll(now)) return kAtOnce;
 
-  const TimePoint deadline =
-      std::min({adapter_.prepare_to_sleep(), datapath_.next_deadline(), control_.next_deadline(),
-                transmitter_.next_deadline(now), announcer_.next_deadline(),
-                bridge_.snooper.next_deadline(), phase_deadline_});
+  const TimePoint deadline = std::min({adapter_.prepare_to_sleep(), datapath_.next_deadline(),
+                                       control_.next_deadline(), transmitter_.next_deadline(now),
+                                       announcer_.next_deadline(), host_addresses_.next_deadline(),
+                                       prober_.next_deadline(), bridge_.snooper.next_deadline(),
+                                       bridge_.local_groups.next_deadline(), phase_deadline_});
   if (deadline > now) counters_.add(Count::kSleeps);
   return deadline;
 }
@@ -156,16 +193,17 @@ void Link::follow_control_plane(TimePoint now) {
   }
   give_orders();
   if (carrier) follow_group_mtu();
-  if (carrier != has_carrier_ || address() != before) announcer_.set_carrier(carrier, now);
+  if (carrier != has_carrier_ || address() != before) {
+    announcer_.set_carrier(carrier, now);
+    host_addresses_.set_carrier(carrier, now);
+  }
   if (std::exchange(has_carrier_, carrier) == carrier) return;
 
   counters_.add(Count::kCarrierChanges);
   host_.set_carrier(carrier);
   if (carrier) {
     log::info("carrier on, as {}", to_string(address()));
-    if (host_state_.has_unlisted_users || !endpoints_.guests().empty()) {
-      bridge_.snooper.ask_everyone(now);
-    }
+    if (has_unlisted_listeners()) bridge_.snooper.ask_everyone(now);
   } else {
     bridge_.snooper.stop_asking();
     if (phase_ == Phase::kRunning) log::info("carrier off: {}", control_.why_no_carrier());

@@ -36,7 +36,7 @@ class Link {
   // Gives the host that MTU, or with none the one that follows the mode and the broadcast group.
   void set_mtu(std::optional<size_t> mtu);
   // Asks who has the address, by ARP or ND.
-  void probe(const IpAddress& target) { announcer_.probe(target, endpoints_.host()); }
+  void probe(const IpAddress& target) { prober_.probe(target, endpoints_.host()); }
 
   // One turn, in which each kind of work has a bounded share. True if there was any.
   bool poll(TimePoint now);
@@ -70,6 +70,9 @@ class Link {
   void give_orders();
   void obey(const Orders& orders, TimePoint now);
   bool follow_guests(TimePoint now);
+  void review_host_reports(TimePoint now);
+  void follow_unlisted_users(TimePoint now);
+  bool has_unlisted_listeners() const;
   void join_groups();
   size_t natural_mtu() const;
   void follow_group_mtu();
@@ -84,6 +87,8 @@ class Link {
   Endpoints endpoints_;
   NeighbourTable neighbours_;
   Announcer announcer_;
+  HostAddresses host_addresses_;
+  Prober prober_;
   Bridge bridge_;
   Outbound outbound_;
   Teamwork teamwork_;
@@ -93,6 +98,8 @@ class Link {
 
   HostState host_state_;
   std::vector<IpAddress> host_groups_;
+  bool has_new_host_groups_ = false;
+  bool is_mac_shared_ = false;
   // The MTU that we last chose. Empty once the user has chosen one.
   std::optional<size_t> automatic_mtu_;
   bool has_carrier_ = false;

@@ -10,29 +10,48 @@ uint64_t source_key(Lid lid, Qpn qpn) { return uint64_t{raw(lid)} << 32U | raw(q
 
 }  // namespace
 
-std::optional<Mac> NeighbourTable::learn(const LinkAddress& address, const IpAddress& ip,
-                                         std::optional<Lid> lid, TimePoint now) {
-  if (on_sighting) on_sighting({address, ip, lid});
-  const Mac mac = peer_mac(address.id);
+std::optional<Mac> NeighbourTable::learn(const Sighting& seen, TimePoint now) {
+  if (on_sighting) on_sighting(seen);
+  const PeerId& id = seen.address.id;
+  const Mac mac = peer_mac(id);
   auto found = by_mac_.find(mac);
-  if (found == by_mac_.end()) {
+  const bool is_new = found == by_mac_.end();
+  if (is_new) {
     make_room();
-    found = by_mac_.emplace(mac, overheard_.insert(overheard_.end(), {mac, address})).first;
+    found = by_mac_.emplace(mac, overheard_.insert(overheard_.end(), {mac, seen.address})).first;
+    by_port_.emplace(id.gid, mac);
     ++control_.port().revision;
   }
   Neighbour& neighbour = *found->second;
-  if (neighbour.address.id != address.id) return std::nullopt;
+  if (neighbour.address.id != id) return std::nullopt;
   neighbour.heard_at = now;
-  if (std::exchange(neighbour.is_in_doubt, false)) ++control_.port().revision;
-  if (std::exchange(neighbour.address, address) != address) ++control_.port().revision;
+  if (std::exchange(neighbour.doubt, std::nullopt)) ++control_.port().revision;
+  if (std::exchange(neighbour.address, seen.address) != seen.address) ++control_.port().revision;
   if (!neighbour.is_used) overheard_.splice(overheard_.end(), overheard_, found->second);
 
-  if (lid) {
-    set_lid(neighbour, lid);
-    control_.paths().heard_from(address.id.gid, *lid, now);
+  const bool is_first_hello = seen.is_hello() && !std::exchange(neighbour.has_said_hello, true);
+  if (is_new || is_first_hello) doubt_others_on_port(neighbour, now);
+  if (seen.kind == Sighting::Kind::kAnnouncement) control_.connections().doubt_port(id.gid, now);
+  if (seen.lid) {
+    set_lid(neighbour, seen.lid);
+    control_.paths().heard_from(id.gid, *seen.lid, now);
   }
-  if (!ip.is_unspecified()) assign(ip, neighbour, now);
+  if (!seen.ip.is_unspecified()) assign(seen, neighbour, now);
   return mac;
+}
+
+// A newcomer that says hello may replace any of them. One that does not is most often a guest, and
+// shows whom it replaces by taking an address, unless we have forgotten that address.
+void NeighbourTable::doubt_others_on_port(const Neighbour& newcomer, TimePoint now) {
+  const Gid& gid = newcomer.address.id.gid;
+  for (auto entry = by_port_.lower_bound({gid, {}}); entry != by_port_.end() && entry->first == gid;
+       ++entry) {
+    Neighbour& other = *by_mac_.at(entry->second);
+    if (&other != &newcomer && !other.doubt && (newcomer.has_said_hello || other.has_further_ips)) {
+      other.doubt = Doubt{now};
+      ++control_.port().revision;
+    }
+  }
 }
 
 void NeighbourTable::make_room() {
@@ -41,26 +60,42 @@ void NeighbourTable::make_room() {
   erase(overheard_.size() >= kOverheardReserve ? overheard_.begin() : used_.begin());
 }
 
-void NeighbourTable::assign(const IpAddress& ip, Neighbour& owner, TimePoint now) {
-  const auto [entry, is_new] = by_ip_.try_emplace(ip, owner.mac);
-  if (!is_new) {
-    if (entry->second == owner.mac) return;
-    const auto previous = by_mac_.at(std::exchange(entry->second, owner.mac));
-    std::erase(previous->ips, ip);
-    // Either it has restarted, or the address has passed between two guests. What the host sends to
-    // the old MAC now sets off a probe, which tells, and finds addresses that were not announced.
-    previous->is_in_doubt |= previous->address.id.gid == owner.address.id.gid;
-    if (previous->ips.empty()) {
-      if (previous->is_in_doubt) control_.connections().close_with(previous->address.id, now);
-      erase(previous);
-    }
+// Those that it speaks from go in at the front. The others go in at the back, and push nothing out
+// of the front half.
+void NeighbourTable::assign(const Sighting& seen, Neighbour& owner, TimePoint now) {
+  std::vector<IpAddress>& ips = owner.ips;
+  const bool is_its_own = seen.kind != Sighting::Kind::kAnswer;
+  const auto [entry, is_new] = by_ip_.try_emplace(seen.ip, owner.mac);
+  if (!is_new && entry->second == owner.mac) {
+    const auto place = std::ranges::find(ips, seen.ip);
+    if (is_its_own) std::rotate(ips.begin(), place, std::next(place));
+    return;
   }
-  if (owner.ips.size() == Neighbour::kMaxIps) {
-    by_ip_.erase(owner.ips.front());
-    owner.ips.erase(owner.ips.begin());
+  if (!is_new) hand_over(seen.ip, *by_mac_.at(std::exchange(entry->second, owner.mac)), owner, now);
+  if (ips.size() == Neighbour::kMaxIps) {
+    const auto oldest =
+        ips.begin() + (is_its_own ? Neighbour::kMaxIps - 1 : Neighbour::kMaxIps / 2);
+    by_ip_.erase(*oldest);
+    ips.erase(oldest);
+    owner.has_further_ips = true;
   }
-  owner.ips.push_back(ip);
+  ips.insert(is_its_own ? ips.begin() : ips.end(), seen.ip);
   ++control_.port().revision;
+}
+
+// Within a port, either it has restarted or the address has passed between two guests. Between
+// ports it is most often a virtual address, whose last holder has others.
+void NeighbourTable::hand_over(const IpAddress& ip, Neighbour& previous, const Neighbour& owner,
+                               TimePoint now) {
+  std::erase(previous.ips, ip);
+  const bool is_within_port = previous.address.id.gid == owner.address.id.gid;
+  if (!is_within_port && (!previous.ips.empty() || (previous.doubt && previous.doubt->successor))) {
+    return;
+  }
+  previous.doubt = Doubt{previous.doubt ? previous.doubt->since : now, owner.mac, ip};
+  if (is_within_port && previous.ips.empty()) {
+    control_.connections().close_with(previous.address.id, now);
+  }
 }
 
 void NeighbourTable::set_lid(Neighbour& neighbour, std::optional<Lid> lid) {
@@ -75,6 +110,7 @@ void NeighbourTable::set_lid(Neighbour& neighbour, std::optional<Lid> lid) {
 void NeighbourTable::erase(List::iterator entry) {
   set_lid(*entry, std::nullopt);
   for (const IpAddress& ip : entry->ips) by_ip_.erase(ip);
+  by_port_.erase({entry->address.id.gid, entry->mac});
   by_mac_.erase(entry->mac);
   (entry->is_used ? used_ : overheard_).erase(entry);
   ++control_.port().revision;
@@ -88,6 +124,14 @@ const Neighbour* NeighbourTable::find(const Mac& mac) const {
 const Neighbour* NeighbourTable::find(const IpAddress& ip) const {
   const auto found = by_ip_.find(ip);
   return found != by_ip_.end() ? find(found->second) : nullptr;
+}
+
+// A successor is always heard later than the one that it succeeds, so the chain has no loop.
+const Neighbour* NeighbourTable::successor_of(const Neighbour& neighbour) const {
+  if (!neighbour.doubt || !neighbour.doubt->successor) return nullptr;
+  const Neighbour* latest = find(*neighbour.doubt->successor);
+  while (latest != nullptr && latest->is_succeeded()) latest = find(*latest->doubt->successor);
+  return latest;
 }
 
 void NeighbourTable::mark_used(const Neighbour& neighbour) {
@@ -113,7 +157,9 @@ const Neighbour* NeighbourTable::guess_sender(const IpAddress& source, Lid lid) 
 std::vector<const Neighbour*> NeighbourTable::entries() const {
   std::vector<const Neighbour*> all;
   all.reserve(by_mac_.size());
-  for (const auto& [mac, entry] : by_mac_) all.push_back(&*entry);
+  for (const auto& [mac, entry] : by_mac_) {
+    if (!entry->is_succeeded()) all.push_back(&*entry);
+  }
   std::ranges::sort(all, {}, &Neighbour::mac);
   return all;
 }

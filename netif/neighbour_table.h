@@ -1,9 +1,13 @@
 // The IPoIB address behind each MAC that the host has been shown. The host keeps its own ARP and
-// ND caches and their timers; an entry here lasts until it is replaced or crowded out.
+// ND caches and their timers; an entry here lasts until it is crowded out.
+//
+// A peer that restarts has a new QPN, and so a new MAC. Its old entry stays and names the new one
+// as its successor, since the host may hold the old MAC for any number of addresses.
 #pragma once
 
 #include <list>
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "cm/control_plane.h"
@@ -11,28 +15,45 @@
 
 namespace ipoib {
 
+// A sign that a neighbour is gone. It lasts until the neighbour is heard again.
+struct Doubt {
+  TimePoint since{};
+  // The neighbour that has taken `taken_ip` from it.
+  std::optional<Mac> successor{};
+  IpAddress taken_ip{};
+};
+
 struct Neighbour {
-  // A peer may have more; the newest are kept.
+  // A peer may have more. The newest are kept, but those that it only answers for, as a proxy does,
+  // cannot crowd out those that it speaks from.
   static constexpr size_t kMaxIps = 8;
 
   Mac mac{};
   LinkAddress address{};
   std::vector<IpAddress> ips{};
+  bool has_further_ips = false;
   // Where its datagrams come from, if we have seen one.
   std::optional<Lid> lid{};
   bool is_used = false;
-  // Another QPN of its port has taken one of its addresses, so its daemon may have restarted. It is
-  // not sent to until it is heard again.
-  bool is_in_doubt = false;
+  bool has_said_hello = false;
+  std::optional<Doubt> doubt{};
   // Its last ARP or ND message.
   TimePoint heard_at{};
+
+  bool is_succeeded() const { return doubt && doubt->successor && ips.empty(); }
 };
 
 // What one ARP or ND message taught.
 struct Sighting {
+  // An answer may be a proxy's. An announcement with no `ip` is a hello.
+  enum class Kind { kAnswer, kQuestion, kAnnouncement };
+
   LinkAddress address;
   IpAddress ip;
   std::optional<Lid> lid;
+  Kind kind;
+
+  bool is_hello() const { return kind == Kind::kAnnouncement && ip.is_unspecified(); }
 };
 
 class NeighbourTable {
@@ -43,20 +64,20 @@ class NeighbourTable {
 
   explicit NeighbourTable(ControlPlane& control) : control_(control) {}
 
-  // Notes that `ip`, unless unspecified, is at `address`. Returns its MAC, or nothing if another
-  // neighbour has that MAC already.
-  std::optional<Mac> learn(const LinkAddress& address, const IpAddress& ip, std::optional<Lid> lid,
-                           TimePoint now);
+  // Returns the MAC that stands for the address, or nothing if another neighbour has it already.
+  std::optional<Mac> learn(const Sighting& seen, TimePoint now);
 
   const Neighbour* find(const Mac& mac) const;
   const Neighbour* find(const IpAddress& ip) const;
+  // The latest, if there has been more than one. Null if there is none.
+  const Neighbour* successor_of(const Neighbour& neighbour) const;
   void mark_used(const Neighbour& neighbour);
   Mac sender_at(Lid lid, Qpn qpn) const;
   // For a sender whose QPN no ARP or ND message names, such as a further queue of ours: the owner
   // of its source address, or else the neighbour on that port which we sent to last.
   const Neighbour* guess_sender(const IpAddress& source, Lid lid) const;
 
-  // In order of MAC.
+  // In order of MAC, less those that have been succeeded.
   std::vector<const Neighbour*> entries() const;
 
   // If set, it hears of all that is learnt.
@@ -67,7 +88,9 @@ class NeighbourTable {
   using List = std::list<Neighbour>;
 
   void make_room();
-  void assign(const IpAddress& ip, Neighbour& owner, TimePoint now);
+  void assign(const Sighting& seen, Neighbour& owner, TimePoint now);
+  void hand_over(const IpAddress& ip, Neighbour& previous, const Neighbour& owner, TimePoint now);
+  void doubt_others_on_port(const Neighbour& newcomer, TimePoint now);
   void set_lid(Neighbour& neighbour, std::optional<Lid> lid);
   void erase(List::iterator entry);
 
@@ -76,6 +99,7 @@ class NeighbourTable {
   List used_;
   std::unordered_map<Mac, List::iterator, MemberHash> by_mac_;
   std::map<IpAddress, Mac> by_ip_;
+  std::set<std::pair<Gid, Mac>> by_port_;
   std::unordered_map<uint64_t, Mac> by_source_;
 };
 

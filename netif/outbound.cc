@@ -54,14 +54,16 @@ Outbound::Fate Outbound::translate(Packet& packet, Origin origin, TimePoint now)
   if (from->channel == nullptr) return Fate::kTooEarly;
 
   PacketNotes& notes = packet.notes();
-  if (origin == Origin::kHost && from->is_studied) study(frame, *from, now);
   if (ethernet.destination == kLinkMac) {
-    counters_.add(Count::kTxLocal);
+    take_for_link(frame, *from, now);
     return Fate::kEnded;
   }
+  if (origin == Origin::kHost && from->is_studied) study(frame, *from, now);
   if (notes.ip && reports_membership(frame.payload(), *notes.ip)) {
-    if (from->is_studied) bridge_.snooper.take_report(frame.payload(), *notes.ip, now);
+    bridge_.snooper.take_report(frame.payload(), *notes.ip, now);
     if (from == &endpoints_.host()) host_.note_membership_report();
+  } else if (notes.ip && ethernet.destination.is_multicast()) {
+    bridge_.local_groups.note_sent(notes.ip->destination(frame.payload()), now);
   }
 
   notes.endpoint = from->address.id.qpn;
@@ -74,7 +76,7 @@ Outbound::Fate Outbound::translate(Packet& packet, Origin origin, TimePoint now)
   } else if (frame.nd) {
     translate_nd(packet, *frame.nd, *from);
   } else if (DhcpMessage::may_be_in(payload_of(packet), *notes.ip)) {
-    translate_dhcp(packet);
+    translate_dhcp(packet, from->mac);
   }
   return Fate::kTranslated;
 }
@@ -160,21 +162,33 @@ Endpoint* Outbound::admit(const Mac& mac, Drop& refusal, TimePoint now) {
   return nullptr;
 }
 
-void Outbound::study(const Frame& frame, Endpoint& from, TimePoint now) {
+void Outbound::take_for_link(const Frame& frame, Endpoint& from, TimePoint now) {
+  counters_.add(Count::kTxLocal);
   from.heard_at = now;
-  GuestAddresses& addresses = bridge_.addresses;
-  if (frame.ethernet.destination != kLinkMac) {
-    const auto& ip = frame.packet.notes().ip;
-    if (ip && GuestAddresses::is_familiar(from.study, ip->source_bytes(frame.payload()), now))
-      return;
-    addresses.note_source(from, ip ? ip->source(frame.payload()) : frame.arp->sender_ip,
-                          frame.arp || frame.nd, now);
-  } else if (frame.arp && frame.arp->operation == ArpOperation::kReply) {
-    addresses.note_answer(from, frame.arp->sender_ip, false, now);
+  if (frame.arp && frame.arp->operation == ArpOperation::kReply) {
+    note_answer(from, frame.arp->sender_ip, false, now);
   } else if (frame.nd && frame.nd->overrides) {
     // One that does not override is for an anycast address, or by proxy.
-    addresses.note_answer(from, frame.nd->target_ip, frame.nd->is_from_router, now);
+    note_answer(from, frame.nd->target_ip, frame.nd->is_from_router, now);
+  } else if (frame.nd) {
+    answer_as_link(host_, from.mac, frame.packet.notes().ip->source(frame.payload()), *frame.nd,
+                   counters_);
   }
+}
+
+void Outbound::note_answer(Endpoint& from, const IpAddress& address, bool is_router,
+                           TimePoint now) {
+  if (&from == &endpoints_.host()) host_addresses_.note_answer(address, is_router, now);
+  bridge_.addresses.note_answer(from, address, is_router, now);
+  prober_.note_answer(from, address);
+}
+
+void Outbound::study(const Frame& frame, Endpoint& from, TimePoint now) {
+  from.heard_at = now;
+  const auto& ip = frame.packet.notes().ip;
+  if (ip && GuestAddresses::is_familiar(from.study, ip->source_bytes(frame.payload()), now)) return;
+  bridge_.addresses.note_source(from, ip ? ip->source(frame.payload()) : frame.arp->sender_ip,
+                                frame.arp || frame.nd, now);
 }
 
 void Outbound::translate_arp(Packet& packet, const EthernetArp& arp, const Endpoint& from) const {
@@ -204,12 +218,11 @@ void Outbound::translate_nd(Packet& packet, const NdMessage<Mac>& message,
   ip.length = static_cast<uint32_t>(size);
 }
 
-void Outbound::translate_dhcp(Packet& packet) {
+void Outbound::translate_dhcp(Packet& packet, const Mac& source) {
   PacketNotes& notes = packet.notes();
   complete_checksum(payload_of(packet), notes.offload);
   auto message = DhcpMessage::parse(packet.room().subspan(kIpoibHeaderSize), *notes.ip);
-  if (!message) return;
-  bridge_.dhcp.to_fabric(*message, notes.next_hop);
+  if (!message || !bridge_.dhcp.to_fabric(*message, source, notes.next_hop)) return;
   notes.ip->length = message->seal();
   packet.resize(kIpoibHeaderSize + notes.ip->length);
 }

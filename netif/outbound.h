@@ -4,6 +4,7 @@
 
 #include "datapath/wire/arp.h"
 #include "netif/bridge/bridge.h"
+#include "netif/prober.h"
 
 namespace ipoib {
 
@@ -23,11 +24,13 @@ class Outbound {
   };
 
   Outbound(const ControlPlane& control, Endpoints& endpoints, const NeighbourTable& neighbours,
-           Bridge& bridge, HostPort& host)
+           HostAddresses& host_addresses, Prober& prober, Bridge& bridge, HostPort& host)
       : control_(control),
         counters_(control.port().counters),
         endpoints_(endpoints),
         neighbours_(neighbours),
+        host_addresses_(host_addresses),
+        prober_(prober),
         bridge_(bridge),
         host_(host) {}
 
@@ -58,16 +61,20 @@ class Outbound {
   Fate drop(Drop reason);
   Fate drop_foreign(const EthernetHeader& ethernet, TimePoint now);
   Endpoint* admit(const Mac& mac, Drop& refusal, TimePoint now);
+  void take_for_link(const Frame& frame, Endpoint& from, TimePoint now);
+  void note_answer(Endpoint& from, const IpAddress& address, bool is_router, TimePoint now);
   void study(const Frame& frame, Endpoint& from, TimePoint now);
   void translate_arp(Packet& packet, const EthernetArp& arp, const Endpoint& from) const;
   void translate_nd(Packet& packet, const NdMessage<Mac>& message, const Endpoint& from) const;
-  void translate_dhcp(Packet& packet);
+  void translate_dhcp(Packet& packet, const Mac& source);
   std::optional<LinkAddress> address_of(const Mac& mac) const;
 
   const ControlPlane& control_;
   Counters& counters_;
   Endpoints& endpoints_;
   const NeighbourTable& neighbours_;
+  HostAddresses& host_addresses_;
+  Prober& prober_;
   Bridge& bridge_;
   HostPort& host_;
 };

@@ -6,10 +6,19 @@
 namespace ipoib {
 namespace {
 
-// Packets wait for the first three probes. The search starts over now and then, because a
+// Packets wait this long for an unknown MAC. The search starts over now and then, because a
 // neighbour that the host has under a MAC of its own choosing is never probed by the host.
 constexpr Duration kSearchPatience = 3s;
 constexpr Duration kSearchLife = 30s;
+// For a neighbour in doubt that has no successor yet. Linux answers by proxy within 0.8 s.
+constexpr Duration kLongestDoubtWait = 1s;
+// A next hop that is used this soon after its neighbour came into doubt was in use then.
+constexpr Duration kInUse = 10ms;
+
+constexpr Route kSearching{.loss = Drop::kTxUnknownNeighbour};
+constexpr Route kNotFound{.state = Reachability::kFailed, .loss = Drop::kTxUnknownNeighbour};
+
+Route by_way_of(const Mac& mac) { return {.state = Reachability::kReady, .alias = mac}; }
 
 size_t ip_mtu(unsigned code) { return decode_mtu(code) - kIpoibHeaderSize; }
 
@@ -32,12 +41,12 @@ NextHop NextHop::of(const Packet& packet) {
 }
 
 Router::Router(ControlPlane& control, const Endpoints& endpoints, NeighbourTable& neighbours,
-               Announcer& announcer, HostPort& host, Mode mode)
+               Prober& prober, HostPort& host, Mode mode)
     : control_(control),
       port_(control.port()),
       endpoints_(endpoints),
       neighbours_(neighbours),
-      announcer_(announcer),
+      prober_(prober),
       host_(host),
       mode_(mode) {}
 
@@ -45,6 +54,7 @@ void Router::refresh(const Packet& packet, CachedRoute& cache, TimePoint now) {
   const NextHop hop = NextHop::of(packet);
   const Endpoint* endpoint = endpoints_.find(hop.endpoint);
   cache.considered_connection_ = !packet.notes().resolves_addresses;
+  cache.expires_at_ = now + kRouteLife;
   if (control_.broadcast() == nullptr || endpoint == nullptr) {
     cache.route_ = {.state = Reachability::kFailed, .loss = Drop::kTxNoCarrier};
   } else {
@@ -54,7 +64,6 @@ void Router::refresh(const Packet& packet, CachedRoute& cache, TimePoint now) {
     cache.route_.target.qkey = control_.broadcast()->qkey;
   }
   cache.revision_ = port_.revision;
-  cache.expires_at_ = now + kRouteLife;
 }
 
 Route Router::to_group(const IpAddress& address, TimePoint now) {
@@ -68,25 +77,26 @@ Route Router::to_group(const IpAddress& address, TimePoint now) {
 }
 
 Route Router::to_interface(const Packet& packet, CachedRoute& cache, TimePoint now) {
-  const Neighbour* neighbour = neighbours_.find(packet.notes().next_hop);
-  if (neighbour != nullptr && !neighbour->is_in_doubt) {
-    cache.search_.reset();
-  } else if (const Endpoint* local = endpoints_.find_by_any_name(packet.notes().next_hop)) {
-    // One that is still waiting for its queue pair may not last.
-    if (local->channel == nullptr) return {.loss = Drop::kTxUnknownNeighbour};
-    return {.state = Reachability::kReady, .local = local};
-  } else {
-    neighbour = search(packet, cache, now);
+  const PacketNotes& notes = packet.notes();
+  if (const Neighbour* neighbour = neighbours_.find(notes.next_hop)) {
+    neighbours_.mark_used(*neighbour);
+    if (!neighbour->doubt) {
+      cache.search_.reset();
+    } else if (const auto route = around_doubted(*neighbour, notes.endpoint, cache, now)) {
+      return *route;
+    }
+    return to_neighbour(*neighbour, notes.endpoint, cache, now);
   }
-  if (neighbour == nullptr) {
-    const bool has_hope =
-        !cache.search_->ip.is_unspecified() && now < cache.search_->started_at + kSearchPatience;
-    return {.state = has_hope ? Reachability::kResolving : Reachability::kFailed,
-            .loss = Drop::kTxUnknownNeighbour};
-  }
-  neighbours_.mark_used(*neighbour);
+  const Endpoint* local = endpoints_.find_by_any_name(notes.next_hop);
+  if (local == nullptr) return to_unknown_mac(packet, cache, now);
+  // One that is still waiting for its queue pair may not last.
+  if (local->channel == nullptr) return kSearching;
+  return {.state = Reachability::kReady, .local = local};
+}
 
-  const LinkAddress& peer = neighbour->address;
+Route Router::to_neighbour(const Neighbour& neighbour, Qpn endpoint, CachedRoute& cache,
+                           TimePoint now) {
+  const LinkAddress& peer = neighbour.address;
   const Path& path = control_.paths().resolve(peer.id.gid, now);
   Route route{.state = path.state, .loss = Drop::kTxNoPath};
   if (route.state != Reachability::kReady) return route;
@@ -94,8 +104,7 @@ Route Router::to_interface(const Packet& packet, CachedRoute& cache, TimePoint n
   route.datagram_mtu = ip_mtu(std::min(path.record.mtu.code, control_.broadcast()->mtu.code));
   if (mode_ != Mode::kConnected || !cache.considered_connection_) return route;
 
-  const Connection* connection =
-      control_.connections().connect(packet.notes().endpoint, peer, path, now);
+  const Connection* connection = control_.connections().connect(endpoint, peer, path, now);
   if (connection == nullptr) return route;
   if (connection->state == Connection::State::kEstablished) {
     route.connection = connection->channel->queue();
@@ -110,43 +119,101 @@ Route Router::to_interface(const Packet& packet, CachedRoute& cache, TimePoint n
   return route;
 }
 
+// Most doubts prove false, so a next hop that is sending goes on with it while we ask.
+std::optional<Route> Router::around_doubted(const Neighbour& doubted, Qpn endpoint,
+                                            CachedRoute& cache, TimePoint now) {
+  using Was = CachedRoute::Search::Was;
+  const Doubt& doubt = *doubted.doubt;
+  if (!cache.search_ || cache.search_->started_at < doubt.since) {
+    const Was in_use = cache.route_.state == Reachability::kReady ? Was::kSending : Was::kWaiting;
+    cache.search_ = {.ip = host_.neighbour_at(doubted.mac).value_or(doubt.taken_ip),
+                     .started_at = now,
+                     .was = now < doubt.since + kInUse ? in_use : Was::kIdle};
+  }
+  const CachedRoute::Search& search = *cache.search_;
+  if (const Neighbour* successor = successor_for(doubted, search, now)) {
+    if (!cache.route_.alias) control_.connections().close_with(doubted.address.id, now);
+    return by_way_of(successor->mac);
+  }
+
+  const bool has_question = !search.ip.is_unspecified() || !doubted.ips.empty();
+  if (is_time_to_probe(cache, now)) {
+    const Endpoint& sender = *endpoints_.find(endpoint);
+    if (!search.ip.is_unspecified()) prober_.probe(search.ip, sender);
+    for (const IpAddress& ip : doubted.ips) {
+      if (ip != search.ip) prober_.probe(ip, sender);
+    }
+  }
+  const bool waits =
+      has_question && search.was != Was::kSending && now < search.started_at + kLongestDoubtWait;
+  return waits ? std::optional(kSearching) : std::nullopt;
+}
+
+// Null for as long as the neighbour may yet answer.
+const Neighbour* Router::successor_for(const Neighbour& doubted, const CachedRoute::Search& search,
+                                       TimePoint now) const {
+  const auto is_on_its_port = [&doubted](const Neighbour* other) {
+    return other != nullptr && other->address.id.gid == doubted.address.id.gid;
+  };
+  const Neighbour* owner = neighbours_.find(search.ip);
+  const Neighbour* successor = neighbours_.successor_of(doubted);
+  // The address may be one that we had forgotten.
+  if (successor == nullptr && is_on_its_port(owner) && !owner->doubt) successor = owner;
+  if (successor == nullptr || now >= search.started_at + kDoubtWait) return successor;
+  // A host that keeps an address at its MAC, though another port has claimed it, may mean to.
+  const bool is_plain =
+      is_on_its_port(successor) || search.was == CachedRoute::Search::Was::kWaiting;
+  return doubted.ips.empty() && owner == successor && is_plain ? successor : nullptr;
+}
+
+Route Router::to_unknown_mac(const Packet& packet, CachedRoute& cache, TimePoint now) {
+  auto& search = cache.search_;
+  const PacketNotes& notes = packet.notes();
+  const bool starts = !search || now >= search->started_at + kSearchLife ||
+                      (notes.resolves_addresses && !search->is_certain);
+  if (starts) search = start_search(packet, now);
+  if (!search->is_certain) {
+    // A peer's MAC may be a firewall's, and what a bridge floods may be on its way to one. We must
+    // not go round either. Any other MAC was made up by a program that does not resolve addresses.
+    if (notes.next_hop.bytes[0] != kPeerMacKind) {
+      return endpoints_.are_bridged() ? kNotFound : by_way_of(kUnknownSenderMac);
+    }
+    // If the destination is a neighbour, its answer teaches us this MAC, or the sender a better
+    // one.
+    search->ip = destination_of(packet);
+  }
+
+  const Neighbour* owner = search->is_certain ? neighbours_.find(search->ip) : nullptr;
+  if ((starts || owner == nullptr) && is_time_to_probe(cache, now)) {
+    prober_.probe(search->ip, *endpoints_.find(notes.endpoint));
+  }
+  if (owner != nullptr) return by_way_of(owner->mac);
+  return now < search->started_at + kSearchPatience ? kSearching : kNotFound;
+}
+
 CachedRoute::Search Router::start_search(const Packet& packet, TimePoint now) {
   const Mac& mac = packet.notes().next_hop;
   // Unicast ARP or ND names the neighbour itself, where other packets may only pass through it.
   if (packet.notes().resolves_addresses || mac == kUnknownSenderMac) {
-    return {destination_of(packet), true, now, now};
+    return {.ip = destination_of(packet), .started_at = now};
   }
-  if (const auto known = host_.neighbour_at(mac)) return {*known, true, now, now};
-  if (const Neighbour* doubted = neighbours_.find(mac))
-    return {doubted->ips.back(), true, now, now};
-  // What a bridge floods may be on its way to a firewall, which we must not go round.
-  const bool may_guess = !endpoints_.are_bridged() || mac.bytes[0] == kPeerMacKind;
-  return {may_guess ? destination_of(packet) : IpAddress{}, false, now, now};
+  const auto known = host_.neighbour_at(mac);
+  return {.ip = known.value_or(IpAddress{}), .is_certain = known.has_value(), .started_at = now};
 }
 
-const Neighbour* Router::search(const Packet& packet, CachedRoute& cache, TimePoint now) {
-  auto& search = cache.search_;
-  const PacketNotes& notes = packet.notes();
-  const bool starts =
-      !search || now >= search->started_at + kSearchLife ||
-      (notes.resolves_addresses && !search->is_certain && search->ip != destination_of(packet));
-  if (starts) search = start_search(packet, now);
-  if (search->ip.is_unspecified()) return nullptr;
-
-  const Neighbour* found = neighbours_.find(search->ip);
-  if (found != nullptr && found->is_in_doubt) found = nullptr;
-  if (starts || (found == nullptr && now >= search->probed_at + kRouteLife)) {
-    search->probed_at = now;
-    const Endpoint& sender = *endpoints_.find(notes.endpoint);
-    announcer_.probe(search->ip, sender);
-    // It may have given up some of them.
-    if (const Neighbour* doubted = neighbours_.find(notes.next_hop)) {
-      for (const IpAddress& ip : doubted->ips) {
-        if (ip != search->ip) announcer_.probe(ip, sender);
-      }
-    }
+// Often at first, since a peer that has just started may not have joined its groups yet. The route
+// expires when the next probe is due.
+bool Router::is_time_to_probe(CachedRoute& cache, TimePoint now) {
+  CachedRoute::Search& search = *cache.search_;
+  const bool is_due = now >= search.probe_at;
+  if (is_due) {
+    const Duration age = now - search.started_at;
+    search.probe_at = now + (age < kLongestDoubtWait ? kDoubtWait
+                             : age < kSearchLife     ? kRouteLife
+                                                     : kSearchLife);
   }
-  return found;
+  cache.expires_at_ = std::min(cache.expires_at_, search.probe_at);
+  return is_due;
 }
 
 }  // namespace ipoib

@@ -2,8 +2,8 @@
 // connection is missing. The send path keeps the answer until LocalPort::revision moves.
 #pragma once
 
-#include "netif/announcer.h"
 #include "netif/neighbour_table.h"
+#include "netif/prober.h"
 
 namespace ipoib {
 
@@ -32,6 +32,9 @@ struct Route {
   // What a packet is counted under if the route never becomes ready.
   Drop loss = Drop::kTxNoCarrier;
 
+  // Set if the packet is to be sent as though the host had addressed it to this MAC. So all that
+  // leads to one neighbour passes through one next hop, and keeps its order.
+  std::optional<Mac> alias{};
   // Set if the next hop is on our own side of the link.
   const Endpoint* local = nullptr;
 
@@ -52,14 +55,19 @@ struct Route {
 class CachedRoute {
   friend class Router;
 
-  // The host used a MAC that we do not know, so we look for its IP address instead.
+  // The host used a MAC that we do not know, or whose neighbour may be gone. So we ask the fabric
+  // about the IP address that it stands for.
   struct Search {
+    // What the next hop was doing when its neighbour came into doubt.
+    enum class Was { kIdle, kSending, kWaiting };
+
     // Unspecified if there is no telling.
-    IpAddress ip;
+    IpAddress ip{};
     // If not, it is only the destination of a packet, and the MAC may be a router's.
-    bool is_certain;
-    TimePoint started_at;
-    TimePoint probed_at;
+    bool is_certain = true;
+    TimePoint started_at{};
+    TimePoint probe_at = kAtOnce;
+    Was was = Was::kIdle;
   };
 
   Route route_;
@@ -79,8 +87,11 @@ class Router {
   // The host remembers a smaller MTU for ten minutes, and a peer's outage is usually shorter.
   static constexpr Duration kConnectionGrace = 30s;
 
+  // A neighbour that is in doubt has this long to answer before its successor gets its packets.
+  static constexpr Duration kDoubtWait = 250ms;
+
   Router(ControlPlane& control, const Endpoints& endpoints, NeighbourTable& neighbours,
-         Announcer& announcer, HostPort& host, Mode mode);
+         Prober& prober, HostPort& host, Mode mode);
 
   Mode mode() const { return mode_; }
   // A connection that falls out of use sends what it holds, and expires in its own time.
@@ -103,14 +114,21 @@ class Router {
   void refresh(const Packet& packet, CachedRoute& cache, TimePoint now);
   Route to_group(const IpAddress& address, TimePoint now);
   Route to_interface(const Packet& packet, CachedRoute& cache, TimePoint now);
+  Route to_neighbour(const Neighbour& neighbour, Qpn endpoint, CachedRoute& cache, TimePoint now);
+  // Nothing if the neighbour is to be sent to all the same.
+  std::optional<Route> around_doubted(const Neighbour& doubted, Qpn endpoint, CachedRoute& cache,
+                                      TimePoint now);
+  const Neighbour* successor_for(const Neighbour& doubted, const CachedRoute::Search& search,
+                                 TimePoint now) const;
+  Route to_unknown_mac(const Packet& packet, CachedRoute& cache, TimePoint now);
   CachedRoute::Search start_search(const Packet& packet, TimePoint now);
-  const Neighbour* search(const Packet& packet, CachedRoute& cache, TimePoint now);
+  static bool is_time_to_probe(CachedRoute& cache, TimePoint now);
 
   ControlPlane& control_;
   LocalPort& port_;
   const Endpoints& endpoints_;
   NeighbourTable& neighbours_;
-  Announcer& announcer_;
+  Prober& prober_;
   HostPort& host_;
   Mode mode_;
 };

@@ -56,7 +56,8 @@ bool Transmitter::poll(TimePoint now) {
     moved |= stage_host_frames(now);
   }
   moved |= release_early_frames(now);
-  moved |= place_all(from_host_, now);
+  moved |= place_all(readdressed_, now);
+  if (readdressed_.empty()) moved |= place_all(from_host_, now);
 
   announcer_.poll(now);
   while (from_link_.size() < kAnnouncementsPerTurn) {
@@ -78,13 +79,14 @@ bool Transmitter::originate(Packet frame, TimePoint now) {
 }
 
 TimePoint Transmitter::next_deadline(TimePoint now) const {
-  const bool is_waiting = !from_host_.empty() || !from_link_.empty() || !waiting_hops_.empty() ||
-                          !datapath_.pool().has_large();
+  const bool is_waiting = !from_host_.empty() || !from_link_.empty() || !readdressed_.empty() ||
+                          !waiting_hops_.empty() || !datapath_.pool().has_large();
   return is_waiting ? std::min(now + kWaitTick, hold_.deadline()) : kNever;
 }
 
 size_t Transmitter::backlog() const {
-  size_t packets = unstaged_.size() + from_host_.size() + from_link_.size() + early_frames_.size();
+  size_t packets = unstaged_.size() + from_host_.size() + readdressed_.size() + from_link_.size() +
+                   early_frames_.size();
   for (const Hop* hop : waiting_hops_) packets += hop->waiting.size();
   return packets;
 }
@@ -149,15 +151,22 @@ bool Transmitter::place_all(PacketList& staged, TimePoint now) {
 // False if the packet has to stay staged.
 bool Transmitter::place_first(PacketList& staged, TimePoint now) {
   Hop& hop = hop_of(staged.front());
+  const bool may_pass = hop.waiting.empty() || (hop.waiting_flows & flow_bit(staged.front())) == 0;
+  if (const auto alias =
+          may_pass ? router_.route_for(staged.front(), hop.route, now).alias : std::nullopt) {
+    staged.front().notes().next_hop = *alias;
+    return true;
+  }
   if (is_own_traffic(staged.front())) hold_.note_packet(&hop, now);
-  if (hop.waiting.empty() || (hop.waiting_flows & flow_bit(staged.front())) == 0) {
+  note_taken(staged.front(), hop, now);
+  if (may_pass) {
     const Outcome outcome = send_first(staged, hop, now);
     if (outcome == Outcome::kConnectionFull) return hold_or_shed(staged, Drop::kTxPeerStalled, now);
     if (outcome != Outcome::kNoWayYet) return outcome == Outcome::kGone;
   }
   if (hop.waiting.empty()) {
     hop.waiting_flows = 0;
-    hop.progress_at = now;
+    hop.waiting_since = hop.progress_at = now;
     waiting_hops_.push_back(&hop);
   }
   switch (admit_to_share(hop.waiting.size(), hop.waiting.large_count(),
@@ -188,6 +197,10 @@ bool Transmitter::release_waiting(TimePoint now) {
       hop->progress_at = now;
       moved = true;
     }
+    if (outcome == Outcome::kAliased) {
+      readdress_waiting(*hop, *router_.route_for(hop->waiting.front(), hop->route, now).alias);
+      moved = true;
+    }
     if (outcome == Outcome::kNoWayYet && now >= hop->progress_at + kLongestWait) {
       const Route& route = router_.route_for(hop->waiting.front(), hop->route, now);
       counters_.add(route.state == Reachability::kReady ? Drop::kTxPeerStalled : route.loss,
@@ -196,6 +209,27 @@ bool Transmitter::release_waiting(TimePoint now) {
     return hop->waiting.empty();
   });
   return moved;
+}
+
+// The host may have learnt the new MAC meanwhile, and sent later packets of a flow straight to it.
+void Transmitter::readdress_waiting(Hop& hop, const Mac& alias) {
+  while (!hop.waiting.empty()) {
+    Packet packet = hop.waiting.pop();
+    packet.notes().next_hop = alias;
+    const auto other = hops_.find(NextHop::of(packet));
+    if (other != hops_.end() && other->second.taken_at >= hop.waiting_since &&
+        (other->second.taken_flows & flow_bit(packet)) != 0) {
+      counters_.add(Drop::kTxOvertaken);
+    } else {
+      readdressed_.push(std::move(packet));
+    }
+  }
+}
+
+void Transmitter::note_taken(const Packet& packet, Hop& hop, TimePoint now) {
+  if (waiting_hops_.empty() || packet.notes().resolves_addresses) return;
+  if (std::exchange(hop.taken_at, now) < waiting_hops_.front()->waiting_since) hop.taken_flows = 0;
+  hop.taken_flows |= flow_bit(packet);
 }
 
 // Each dead peer holds only its share of the pool, but enough of them could hold it all.
@@ -234,6 +268,7 @@ Transmitter::Outcome Transmitter::send_first(PacketList& packets, Hop& hop, Time
   const Route& route = router_.route_for(packet, hop.route, now);
   if (route.state == Reachability::kFailed) return drop_first(packets, route.loss);
   if (route.state == Reachability::kResolving) return Outcome::kNoWayYet;
+  if (route.alias) return Outcome::kAliased;
   if (route.local != nullptr) return keep_local(packets.pop(), *route.local);
 
   const bool uses_rc = route.connection != nullptr && !notes.resolves_addresses;
@@ -262,6 +297,7 @@ Transmitter::Outcome Transmitter::send_first(PacketList& packets, Hop& hop, Time
   };
   if (is_data && hop.waiting.empty() && NextHop::is_named_by(next_hop)) {
     while (!packets.empty() && follows(packets.front().notes())) {
+      note_taken(packets.front(), hop, now);
       send(packets.pop(), route, queue, now);
     }
   }

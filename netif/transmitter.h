@@ -46,12 +46,17 @@ class Transmitter {
     PacketList waiting;
     // A bit for each flow that may have a packet in `waiting`, which later ones must not pass.
     uint64_t waiting_flows = 0;
+    TimePoint waiting_since{};
     TimePoint progress_at{};
+    // While any next hop has packets waiting: the flows that this one has taken, and when it last
+    // did.
+    uint64_t taken_flows = 0;
+    TimePoint taken_at{};
     // RC waits until the datagrams before this number have left, or it could overtake them.
     uint64_t datagrams_end = 0;
   };
 
-  enum class Outcome { kGone, kDatagramsFull, kConnectionFull, kNoWayYet };
+  enum class Outcome { kGone, kDatagramsFull, kConnectionFull, kNoWayYet, kAliased };
 
   void stage(Packet frame, Outbound::Origin origin, TimePoint now);
   bool read_host();
@@ -62,6 +67,8 @@ class Transmitter {
   bool place_first(PacketList& staged, TimePoint now);
   bool hold_or_shed(PacketList& staged, Drop reason, TimePoint now);
   bool release_waiting(TimePoint now);
+  void readdress_waiting(Hop& hop, const Mac& alias);
+  void note_taken(const Packet& packet, Hop& hop, TimePoint now);
   void reclaim_buffers(TimePoint now);
   Hop& hop_of(const Packet& packet);
   Hop& look_up(const NextHop& key);
@@ -91,6 +98,8 @@ class Transmitter {
   // The rest of a batch, from a run of UDP datagrams that has not all been staged.
   PacketList unstaged_;
   PacketList from_host_;
+  // Those that waited for a MAC which proved to be an alias. They are older than any staged packet.
+  PacketList readdressed_;
   // Apart, so that a probe is never behind the packets that wait for its answer.
   PacketList from_link_;
   PacketList early_frames_;

@@ -11,6 +11,7 @@ constexpr size_t kOptionUnit = 8;
 constexpr size_t kCodeAt = 1;
 constexpr size_t kFlagsAt = 4;
 constexpr uint8_t kRouter = 0x80;
+constexpr uint8_t kSolicited = 0x40;
 constexpr uint8_t kOverride = 0x20;
 constexpr size_t kTargetIpAt = 8;
 constexpr size_t kNeighbourMessageSize = 24;
@@ -146,6 +147,12 @@ void write_unsolicited_advertisement(MutableBytes out, const IpAddress& target,
                                      const Mac& target_mac, bool is_router) {
   write_neighbour_message(out, target, kAllNodes, NdType::kNeighbourAdvertisement,
                           is_router ? kRouter | kOverride : kOverride, target, target_mac);
+}
+
+void write_solicited_advertisement(MutableBytes out, const IpAddress& target, const Mac& target_mac,
+                                   const IpAddress& asker) {
+  write_neighbour_message(out, target, asker, NdType::kNeighbourAdvertisement,
+                          kSolicited | kOverride, target, target_mac);
 }
 
 template struct NdMessage<Mac>;

@@ -47,11 +47,13 @@ template <typename Hardware>
 size_t rewrite_nd(MutableBytes out, Bytes packet, const IpHeader& header,
                   const NdAddresses<Hardware>& addresses);
 
-// Both write a whole IPv6 packet in Ethernet's form.
+// Each writes a whole IPv6 packet in Ethernet's form.
 inline constexpr size_t kEthernetNdSize = ipv6::kHeaderSize + 32;
 void write_solicitation(MutableBytes out, const IpAddress& source, const Mac& source_mac,
                         const IpAddress& target);
 void write_unsolicited_advertisement(MutableBytes out, const IpAddress& target,
                                      const Mac& target_mac, bool is_router);
+void write_solicited_advertisement(MutableBytes out, const IpAddress& target, const Mac& target_mac,
+                                   const IpAddress& asker);
 
 }  // namespace ipoib

@@ -1,16 +1,18 @@
 // All that lets the interface be a port of an Ethernet bridge, beyond the endpoints themselves.
-// On a plain interface only DHCP has any work to do.
+// A plain interface needs only DHCP, and to notice when it stops being plain.
 #pragma once
 
 #include "netif/bridge/dhcp_translator.h"
 #include "netif/bridge/group_snooper.h"
 #include "netif/bridge/guest_addresses.h"
+#include "netif/bridge/local_groups.h"
 
 namespace ipoib {
 
 struct Bridge {
   GuestAddresses addresses;
   GroupSnooper snooper;
+  LocalGroups local_groups;
   DhcpTranslator dhcp{};
 };
 

@@ -26,15 +26,30 @@ Mac client_mac_for(Bytes client_id) {
   return dhcp_client_mac(client_id);
 }
 
-void DhcpTranslator::to_fabric(DhcpMessage& message, Mac& next_hop) {
+bool DhcpTranslator::to_fabric(DhcpMessage& message, const Mac& source, Mac& next_hop) {
   const auto client = message.hardware().mac();
-  if (!client) return;
-  message.is_request() ? send_request(message, *client) : send_reply(message, *client, next_hop);
+  if (!client) return false;
+  if (!message.is_request()) return send_reply(message, *client, next_hop);
+  // A client may send under another MAC than its own, but no router passes on a broadcast.
+  if (*client != source && !next_hop.is_multicast() && !knows(of_our_clients_, *client)) {
+    return false;
+  }
+  send_request(message, *client);
+  return true;
 }
 
-void DhcpTranslator::to_host(DhcpMessage& message) {
-  if (message.hardware().type != DhcpHardware::kInfiniBand) return;
-  message.is_request() ? deliver_request(message) : deliver_reply(message);
+bool DhcpTranslator::to_host(DhcpMessage& message, bool is_from_router) {
+  if (message.hardware().type != DhcpHardware::kInfiniBand) return false;
+  if (!message.is_request()) return deliver_reply(message);
+  if (message.client_id().empty()) return false;
+  const Mac client = client_mac_for(message.client_id());
+  if (is_from_router && !knows(of_our_servers_, client)) return false;
+  deliver_request(message, client);
+  return true;
+}
+
+bool DhcpTranslator::knows(const Exchanges& exchanges, const Mac& client) {
+  return std::ranges::find(exchanges, client, &Exchange::client) != exchanges.end();
 }
 
 void DhcpTranslator::remember(Exchanges& exchanges, const Exchange& exchange) {
@@ -54,7 +69,7 @@ void DhcpTranslator::send_request(DhcpMessage& request, const Mac& client) {
   request.set_broadcast_flag(!request.client_has_address());
 }
 
-void DhcpTranslator::deliver_reply(DhcpMessage& reply) const {
+bool DhcpTranslator::deliver_reply(DhcpMessage& reply) const {
   // Not every server echoes the identifier (RFC 6842).
   const Bytes id = reply.client_id();
   const uint64_t id_hash = hash_bytes(id);
@@ -62,15 +77,14 @@ void DhcpTranslator::deliver_reply(DhcpMessage& reply) const {
     return exchange.transaction == reply.transaction() &&
            (id.empty() || exchange.id_hash == id_hash);
   });
-  if (found == of_our_clients_.end()) return;
+  if (found == of_our_clients_.end()) return false;
   reply.set_hardware(found->hardware);
   reply.set_broadcast_flag(found->asked_for_broadcast);
   if (!found->had_id) reply.remove_client_id();
+  return true;
 }
 
-void DhcpTranslator::deliver_request(DhcpMessage& request) {
-  if (request.client_id().empty()) return;
-  const Mac client = client_mac_for(request.client_id());
+void DhcpTranslator::deliver_request(DhcpMessage& request, const Mac& client) {
   remember(of_our_servers_, {.transaction = request.transaction(),
                              .client = client,
                              .hardware = request.hardware(),
@@ -80,17 +94,18 @@ void DhcpTranslator::deliver_request(DhcpMessage& request) {
   if (!request.client_has_address()) request.set_broadcast_flag(true);
 }
 
-void DhcpTranslator::send_reply(DhcpMessage& reply, const Mac& client, Mac& next_hop) const {
+bool DhcpTranslator::send_reply(DhcpMessage& reply, const Mac& client, Mac& next_hop) const {
   const auto found = std::ranges::find_if(of_our_servers_, [&](const Exchange& exchange) {
     return exchange.transaction == reply.transaction() && exchange.client == client;
   });
-  if (found == of_our_servers_.end()) return;
+  if (found == of_our_servers_.end()) return false;
   reply.set_hardware(found->hardware);
   reply.set_broadcast_flag(found->asked_for_broadcast);
   if (next_hop == client) {
     next_hop = kBroadcastMac;
     reply.send_to_everyone();
   }
+  return true;
 }
 
 }  // namespace ipoib

@@ -14,10 +14,14 @@ class DhcpTranslator {
   // In each direction. Past this the oldest is forgotten, and its client will ask again.
   static constexpr size_t kMaxExchanges = 1024;
 
-  // Both edit the message, and leave alone one that they have no reason to translate. The first may
-  // make it longer, and may change where it is sent.
-  void to_fabric(DhcpMessage& message, Mac& next_hop);
-  void to_host(DhcpMessage& message);
+  // Both are true if they have edited the message, which must then be sealed. A renewal that is
+  // only routed over the link is not: its server knows the client by the form of the client's own
+  // link.
+  //
+  // This one may make the message longer, and may change where it is sent.
+  bool to_fabric(DhcpMessage& message, const Mac& source, Mac& next_hop);
+  // `is_from_router` is set if its sender on the fabric does not have its source address.
+  bool to_host(DhcpMessage& message, bool is_from_router);
 
  private:
   // What a request looked like before we changed it, so that its replies can match it.
@@ -33,10 +37,11 @@ class DhcpTranslator {
   using Exchanges = std::deque<Exchange>;
 
   static void remember(Exchanges& exchanges, const Exchange& exchange);
+  static bool knows(const Exchanges& exchanges, const Mac& client);
   void send_request(DhcpMessage& request, const Mac& client);
-  void deliver_reply(DhcpMessage& reply) const;
-  void deliver_request(DhcpMessage& request);
-  void send_reply(DhcpMessage& reply, const Mac& client, Mac& next_hop) const;
+  bool deliver_reply(DhcpMessage& reply) const;
+  void deliver_request(DhcpMessage& request, const Mac& client);
+  bool send_reply(DhcpMessage& reply, const Mac& client, Mac& next_hop) const;
 
   // Apart, so that a flood from the fabric costs our clients nothing.
   Exchanges of_our_clients_;

@@ -60,10 +60,10 @@ bool GroupSnooper::review_memberships(TimePoint now) {
 }
 
 void GroupSnooper::query(const IpAddress& group) {
-  const IpAddress everyone = group.is_v6() ? kAllNodes : kAllHosts;
   std::array<uint8_t, EthernetHeader::kSize + kLargestQuery> frame;
-  EthernetHeader{multicast_mac(group.is_unspecified() ? everyone : group), kLinkMac,
-                 group.is_v6() ? EtherType::kIpv6 : EtherType::kIpv4}
+  // A Linux bridge snoops no broadcast. It would otherwise take us for its querier, silence its
+  // own, and start to filter groups where it had none.
+  EthernetHeader{kBroadcastMac, kLinkMac, group.is_v6() ? EtherType::kIpv6 : EtherType::kIpv4}
       .write(frame);
   const size_t size =
       write_membership_query(MutableBytes(frame).subspan(EthernetHeader::kSize), group);
@@ -76,6 +76,19 @@ std::vector<IpAddress> GroupSnooper::groups() const {
   all.reserve(memberships_.size());
   for (const auto& [group, membership] : memberships_) all.push_back(group);
   return all;
+}
+
+bool GroupSnooper::has_listener_beyond(std::vector<IpAddress> groups) const {
+  std::ranges::sort(groups);
+  return std::ranges::any_of(memberships_, [&groups](const auto& entry) {
+    return !entry.second.is_in_doubt && !std::ranges::binary_search(groups, entry.first);
+  });
+}
+
+void GroupSnooper::forget_all() {
+  has_changed_ |= !memberships_.empty();
+  memberships_.clear();
+  stop_asking();
 }
 
 }  // namespace ipoib

@@ -30,6 +30,9 @@ class GroupSnooper {
   // Whether groups() has changed since the last call.
   bool take_change() { return std::exchange(has_changed_, false); }
   std::vector<IpAddress> groups() const;
+  // Whether a group that is not among these has a listener, who has not left since.
+  bool has_listener_beyond(std::vector<IpAddress> groups) const;
+  void forget_all();
 
  private:
   struct Membership {

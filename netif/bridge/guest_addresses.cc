@@ -5,10 +5,6 @@
 namespace ipoib {
 namespace {
 
-// The one that goes with kLinkMac (RFC 2464 5).
-constexpr IpAddress kLinkIpv6 =
-    IpAddress::v6({0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0x0c, 0, 0, 0xff, 0xfe, 0, 0, 1});
-
 bool holds(const std::vector<IpAddress>& addresses, const IpAddress& address) {
   return std::ranges::find(addresses, address) != addresses.end();
 }
@@ -24,11 +20,11 @@ void GuestAddresses::note_source(Endpoint& from, const IpAddress& source, bool r
     study.round_began_at = now;
   }
   if (study.asked.size() >= kQuestionsPerRound * (resolves_addresses ? 2 : 1) ||
-      source.is_unspecified() || source.is_multicast() || announcer_.is_listed(source)) {
+      source.is_unspecified() || source.is_multicast() || listed_.is_listed(source)) {
     return;
   }
   study.asked.push_back(source);
-  ask(from, source);
+  ask_owner(host_, from.mac, source, counters_);
 }
 
 void GuestAddresses::note_answer(Endpoint& from, const IpAddress& address, bool is_router,
@@ -45,18 +41,12 @@ void GuestAddresses::note_answer(Endpoint& from, const IpAddress& address, bool 
 void GuestAddresses::forget(const IpAddress& address) {
   const auto forget_at = [&](Endpoint& endpoint) {
     std::erase(endpoint.study.asked, address);
-    if (std::erase(endpoint.study.confirmed, address) > 0) announcer_.withdraw(address);
+    if (std::erase(endpoint.study.confirmed, address) > 0 && !listed_.is_listed(address)) {
+      announcer_.withdraw(address);
+    }
   };
   forget_at(endpoints_.host());
   std::ranges::for_each(endpoints_.guests(), forget_at);
-}
-
-void GuestAddresses::ask(const Endpoint& guest, const IpAddress& address) {
-  std::array<uint8_t, Question::kLargestFrame> room;
-  const MutableBytes frame =
-      Question{kLinkMac, address.is_v6() ? kLinkIpv6 : IpAddress{}, address}.write(room);
-  store_bytes(frame, 0, guest.mac.bytes);
-  tell_host(host_, frame, Count::kRxGenerated, counters_);
 }
 
 // It has moved here, and its new neighbours still have the MAC that stood for it over there.

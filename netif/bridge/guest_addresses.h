@@ -5,7 +5,7 @@
 // new one, with an ARP probe or a solicitation, and announce what it answers for.
 #pragma once
 
-#include "netif/announcer.h"
+#include "netif/host_addresses.h"
 #include "netif/neighbour_table.h"
 
 namespace ipoib {
@@ -18,10 +18,12 @@ class GuestAddresses {
   static constexpr size_t kQuestionsPerRound = 16;
   static constexpr Duration kRound = 30s;
 
-  GuestAddresses(Endpoints& endpoints, const NeighbourTable& neighbours, Announcer& announcer,
-                 HostPort& host, Counters& counters)
+  GuestAddresses(Endpoints& endpoints, const NeighbourTable& neighbours,
+                 const HostAddresses& listed, Announcer& announcer, HostPort& host,
+                 Counters& counters)
       : endpoints_(endpoints),
         neighbours_(neighbours),
+        listed_(listed),
         announcer_(announcer),
         host_(host),
         counters_(counters) {}
@@ -41,11 +43,11 @@ class GuestAddresses {
   void forget(const IpAddress& address);
 
  private:
-  void ask(const Endpoint& guest, const IpAddress& address);
   void tell_other_guests(const Endpoint& guest, const IpAddress& address, bool is_router);
 
   Endpoints& endpoints_;
   const NeighbourTable& neighbours_;
+  const HostAddresses& listed_;
   Announcer& announcer_;
   HostPort& host_;
   Counters& counters_;

@@ -21,13 +21,13 @@ bool is_for_first_queue(Bytes frame, const Mac& host) {
 }  // namespace
 
 Teamwork::Teamwork(QueueSeat seat, ControlPlane& control, const Endpoints& endpoints,
-                   NeighbourTable& neighbours, Announcer& announcer)
+                   NeighbourTable& neighbours, Prober& prober)
     : seat_(std::move(seat)),
       control_(control),
       counters_(control.port().counters),
       endpoints_(endpoints),
       neighbours_(neighbours),
-      announcer_(announcer) {
+      prober_(prober) {
   if (!is_shared()) return;
   control_.port().queue.pass = [this](unsigned to, const auto& correspondent, const auto& message) {
     send(is_first() ? to - 1 : 0, CmLetter{correspondent, message});
@@ -37,7 +37,7 @@ Teamwork::Teamwork(QueueSeat seat, ControlPlane& control, const Endpoints& endpo
       for (size_t hatch = 0; hatch < seat_.hatches.size(); ++hatch) send(hatch, sighting);
     };
   } else {
-    announcer_.probe_elsewhere = [this](const IpAddress& target) { send(0, ProbeRequest{target}); };
+    prober_.probe_elsewhere = [this](const IpAddress& target) { send(0, ProbeRequest{target}); };
   }
 }
 
@@ -158,9 +158,9 @@ void Teamwork::read(const Letter& letter, TimePoint now) {
   if (const auto* orders = std::get_if<Orders>(&letter)) {
     received_ = *orders;
   } else if (const auto* seen = std::get_if<Sighting>(&letter)) {
-    neighbours_.learn(seen->address, seen->ip, seen->lid, now);
+    neighbours_.learn(*seen, now);
   } else if (const auto* request = std::get_if<ProbeRequest>(&letter)) {
-    announcer_.probe(request->target, endpoints_.host());
+    prober_.probe(request->target, endpoints_.host());
   } else if (const auto& [correspondent, message] = std::get<CmLetter>(letter); is_first()) {
     send_cm_message(control_.port(), correspondent, message, now);
   } else {

@@ -18,7 +18,7 @@ class Teamwork {
   static constexpr size_t kBudget = 64;
 
   Teamwork(QueueSeat seat, ControlPlane& control, const Endpoints& endpoints,
-           NeighbourTable& neighbours, Announcer& announcer);
+           NeighbourTable& neighbours, Prober& prober);
   Teamwork(const Teamwork&) = delete;
   Teamwork& operator=(const Teamwork&) = delete;
 
@@ -53,7 +53,7 @@ class Teamwork {
   Counters& counters_;
   const Endpoints& endpoints_;
   NeighbourTable& neighbours_;
-  Announcer& announcer_;
+  Prober& prober_;
 
   // A bit for each hatch.
   uint32_t to_wake_ = 0;

@@ -1,9 +1,11 @@
 add_library(engine_cases OBJECT
   batching_test.cc
   bridging_test.cc
+  claims_test.cc
   connections_test.cc
   host_test.cc
   limits_test.cc
+  recovery_test.cc
   send_queue_test.cc
   subnet_test.cc)
 target_link_libraries(engine_cases PUBLIC ipoib_sim GTest::gtest)

@@ -53,6 +53,7 @@ class Trio {
                      .mtu = default_mtu(mode),
                      .mac = {{2, 0, 0, 0, 0, number}},
                      .addresses = {IpAddress::v4({10, 0, 0, number})},
+                     .are_addresses_declared = true,
                      .takes_offloads = false,
                      .has_unlisted_users = true},
                     now_);

@@ -176,10 +176,55 @@ TEST_P(Bridging, AGroupIsHeldUntilItsLastListenerLeavesOrVanishes) {
   EXPECT_TRUE(is_in(b, kGroupV4));
 }
 
-TEST_P(Bridging, APlainInterfaceIsAskedNothing) {
+TEST_P(Bridging, APlainInterfaceIsAskedOnlyAboutItsAddressesAndJoinsOnlyItsGroups) {
   warm_up(a, b);
   world.run_for(10min);
-  EXPECT_EQ(a[Count::kRxGenerated], 0U);
+  EXPECT_EQ(a[Count::kRxGenerated], a.host.state.addresses.size());
+  // Broadcast, all-hosts and all-nodes come on top.
+  EXPECT_EQ(a.link->control().groups().entries().size(), a.host.groups().size() + 3);
+}
+
+TEST_P(Bridging, ADeviceThatSharesTheMacIsFoundByItsReports) {
+  Host& upper = world.add_upper_device(a);
+  upper.join(kGroupV4);
+  world.settle();
+  // As the TAP does after any report.
+  a.link->set_host_groups(a.host.groups());
+  a.wake_at = kAtOnce;
+  world.run_for(3 * GroupSnooper::kMembershipLife);
+  EXPECT_TRUE(delivers(b.host, upper, {.to = kGroupV4}));
+  EXPECT_TRUE(talks(b.host, upper));
+}
+
+TEST_P(Bridging, AGuestHearsTheWellKnownGroupsThatItNeverReports) {
+  Host& router = add_guest(a);
+  for (const uint8_t last_byte : std::to_array<uint8_t>({2, 5, 6, 9, 13, 18, 102})) {
+    const IpAddress group = IpAddress::v4({224, 0, 0, last_byte});
+    router.join(group);
+    EXPECT_TRUE(delivers(b.host, router, {.to = group})) << to_string(group);
+  }
+  EXPECT_LT(a.link->control().groups().entries().size(), 32U);
+}
+
+TEST_P(Bridging, AndAnyOtherOfThatBlockWhileSomeoneSendsToIt) {
+  const IpAddress group = IpAddress::v4({224, 0, 0, 200});
+  Host& listener = add_guest(a);
+  listener.join(group);
+  Node& plain = add();
+  EXPECT_FALSE(is_in(a, group));
+
+  b.host.send({.to = group});
+  for (int minute = 0; minute < 15; ++minute) {
+    world.run_for(1min);
+    ASSERT_TRUE(delivers(b.host, listener, {.to = group}));
+  }
+  EXPECT_FALSE(is_in(plain, group));
+  world.run_for(LocalGroups::kLife + 1s);
+  EXPECT_FALSE(is_in(a, group));
+
+  listener.send({.to = group});
+  world.settle();
+  EXPECT_TRUE(is_in(a, group));
 }
 
 TEST_P(Bridging, WhatIsTooLongForAGuestIsCutOrAnswered) {

@@ -49,9 +49,10 @@ void Host::leave(const IpAddress& group) {
   report(group, false);
 }
 
-// IGMPv2 and MLDv1. The link is told a host's groups, so only a guest reports.
+// IGMPv2 and MLDv1. The link is told a host's groups, so only a guest reports, and it
+// need not report 224.0.0.0/24.
 void Host::report(const IpAddress& group, bool is_member) {
-  if (uplink_ == nullptr) return;
+  if (uplink_ == nullptr || load32(group.bytes(), 0) >> 8U == 0xe00000) return;
   const bool is_v6 = group.is_v6();
   const size_t size = is_v6 ? 24 : 8;
   auto frame = start_frame(mac_for(group), is_v6 ? EtherType::kIpv6 : EtherType::kIpv4,
@@ -83,6 +84,17 @@ void Host::take_in(Host& guest) {
   guest.uplink_ = this;
   guests_.push_back(&guest);
   state.has_unlisted_users = state.is_bridge_port = has_changed_ = true;
+}
+
+void Host::share_mac_with(Host& guest) {
+  guest.state.mac = state.mac;
+  guest.uplink_ = this;
+  guests_.push_back(&guest);
+}
+
+void Host::proxy_for(const IpAddress& address) {
+  proxied_.insert(address);
+  if (address.is_v6()) join(solicited_node_group(address));
 }
 
 std::map<Mac, size_t> Host::mtus_beyond() {
@@ -230,17 +242,35 @@ void Host::take(std::vector<uint8_t> frame, const Offload& offload) {
 void Host::take_arp(Bytes message) {
   const auto arp = EthernetArp::parse(message);
   require(arp.has_value(), "ARP arrives in Ethernet's form");
-  const bool is_for_us = arp->target_ip == address();
-  if (is_for_us || neighbours.contains(arp->sender_ip)) neighbours[arp->sender_ip] = arp->sender;
-  if (!is_for_us || arp->operation != ArpOperation::kRequest) return;
+  // Linux answers a probe only for an address of its own.
+  const bool is_probe = arp->sender_ip.is_unspecified();
+  const bool is_for_us = answers_for(arp->target_ip) && (!is_probe || has(arp->target_ip));
+  if (!is_probe && (is_for_us || neighbours.contains(arp->sender_ip))) {
+    learn(arp->sender_ip, arp->sender);
+  }
+  if (!is_for_us || arp->operation != ArpOperation::kRequest || arp->sender_ip == arp->target_ip) {
+    return;
+  }
   auto frame = start_frame(arp->sender, EtherType::kArp, EthernetArp::kSize);
-  EthernetArp{ArpOperation::kReply, state.mac, address(), arp->sender, arp->sender_ip}.write(
+  EthernetArp{ArpOperation::kReply, state.mac, arp->target_ip, arp->sender, arp->sender_ip}.write(
       payload_of(frame));
   send_frame(std::move(frame));
 }
 
+bool Host::has(const IpAddress& address) const {
+  return std::ranges::count(state.addresses, address) != 0;
+}
+
+bool Host::answers_for(const IpAddress& address) const {
+  return (has(address) || proxied_.contains(address)) && !hidden.contains(address);
+}
+
+void Host::learn(const IpAddress& address, const Mac& mac) {
+  if (!permanent.contains(address)) neighbours[address] = mac;
+}
+
 bool Host::listens_to(const IpAddress& destination) const {
-  return takes_any_destination || destination == address(destination.is_v6()) ||
+  return takes_any_destination || has(destination) || proxied_.contains(destination) ||
          destination == kIpv4Broadcast || destination == kAllHosts || destination == kAllNodes ||
          groups_.contains(destination);
 }
@@ -284,17 +314,14 @@ void Host::take_nd(Bytes packet, const IpHeader& header) {
   const bool was_asked_for = !header.destination(packet).is_multicast();
   if (message->type == NdType::kNeighbourAdvertisement && message->addresses.target &&
       (was_asked_for || neighbours.contains(message->target_ip))) {
-    neighbours[message->target_ip] = *message->addresses.target;
+    learn(message->target_ip, *message->addresses.target);
   }
-  if (message->type != NdType::kNeighbourSolicitation || message->target_ip != address(true))
-    return;
+  if (message->type != NdType::kNeighbourSolicitation || !answers_for(message->target_ip)) return;
 
   const IpAddress asker = header.source(packet);
-  neighbours[asker] = message->addresses.source.value();
+  learn(asker, message->addresses.source.value());
   auto frame = start_frame(mac_for(asker), EtherType::kIpv6, kEthernetNdSize);
-  write_unsolicited_advertisement(payload_of(frame), address(true), state.mac, false);
-  store_bytes(payload_of(frame), ipv6::kDestinationAt, asker.bytes());
-  seal_icmpv6(payload_of(frame), ipv6::kHeaderSize);
+  write_solicited_advertisement(payload_of(frame), message->target_ip, state.mac, asker);
   send_frame(std::move(frame));
 }
 

@@ -25,6 +25,10 @@ class Host final : public HostPort {
   void lose_interface();
   // From now on the guest sends and receives through this host's link, and nowhere else.
   void take_in(Host& guest);
+  // The same, but the guest has this host's MAC, and the link is told nothing of it.
+  void share_mac_with(Host& guest);
+  // It answers ARP and ND for the address, as a router does by proxy, and takes its traffic.
+  void proxy_for(const IpAddress& address);
 
   void ask_for(const IpAddress& neighbour);
   // The neighbour of a unicast message must be in `neighbours`.
@@ -53,7 +57,11 @@ class Host final : public HostPort {
   bool takes_any_destination = false;
   // As on the loopback interface: the host answers for it, but the link is not told of it.
   bool keeps_ipv6_address_elsewhere = false;
+  // Those of its addresses that its filters keep out of all ARP and ND.
+  std::set<IpAddress> hidden;
   std::map<IpAddress, Mac> neighbours;
+  // Those of `neighbours` that no message changes.
+  std::set<IpAddress> permanent;
   // For a guest: that of its bridge port.
   size_t port_mtu = kConnectedMtu;
 
@@ -77,6 +85,9 @@ class Host final : public HostPort {
 
   std::vector<uint8_t> start_frame(const Mac& to, EtherType type, size_t size) const;
   Mac mac_for(const IpAddress& to) const;
+  bool has(const IpAddress& address) const;
+  bool answers_for(const IpAddress& address) const;
+  void learn(const IpAddress& address, const Mac& mac);
   bool listens_to(const IpAddress& destination) const;
   void take(std::vector<uint8_t> frame, const Offload& offload);
   void report(const IpAddress& group, bool is_member);
@@ -92,6 +103,7 @@ class Host final : public HostPort {
   Host* uplink_ = nullptr;
   std::vector<Host*> guests_;
   std::set<IpAddress> groups_;
+  std::set<IpAddress> proxied_;
   std::deque<Outgoing> queue_;
   std::map<std::tuple<IpAddress, IpAddress, uint8_t, uint16_t>, Reassembly> reassemblies_;
   uint8_t restarts_ = 0;

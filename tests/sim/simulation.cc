@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "datapath/base/log.h"
-#include "tests/sim/world.h"
+#include "tests/sim/outage.h"
 
 namespace ipoib::sim {
 namespace {
@@ -14,6 +14,8 @@ using soft::FaultUnit;
 constexpr std::array<IpAddress, 2> kGroups = {
     IpAddress::v4({239, 1, 2, 3}),
     IpAddress::v6({0xff, 5, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 3})};
+// Many hosts list it, and none answers for it.
+constexpr IpAddress kHiddenAddress = IpAddress::v4({10, 0, 0, 0});
 // These slow a link down, but give it no excuse to lose or reorder anything.
 constexpr std::array<Fault, 4> kHarmlessFaults = {Fault::kLateCompletion, Fault::kSpuriousEvent,
                                                   Fault::kEagerArming, Fault::kMadDuplicate};
@@ -41,6 +43,7 @@ class Simulation {
     check_rest();
     if (is_gentle_) check_nothing_was_lost();
     check_traffic_flows();
+    check_recovery();
     check_rest();
     stop_all();
   }
@@ -82,12 +85,6 @@ class Simulation {
     HostId to;
   };
 
-  // A node's own host, or one of its guests.
-  struct Place {
-    Node& node;
-    Host& host;
-  };
-
   size_t below(size_t limit) { return random_.next() % limit; }
   bool one_in(size_t odds) { return below(odds) == 0; }
   template <typename T>
@@ -121,6 +118,10 @@ class Simulation {
       }
       for (const IpAddress& group : kGroups) {
         if (one_in(2)) any_host_on(node).join(group);
+      }
+      if (one_in(3)) {
+        node.host.state.addresses.push_back(kHiddenAddress);
+        node.host.hidden.insert(kHiddenAddress);
       }
     }
     world_.run_for(is_gentle_ ? 1s : any_of<Duration>({0s, 1s}));
@@ -319,6 +320,8 @@ class Simulation {
   void check_rest() {
     for (const Node& node : world_.nodes()) {
       require(node.host.has_carrier, "carrier returns");
+      require(node.link->neighbours().find(kHiddenAddress) == nullptr,
+              "no link claims an address that its host does not answer for");
       check_at_rest(node);
     }
   }
@@ -387,6 +390,29 @@ class Simulation {
     // This can only go by RC.
     messages = {{.to = to.host.address(), .size = 5000}};
     return all_arrive();
+  }
+
+  void check_recovery() {
+    Node& from = any_node();
+    Node& to = any_node_but(from);
+    const Place sender{from, any_host_on(from)};
+    const Place receiver{to, any_host_on(to)};
+    exchange(sender, receiver);
+    world_.run_for(kLongestConnectionBackoff + 10s);
+
+    using Kind = Outage::Kind;
+    const Outage outage{
+        .kind = any_of({Kind::kCable, Kind::kCable, Kind::kDown, Kind::kKill, Kind::kStop}),
+        .strikes_sender = one_in(4),
+        // From 1 ms to over 2 minutes.
+        .length = Duration(1ms) * (1024 + below(1024)) * (1U << below(17)) / 1024,
+        .proxied_addresses = any_of<size_t>({0, 3, 40}),
+        .has_traffic = !one_in(3),
+        .loses_dreqs = one_in(3)};
+    trace("host {} sends to host {} across {}", sender.host.id(), receiver.host.id(),
+          to_string(outage));
+    sim::check_recovery(world_, sender, receiver, outage);
+    world_.run_for(kHealingTime);
   }
 
   void stop_all() {

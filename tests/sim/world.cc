@@ -57,6 +57,12 @@ Host& World::add_guest(Node& node) {
   return guest;
 }
 
+Host& World::add_upper_device(Node& node) {
+  Host& guest = node.guests.emplace_back(next_guest_id_++, ledger_);
+  node.host.share_mac_with(guest);
+  return guest;
+}
+
 void World::kill(Node& node) {
   node.link.reset();
   node.adapter.reset();

@@ -61,6 +61,8 @@ class World {
   void start(Node& node);
   // A further MAC and pair of addresses, behind the node's bridge.
   Host& add_guest(Node& node);
+  // The same, on a device that shares the node's MAC.
+  Host& add_upper_device(Node& node);
   // As by SIGKILL, and as by SIGTERM.
   static void kill(Node& node);
   void stop(Node& node);

@@ -41,9 +41,9 @@ class DhcpTranslation : public ::testing::Test {
     const IpHeader header = IpHeader::parse(packet, EtherType::kIpv4).value();
     packet.resize(packet.size() + DhcpMessage::kGrowth);
     auto message = DhcpMessage::parse(packet, header);
-    if (message)
-      to_fabric ? translator.to_fabric(*message, next_hop) : translator.to_host(*message);
-    return first_bytes(packet, message ? message->seal() : header.length);
+    const bool is_edited = message && (to_fabric ? translator.to_fabric(*message, source, next_hop)
+                                                 : translator.to_host(*message, is_from_router));
+    return first_bytes(packet, is_edited ? message->seal() : header.length);
   }
   Buffer to_fabric(const Dhcp& message) { return pass(message.packet(), true); }
   Buffer to_host(const Dhcp& message) { return pass(message.packet(), false); }
@@ -55,7 +55,9 @@ class DhcpTranslation : public ::testing::Test {
   }
 
   DhcpTranslator translator;
+  Mac source = kClient;
   Mac next_hop = kBroadcastMac;
+  bool is_from_router = false;
 };
 
 TEST_F(DhcpTranslation, H7_AClientGetsAnIdentifierThatItsReplyLoses) {
@@ -120,6 +122,38 @@ TEST_F(DhcpTranslation, WhatIsNotOursOrNotSoundPassesUnchanged) {
   }
   const Buffer damaged = patched(Dhcp{}.packet(), 100, "01");
   EXPECT_EQ(pass(damaged, true), damaged);
+}
+
+TEST_F(DhcpTranslation, ARenewalThatOurHostOnlyRoutesCrossesAsItWasSent) {
+  const Dhcp renewal{.ciaddr = "c6336409"};
+  const Dhcp reply{.is_request = false, .ciaddr = "c6336409"};
+  source = {{2, 0, 0, 0, 0, 1}};
+  next_hop = {{6, 0, 0, 0, 0, 2}};
+  EXPECT_EQ(to_fabric(renewal), renewal.packet());
+  EXPECT_EQ(to_host(reply), reply.packet());
+  const Buffer with_no_checksum = patched(renewal.packet(), 26, "0000");
+  EXPECT_EQ(pass(with_no_checksum, true), with_no_checksum);
+}
+
+TEST_F(DhcpTranslation, SoDoesOneThatAPeerRoutesToOurServer) {
+  const Dhcp renewal = on_fabric({.ciaddr = "c6336409", .options = kMellanoxId + "ff"});
+  const Dhcp reply = on_fabric({.is_request = false, .ciaddr = "c6336409"});
+  is_from_router = true;
+  EXPECT_EQ(to_host(renewal), renewal.packet());
+  EXPECT_EQ(to_fabric(reply), reply.packet());
+}
+
+TEST_F(DhcpTranslation, AClientThatBeganOnTheLinkRenewsInTheFormThatItBeganIn) {
+  source = {{2, 0, 0, 0, 0, 1}};
+  EXPECT_EQ(to_fabric({})[29], DhcpHardware::kInfiniBand);
+  next_hop = {{6, 0, 0, 0, 0, 2}};
+  EXPECT_EQ(to_fabric({.ciaddr = "c0000209", .xid = "00000002"})[29], DhcpHardware::kInfiniBand);
+
+  const std::string options = kMellanoxId + "ff";
+  to_host(on_fabric({.options = options}));
+  is_from_router = true;
+  EXPECT_EQ(to_host(on_fabric({.ciaddr = "c0000208", .options = options, .xid = "00000003"}))[29],
+            DhcpHardware::kEthernet);
 }
 
 TEST_F(DhcpTranslation, AFloodForgetsOnlyTheOldestOfItsOwnSide) {

@@ -1,0 +1,75 @@
+#include "netif/prober.h"
+
+namespace ipoib {
+namespace {
+
+std::optional<IpAddress> closest_to(const IpAddress& target, std::span<const IpAddress> sources) {
+  const auto best = std::ranges::max_element(sources, {}, [&target](const IpAddress& source) {
+    return std::pair(can_ask_for(source, target), common_prefix_bytes(source, target));
+  });
+  return best != sources.end() && can_ask_for(*best, target) ? std::optional(*best) : std::nullopt;
+}
+
+}  // namespace
+
+void Prober::probe(const IpAddress& target, const Endpoint& for_whom) {
+  if (probe_elsewhere) return probe_elsewhere(target);
+  // A guest's own address is best, since the answer then corrects the guest's cache too.
+  if (const auto own = closest_to(target, for_whom.study.confirmed)) {
+    return await_answer({for_whom.mac, *own}, target);
+  }
+  if (const auto unconfirmed = closest_to(target, for_whom.study.asked)) {
+    await_answer({for_whom.mac, *unconfirmed}, target);
+  }
+  const auto source = host_addresses_.choose_source(target);
+  if (!source) return probe_from_no_address(target);
+  if (host_addresses_.are_declared()) return announcer_.send({host_.mac, *source, target});
+  await_answer({host_.mac, *source}, target);
+}
+
+void Prober::await_answer(const Source& source, const IpAddress& target) {
+  if (waiting_count_ == kMaxWaiting) return;
+  ++waiting_count_;
+  Waiting& waiting = waiting_[source];
+  waiting.targets.push_back(target);
+  if (!waiting.asked_at) alarm_.ring_by(kAtOnce);
+}
+
+// Only IPv4 has such a probe (RFC 5227). It is a last resort, since no proxy answers it.
+void Prober::probe_from_no_address(const IpAddress& target) {
+  if (!target.is_v6()) announcer_.send({.asker = host_.mac, .target = target});
+}
+
+void Prober::note_answer(const Endpoint& from, const IpAddress& address) {
+  const auto entry = waiting_.extract({from.mac, address});
+  if (!entry) return;
+  waiting_count_ -= entry.mapped().targets.size();
+  for (const IpAddress& target : entry.mapped().targets) {
+    announcer_.send({from.mac, address, target});
+  }
+}
+
+bool Prober::poll(TimePoint now) {
+  if (!alarm_.take(now)) return false;
+  bool worked = false;
+  for (auto entry = waiting_.begin(); entry != waiting_.end();) {
+    auto& [source, waiting] = *entry;
+    if (!waiting.asked_at) {
+      waiting.asked_at = now;
+      ask_owner(port_, source.first, source.second, counters_);
+      worked = true;
+    }
+    if (now < *waiting.asked_at + kAnswerWait) {
+      alarm_.ring_by(*waiting.asked_at + kAnswerWait);
+      ++entry;
+      continue;
+    }
+    for (const IpAddress& target : waiting.targets) probe_from_no_address(target);
+    waiting_count_ -= waiting.targets.size();
+    entry = waiting_.erase(entry);
+    worked = true;
+  }
+  return worked;
+}
+
+}  // namespace ipoib

@@ -1,0 +1,58 @@
+// Asks the fabric who has an address. The answer goes to the host's side, and teaches us on its
+// way.
+//
+// A probe also tells peers where its source address is. So it waits until that address's owner has
+// answered for it, as an announcement does.
+#pragma once
+
+#include "netif/host_addresses.h"
+
+namespace ipoib {
+
+class Prober {
+ public:
+  // Further probes are left out, and their callers ask again.
+  static constexpr size_t kMaxWaiting = 1024;
+  static constexpr Duration kAnswerWait = 200ms;
+
+  Prober(const Endpoint& host, HostAddresses& host_addresses, Announcer& announcer, HostPort& port,
+         Counters& counters)
+      : host_(host),
+        host_addresses_(host_addresses),
+        announcer_(announcer),
+        port_(port),
+        counters_(counters) {}
+
+  void probe(const IpAddress& target, const Endpoint& for_whom);
+  // If set, it is asked to probe instead.
+  std::function<void(const IpAddress&)> probe_elsewhere;
+
+  void note_answer(const Endpoint& from, const IpAddress& address);
+
+  // True if it asked an owner, or sent a probe.
+  bool poll(TimePoint now);
+  TimePoint next_deadline() const { return alarm_.deadline(); }
+
+ private:
+  // The probes that wait for one owner's answer about one source address.
+  struct Waiting {
+    std::vector<IpAddress> targets{};
+    // Empty until the owner has been asked.
+    std::optional<TimePoint> asked_at{};
+  };
+  using Source = std::pair<Mac, IpAddress>;
+
+  void await_answer(const Source& source, const IpAddress& target);
+  void probe_from_no_address(const IpAddress& target);
+
+  const Endpoint& host_;
+  HostAddresses& host_addresses_;
+  Announcer& announcer_;
+  HostPort& port_;
+  Counters& counters_;
+  std::map<Source, Waiting> waiting_;
+  size_t waiting_count_ = 0;
+  Alarm alarm_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,52 @@
+#include "netif/question.h"
+
+#include "datapath/wire/arp.h"
+#include "netif/host_delivery.h"
+#include "netif/made_up_macs.h"
+
+namespace ipoib {
+namespace {
+
+// The one that goes with kLinkMac (RFC 2464 5).
+constexpr IpAddress kLinkIpv6 =
+    IpAddress::v6({0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0x0c, 0, 0, 0xff, 0xfe, 0, 0, 1});
+
+}  // namespace
+
+MutableBytes Question::write(MutableBytes room) const {
+  const MutableBytes message = room.subspan(EthernetHeader::kSize);
+  if (!target.is_v6()) {
+    EthernetHeader{to.value_or(kBroadcastMac), asker, EtherType::kArp}.write(room);
+    EthernetArp{.sender = asker, .sender_ip = source, .target_ip = target}.write(message);
+    return room.first(EthernetHeader::kSize + EthernetArp::kSize);
+  }
+  const IpAddress group = source == target ? kAllNodes : solicited_node_group(target);
+  EthernetHeader{to.value_or(multicast_mac(group)), asker, EtherType::kIpv6}.write(room);
+  if (source == target) {
+    write_unsolicited_advertisement(message, target, asker, is_router);
+  } else {
+    write_solicitation(message, source, asker, target);
+  }
+  return room.first(kLargestFrame);
+}
+
+void ask_owner(HostPort& host, const Mac& owner, const IpAddress& address, Counters& counters) {
+  const Question question{.asker = kLinkMac,
+                          .source = address.is_v6() ? kLinkIpv6 : IpAddress{},
+                          .target = address,
+                          .to = owner};
+  std::array<uint8_t, Question::kLargestFrame> room;
+  tell_host(host, question.write(room), Count::kRxGenerated, counters);
+}
+
+void answer_as_link(HostPort& host, const Mac& owner, const IpAddress& source,
+                    const NdMessage<Mac>& message, Counters& counters) {
+  if (message.type != NdType::kNeighbourSolicitation || message.target_ip != kLinkIpv6) return;
+  std::array<uint8_t, Question::kLargestFrame> frame;
+  EthernetHeader{owner, kLinkMac, EtherType::kIpv6}.write(frame);
+  write_solicited_advertisement(MutableBytes(frame).subspan(EthernetHeader::kSize), kLinkIpv6,
+                                kLinkMac, source);
+  tell_host(host, frame, Count::kRxGenerated, counters);
+}
+
+}  // namespace ipoib
