@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <system_error>
@@ -19,9 +20,17 @@ std::string describe_errno(int error_number) {
   return std::generic_category().message(error_number);
 }
 
+bool is_shortage(int error_number) {
+  return error_number == EMFILE || error_number == ENFILE || error_number == ENOMEM ||
+         error_number == ENOBUFS || error_number == ENOSPC;
+}
+
 void throw_system_error(int error_number, std::string_view action, std::string_view remedy) {
-  throw Error(fmt::format("cannot {}: {}{}{}", action, describe_errno(error_number),
-                          remedy.empty() ? "" : "; ", remedy));
+  if (error_number == EMFILE || error_number == ENFILE) remedy = "raise the limit on open files";
+  const std::string message = fmt::format("cannot {}: {}{}{}", action, describe_errno(error_number),
+                                          remedy.empty() ? "" : "; ", remedy);
+  if (is_shortage(error_number)) throw Shortage(message);
+  throw Error(message);
 }
 
 std::string printable(std::string_view text) {

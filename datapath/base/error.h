@@ -1,4 +1,4 @@
-// The one exception type, for set-up and administration. The packet path never throws.
+// The exception types, for set-up and administration. The packet path never throws.
 #pragma once
 
 #include <stdexcept>
@@ -21,7 +21,15 @@ class Error : public std::runtime_error {
   Blame blame_;
 };
 
-// Throws "cannot ACTION: STRERROR; REMEDY".
+// A lack of descriptors or memory, which may pass. The same work is worth trying again.
+class Shortage : public Error {
+ public:
+  using Error::Error;
+};
+
+bool is_shortage(int error_number);
+
+// Throws "cannot ACTION: STRERROR; REMEDY", as a Shortage if it is one.
 [[noreturn]] void throw_system_error(int error_number, std::string_view action,
                                      std::string_view remedy = {});
 
