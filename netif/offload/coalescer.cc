@@ -39,17 +39,24 @@ bool is_plain_datagram(Bytes frame, const IpHeader& ip) {
          !DhcpMessage::may_be_in(frame.subspan(EthernetHeader::kSize), ip);
 }
 
-bool ip_headers_match(Bytes first, Bytes next, bool is_v6, size_t index) {
+bool ip_headers_match(Bytes first, Bytes next, bool is_v6) {
   if (is_v6) {
     return same_between(first, next, 0, ipv6::kLengthAt) &&
            same_between(first, next, ipv6::kNextHeaderAt, ipv6::kSourceAt);
   }
-  // With DF set, the ID means nothing (RFC 6864 4.1).
-  const bool has_df = (load16(first, ipv4::kFragmentAt) & ipv4::kDontFragment) != 0;
-  const auto expected_id = static_cast<uint16_t>(load16(first, ipv4::kIdAt) + index);
   return same_between(first, next, 0, ipv4::kLengthAt) &&
-         same_between(first, next, ipv4::kFragmentAt, ipv4::kChecksumAt) &&
-         (has_df || load16(next, ipv4::kIdAt) == expected_id);
+         same_between(first, next, ipv4::kFragmentAt, ipv4::kChecksumAt);
+}
+
+uint16_t id_step(Bytes first, Bytes next) {
+  return static_cast<uint16_t>(load16(next, ipv4::kIdAt) - load16(first, ipv4::kIdAt));
+}
+
+// IDs count up, or under DF they may all be the same. Every release of Linux merges those two.
+bool id_follows(Bytes first, Bytes next, size_t segments, bool has_fixed_id) {
+  const uint16_t step = id_step(first, next);
+  if (segments > 1) return step == (has_fixed_id ? 0 : segments);
+  return step == 1 || (step == 0 && (load16(first, ipv4::kFragmentAt) & ipv4::kDontFragment) != 0);
 }
 
 bool tcp_headers_match(Bytes first, Bytes next, size_t payload_so_far) {
@@ -64,25 +71,30 @@ bool tcp_headers_match(Bytes first, Bytes next, size_t payload_so_far) {
 }  // namespace
 
 void Coalescer::add(MutableBytes frame, const std::optional<IpHeader>& ip, bool is_verified) {
-  const Bytes packet = frame.subspan(EthernetHeader::kSize);
-  const size_t tcp_size = ip && !ip->is_source_routed ? ip->tcp_header_size(packet) : 0;
-  const auto is_sound = [&] {
-    return (is_verified && !ip->is_v6) || ip->transport_checksum_is_valid(packet);
-  };
-  if (tcp_size != 0) {
-    if (!is_sound()) return counters_.add(Drop::kRxBadChecksum);
-    return add_segment(frame, *ip, ip->transport_at + tcp_size);
+  if (!ip || !policy_.is_enabled) {
+    start_run(frame);
+    return;
   }
-  const bool is_udp = policy_.merges_udp && ip && ip->protocol == IpProtocol::kUdp;
-  if (is_udp && is_plain_datagram(frame, *ip) && is_sound()) {
-    return add_segment(frame, *ip, ip->transport_at + udp::kHeaderSize);
+  const Bytes packet = frame.subspan(EthernetHeader::kSize);
+  is_verified = is_verified && !ip->is_v6;
+  if (const size_t tcp_size = ip->is_source_routed ? 0 : ip->tcp_header_size(packet)) {
+    if (!is_verified && !policy_.host_verifies_checksums) {
+      if (!ip->transport_checksum_is_valid(packet)) return counters_.add(Drop::kRxBadChecksum);
+      is_verified = true;
+    }
+    return add_segment(frame, *ip, ip->transport_at + tcp_size, is_verified);
+  }
+  const bool is_udp = policy_.merges_udp && ip->protocol == IpProtocol::kUdp;
+  if (is_udp && is_plain_datagram(frame, *ip)) {
+    return add_segment(frame, *ip, ip->transport_at + udp::kHeaderSize, is_verified);
   }
   // It may be part of a flow that has a run, and what follows must not pass it.
-  if (is_udp || (ip && (ip->is_fragment || ip->protocol == IpProtocol::kTcp))) open_count_ = 0;
+  if (is_udp || ip->is_fragment || ip->protocol == IpProtocol::kTcp) open_count_ = 0;
   start_run(frame);
 }
 
-void Coalescer::add_segment(MutableBytes frame, const IpHeader& ip, size_t header_size) {
+void Coalescer::add_segment(MutableBytes frame, const IpHeader& ip, size_t header_size,
+                            bool is_verified) {
   const Bytes packet = frame.subspan(EthernetHeader::kSize);
   const Bytes payload = packet.subspan(header_size);
   const bool is_tcp = ip.protocol == IpProtocol::kTcp;
@@ -97,7 +109,9 @@ void Coalescer::add_segment(MutableBytes frame, const IpHeader& ip, size_t heade
         !same(run.ip->addresses(run.packet()), ip.addresses(packet))) {
       continue;
     }
-    const bool joins = is_plain && continues(run, frame, ip, header_size);
+    const bool joins = is_plain && continues(run, frame, ip, header_size) &&
+                       (run.is_verified || run.ip->transport_checksum_is_valid(run.packet())) &&
+                       (is_verified || ip.transport_checksum_is_valid(packet));
     if (!joins || pushes || payload.size() < run.segment_size) close_run(position);
     if (!joins) break;
 
@@ -105,12 +119,15 @@ void Coalescer::add_segment(MutableBytes frame, const IpHeader& ip, size_t heade
     pieces_[std::exchange(run.last_piece, piece)].next = piece;
     run.ip->length += static_cast<uint32_t>(payload.size());
     ++run.segments;
+    run.is_verified = true;
+    run.has_fixed_id = !ip.is_v6 && id_step(run.packet(), packet) == 0;
     if (pushes) run.packet()[ip.transport_at + tcp::kFlagsAt] |= tcp::kPsh;
     return counters_.add(Count::kRxCoalesced);
   }
 
   Run& run = start_run(frame);
   run.ip = ip;
+  run.is_verified = is_verified;
   run.header_size = static_cast<uint16_t>(header_size);
   run.segment_size = static_cast<uint16_t>(payload.size());
   if (!is_plain || pushes) return;
@@ -118,13 +135,17 @@ void Coalescer::add_segment(MutableBytes frame, const IpHeader& ip, size_t heade
   open_[open_count_++] = &run;
 }
 
-bool Coalescer::continues(const Run& run, Bytes frame, const IpHeader& ip, size_t header_size) {
+bool Coalescer::continues(const Run& run, Bytes frame, const IpHeader& ip,
+                          size_t header_size) const {
   const Bytes packet = frame.subspan(EthernetHeader::kSize);
   const size_t payload_size = ip.length - header_size;
+  const size_t merged_size = run.ip->length + payload_size;
   return header_size == run.header_size && payload_size <= run.segment_size &&
-         run.ip->length + payload_size <= kLongestRun &&
+         merged_size <= kLongestRun &&
+         merged_size < (ip.is_v6 ? policy_.ipv6_max_size : policy_.ipv4_max_size) &&
          same_between(run.first, frame, 0, EthernetHeader::kSize) &&
-         ip_headers_match(run.packet(), packet, ip.is_v6, run.segments) &&
+         ip_headers_match(run.packet(), packet, ip.is_v6) &&
+         (ip.is_v6 || id_follows(run.packet(), packet, run.segments, run.has_fixed_id)) &&
          (ip.protocol == IpProtocol::kUdp
               ? run.segments < kMaxDatagrams
               : tcp_headers_match(run.packet().first(header_size).subspan(ip.transport_at),
@@ -147,14 +168,20 @@ void Coalescer::close_run(size_t position) {
   for (--open_count_; position < open_count_; ++position) open_[position] = open_[position + 1];
 }
 
+bool Coalescer::passes_as_it_came(const Run& run) const {
+  if (run.segments > 1) return false;
+  if (!run.ip || run.ip->protocol == IpProtocol::kUdp) return true;
+  if (policy_.host_verifies_checksums && run.ip->length <= kLargestJumboPacket) return true;
+  return !run.is_verified && !run.ip->transport_checksum_is_valid(run.packet());
+}
+
 // A TAP cannot be told "checksum verified". A checksum that is yet to be made is trusted too, and
 // is made only if the host forwards the frame.
-Offload Coalescer::seal(const Run& run) {
-  if (!run.ip) return {};
+Offload Coalescer::seal(const Run& run) const {
+  if (passes_as_it_came(run)) return {};
   const MutableBytes packet = run.packet();
   const IpHeader& ip = *run.ip;
   const bool is_udp = ip.protocol == IpProtocol::kUdp;
-  if (is_udp && run.segments == 1) return {};
   if (is_udp) store16(packet, ip.transport_at + udp::kLengthAt, ip.length - ip.transport_at);
   if (run.segments > 1) set_ip_length(packet, ip.length);
   const uint16_t checksum_at = is_udp ? udp::kChecksumAt : tcp::kChecksumAt;

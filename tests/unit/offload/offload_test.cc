@@ -57,9 +57,10 @@ struct Delivery {
   Counters counters;
 };
 
-Delivery coalesce_frames(Buffers frames) {
+Delivery coalesce_frames(Buffers frames, const GroPolicy& policy = {}) {
   Delivery delivery;
   Coalescer coalescer(delivery.counters);
+  coalescer.set_policy(policy);
   for (Buffer& frame : frames) coalescer.add(frame, header_of(Bytes(frame).subspan(14)));
   for (const HostFrame& frame : coalescer.finish()) {
     Buffer packet;
@@ -73,9 +74,9 @@ Delivery coalesce_frames(Buffers frames) {
   return delivery;
 }
 
-Delivery coalesce(Buffers packets) {
+Delivery coalesce(Buffers packets, const GroPolicy& policy = {}) {
   std::ranges::transform(packets, packets.begin(), framed);
-  return coalesce_frames(packets);
+  return coalesce_frames(packets, policy);
 }
 
 Buffers packets_of(const std::vector<Segment>& segments) {
@@ -250,8 +251,8 @@ TEST(Coalescer, JoinsNothingThatDiffersInABitThatTheHostCouldNotRebuild) {
       if (!IpHeader::parse(second, type_of(first.packet()))) continue;
       second = sealed(second, tcp_at);
 
-      const bool is_unused_id = !first.is_v6 && first.dont_fragment && at / 2 == 2;
-      const bool may_join = second == first.next().packet() || is_unused_id ||
+      const bool is_fixed_id = !first.is_v6 && first.dont_fragment && load16(second, 4) == first.id;
+      const bool may_join = second == first.next().packet() || is_fixed_id ||
                             (at == tcp_at + 13 && mask == tcp::kPsh);
       const Delivery delivery = coalesce({first.packet(), second});
       ASSERT_EQ(delivery.counters[Count::kRxCoalesced], may_join ? 1U : 0U) << "byte " << at;
@@ -284,6 +285,46 @@ TEST(Coalescer, JoinsOnlyEqualSizesAndAShorterLast) {
   EXPECT_EQ(coalesce(packets_of(stream({}, {101, 101}))).runs, (Sizes{1, 2}));
   // TCP counts duplicate acknowledgements.
   EXPECT_EQ(coalesce(packets_of(stream({}, {0, 0, 0}))).runs, Sizes(4, 1));
+}
+
+TEST(Coalescer, JoinsOnlyIdsThatCountUpOrAreFixedUnderDf) {
+  const std::vector<std::tuple<bool, std::vector<uint16_t>, Sizes>> cases{
+      {true, {7, 8, 9}, {3}},    {true, {7, 7, 7}, {3}},       {true, {7, 7, 9}, {2, 1}},
+      {true, {7, 8, 7}, {2, 1}}, {true, {7, 9, 4}, {1, 1, 1}}, {false, {7, 7, 8}, {1, 2}}};
+  for (const auto& [dont_fragment, ids, runs] : cases) {
+    std::vector<Segment> segments = stream({.dont_fragment = dont_fragment}, {100, 100});
+    for (size_t index = 0; index < ids.size(); ++index) segments[index].id = ids[index];
+    EXPECT_EQ(coalesce(packets_of(segments)).runs, runs) << ids[1] << ' ' << ids[2];
+  }
+}
+
+TEST(Coalescer, StaysBelowTheHostsLimitForEachFamily) {
+  const GroPolicy policy{.ipv4_max_size = 340, .ipv6_max_size = 361};
+  EXPECT_EQ(coalesce(packets_of(stream({}, Sizes(3, 100))), policy).runs, (Sizes{2, 2}));
+  EXPECT_EQ(coalesce(packets_of(stream({.is_v6 = true}, Sizes(3, 100))), policy).runs,
+            (Sizes{3, 1}));
+}
+
+TEST(Coalescer, MergesNoDamageAndLeavesItToAHostThatVerifies) {
+  for (const size_t size : {size_t{100}, size_t{10'000}}) {
+    for (size_t damaged = 0; damaged < 5; ++damaged) {
+      Buffers packets = packets_of(stream({.payload = noise(size)}, Sizes(4, size)));
+      packets[damaged].back() ^= 1U;
+      const Delivery delivery = coalesce(packets, {.host_verifies_checksums = true});
+      EXPECT_EQ(delivery.segments, packets);
+      EXPECT_EQ(std::ranges::count(delivery.packets, packets[damaged]), 1);
+      EXPECT_EQ(delivery.packets.size(), damaged % 4 == 0 ? 2U : 3U);
+      EXPECT_EQ(coalesce(packets, {.is_enabled = false}).packets, packets);
+    }
+  }
+}
+
+TEST(Coalescer, LeavesTheChecksumOfALoneSegmentThatEthernetCouldCarry) {
+  const GroPolicy policy{.host_verifies_checksums = true};
+  const Buffer jumbo = Segment{.payload = noise(9216 - 40)}.packet();
+  const Buffer longer = Segment{.payload = noise(9217 - 40)}.packet();
+  EXPECT_EQ(coalesce({jumbo}, policy).packets, Buffers{jumbo});
+  EXPECT_EQ(coalesce({longer}, policy).packets, Buffers{unfinished(longer, 20)});
 }
 
 TEST(Coalescer, JoinsNothingUnderIpOptions) {
@@ -329,7 +370,7 @@ TEST(Coalescer, FollowsAsManyFlowsAsItsLimit) {
 Segment unruly_next(Random& random, const Segment& last) {
   Segment segment = last.next(one_in(random, 8) ? between(random, 0, 60) : 30);
   if (one_in(random, 12)) segment.sequence -= static_cast<uint32_t>(30 * between(random, 1, 3));
-  if (one_in(random, 12) && !segment.dont_fragment) ++segment.id;
+  if (one_in(random, 12)) ++segment.id;
   segment.flags = tcp::kAck;
   if (one_in(random, 8)) segment.flags ^= static_cast<uint8_t>(1U << between(random, 0, 7));
   return segment;
@@ -360,7 +401,6 @@ TEST(Coalescer, KeepsEachOfManyFlowsIntactAndInOrderAndDropsAllThatIsDamaged) {
       sent.push_back(segment.packet());
       if (one_in(random, 16)) {
         sent.back()[between(random, segment.transport_at() + 14, sent.back().size() - 1)] ^= 0x10U;
-        // Its ID is used again: under DF, coalescing does not keep a gap in the IDs.
         continue;
       }
       flow = segment;
