@@ -189,7 +189,9 @@ std::optional<Drop> Inbound::translate_ip(Frame& frame, TimePoint now) {
   frame.payload = frame.payload.first(frame.ip->length);
   // Coalescing writes a new header checksum, which would hide a wrong one.
   if (!frame.ip->is_v6 && !sum_is_valid(ipv4_header_sum(frame.payload))) {
-    return Drop::kRxBadChecksum;
+    if (coalescer_.policy().is_enabled) return Drop::kRxBadChecksum;
+    frame.ip.reset();
+    return std::nullopt;
   }
   if (is_to_group(frame.arrival)) {
     const IpAddress destination = frame.ip->destination(frame.payload);
