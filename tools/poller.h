@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <span>
 
+#include "datapath/base/check.h"
 #include "datapath/base/error.h"
 #include "datapath/base/file_descriptor.h"
 #include "datapath/base/time.h"
@@ -30,6 +31,12 @@ class Poller {
     if (::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event) != 0) {
       throw_system_error(errno, "watch a descriptor");
     }
+  }
+
+  // For one that is watched. The kernel allocates nothing for this.
+  void change(int descriptor, uint32_t events, uint64_t token) const {
+    epoll_event event{.events = events, .data = {.u64 = token}};
+    IPOIB_CHECK(::epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, descriptor, &event) == 0);
   }
 
   // The events are valid until the next call.

@@ -21,6 +21,7 @@ namespace {
 // Empty if nothing listens there, as for a TAP of some other program's.
 FileDescriptor dial(const sockaddr_un& address, const std::string& name) {
   FileDescriptor connection(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!connection) throw_system_error(errno, "open a socket");
   const timeval limit{std::chrono::duration_cast<std::chrono::seconds>(kExchangeLimit).count(), 0};
   for (const int direction : {SO_RCVTIMEO, SO_SNDTIMEO}) {
     ::setsockopt(connection.get(), SOL_SOCKET, direction, &limit, sizeof limit);

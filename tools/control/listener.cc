@@ -38,6 +38,7 @@ void prepare_runtime_directory() {
 
 Listener::Listener(const sockaddr_un& address, int backlog)
     : address_(address), socket_(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)) {
+  if (!socket_) throw_system_error(errno, "open the control socket");
   ::unlink(address.sun_path);
   const bool is_bound =
       ::bind(descriptor(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;

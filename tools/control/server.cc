@@ -1,6 +1,7 @@
 #include "tools/control/server.h"
 
 #include <fmt/core.h>
+#include <sys/resource.h>
 
 #include <cstring>
 
@@ -14,6 +15,13 @@ constexpr uint64_t kListenerToken = 0;
 constexpr uint64_t kChildListenerToken = 1;
 
 bool would_block(ssize_t result) { return result < 0 && errno == EAGAIN; }
+
+// A new descriptor has the lowest free number, so all below it are taken.
+bool is_among_last(int descriptor, unsigned count) {
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+         static_cast<rlim_t>(descriptor) + count >= limit.rlim_cur;
+}
 
 // `descriptor` goes along, unless it is negative.
 ssize_t send_with(int connection, std::string_view text, int descriptor) {
@@ -43,13 +51,26 @@ void Server::follow(const InterfacePlace& place, Face face) {
   claim_name(place, face);
   place_ = place;
   // The name is ours, so a socket that has it was left by a daemon that was killed.
-  poller_.watch(listener_.emplace(address, kMaxClients).descriptor(), EPOLLIN, kListenerToken);
+  listen(listener_, address, kListenerToken);
 }
 
 void Server::join(Family family) {
   prepare_runtime_directory();
-  child_listener_.emplace(new_child_address(::geteuid(), family), kMaxClients);
-  poller_.watch(child_listener_->descriptor(), EPOLLIN, kChildListenerToken);
+  listen(child_listener_, new_child_address(::geteuid(), family), kChildListenerToken);
+}
+
+void Server::listen(std::optional<Listener>& listener, const sockaddr_un& address, uint64_t token) {
+  try {
+    poller_.watch(listener.emplace(address, kMaxClients).descriptor(), EPOLLIN, token);
+  } catch (const Error&) {
+    listener.reset();
+    throw;
+  }
+}
+
+void Server::watch_listeners(uint32_t events) const {
+  if (listener_) poller_.change(listener_->descriptor(), events, kListenerToken);
+  if (child_listener_) poller_.change(child_listener_->descriptor(), events, kChildListenerToken);
 }
 
 void Server::claim_name(const InterfacePlace& place, Face face) {
@@ -74,7 +95,14 @@ void Server::stop_listening() {
   name_lock_.reset();
 }
 
+void Server::note_shortage(TimePoint now) {
+  for (auto& [token, client] : clients_) {
+    if (!client.lease) client.deadline = std::min(client.deadline, now + kShortagePause);
+  }
+}
+
 void Server::poll(TimePoint now) {
+  if (resume_alarm_.take(now)) watch_listeners(EPOLLIN);
   for (const epoll_event& event : poller_.wait(0s)) {
     const uint64_t token = event.data.u64;
     if (token == kListenerToken) accept(listener_, now);
@@ -87,27 +115,41 @@ void Server::poll(TimePoint now) {
 
 TimePoint Server::next_deadline() const {
   for (const auto& [token, client] : clients_) {
-    if (client.deadline != kNever) return client.deadline;
+    if (client.deadline != kNever) return std::min(client.deadline, resume_alarm_.deadline());
   }
-  return kNever;
+  return resume_alarm_.deadline();
 }
 
 void Server::accept(const std::optional<Listener>& listener, TimePoint now) {
   if (!listener) return;
-  FileDescriptor connection(
-      ::accept4(listener->descriptor(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  try {
+    FileDescriptor connection(
+        ::accept4(listener->descriptor(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (!connection && is_shortage(errno)) throw_system_error(errno, "accept a client");
+    admit(std::move(connection), now);
+  } catch (const Shortage&) {
+    note_shortage(now);
+    // The listener stays readable while a client waits.
+    watch_listeners(0);
+    resume_alarm_.ring_by(now + kShortagePause);
+  }
+}
+
+void Server::admit(FileDescriptor connection, TimePoint now) {
   const auto peer = peer_of(connection);
   if (!peer) return;
-  if (clients_.size() == kMaxClients) {
-    clients_.erase(std::ranges::min_element(clients_, {}, [](const auto& entry) {
-      return std::pair(entry.second.may_change, entry.second.deadline);
-    }));
-  }
+  const size_t limit =
+      is_among_last(connection.get(), kLastDescriptors) ? kMaxClientsWhenShort : kMaxClients;
   const uint64_t token = kChildListenerToken + ++clients_accepted_;
   poller_.watch(connection.get(), EPOLLIN | EPOLLOUT | EPOLLET, token);
   clients_.emplace(token, Client{.connection = std::move(connection),
                                  .may_change = peer->uid == 0 || peer->uid == ::geteuid(),
                                  .deadline = now + kExchangeLimit});
+  while (clients_.size() > limit) {
+    clients_.erase(std::ranges::min_element(clients_, {}, [](const auto& entry) {
+      return std::pair(entry.second.may_change, entry.second.deadline);
+    }));
+  }
 }
 
 bool Server::serve(Client& client) {

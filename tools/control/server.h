@@ -28,6 +28,11 @@ class Server {
  public:
   // At the limit, the oldest client makes way, and one that may only read before any other.
   static constexpr size_t kMaxClients = 64;
+  // The limit is lower while a new client's descriptor is among the last that the process may have.
+  static constexpr size_t kMaxClientsWhenShort = 4;
+  static constexpr unsigned kLastDescriptors = 64;
+  // In a shortage: how long a client has to be done, and how long a new one waits to be accepted.
+  static constexpr Duration kShortagePause = 100ms;
 
   // `may_change` is true for root and for the daemon's own user. It may throw Error.
   using Handler = std::function<Answer(std::string_view command, bool may_change)>;
@@ -43,6 +48,8 @@ class Server {
   void join(Family family);
   // Clients stay connected until the server is destroyed.
   void stop_listening();
+  // The process is short of descriptors or memory, so clients that hold no lease must be quick.
+  void note_shortage(TimePoint now);
 
   int descriptor() const { return poller_.descriptor(); }
   // Call it when descriptor() is readable, or the deadline has come.
@@ -63,7 +70,10 @@ class Server {
   };
 
   void claim_name(const InterfacePlace& place, Face face);
+  void listen(std::optional<Listener>& listener, const sockaddr_un& address, uint64_t token);
+  void watch_listeners(uint32_t events) const;
   void accept(const std::optional<Listener>& listener, TimePoint now);
+  void admit(FileDescriptor connection, TimePoint now);
   // False once the client has gone.
   bool serve(Client& client);
   Reply answer(Client& client) const;
@@ -77,6 +87,8 @@ class Server {
   // Oldest first.
   std::map<uint64_t, Client> clients_;
   uint64_t clients_accepted_ = 0;
+  // Set while the listeners are not watched.
+  Alarm resume_alarm_;
 };
 
 }  // namespace ipoib::control
