@@ -34,6 +34,7 @@ std::string contents_of(const std::string& path) {
   const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
   std::string text(kLargestConfigFile + 1, '\0');
   const ssize_t size = file ? ::read(file.get(), text.data(), text.size()) : -1;
+  if (size < 0 && is_shortage(errno)) throw_system_error(errno, "read " + place);
   if (size < 0) refuse(place, describe_errno(errno) + "; check its path and its permissions");
   text.resize(static_cast<size_t>(size));
   if (text.size() > kLargestConfigFile) {
