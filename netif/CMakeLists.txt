@@ -25,6 +25,8 @@ ipoib_on_packet_path(ipoib_netif)
 
 add_library(ipoib_tap STATIC
   tap/further_queue.cc
+  tap/gro_settings.cc
+  tap/interface_info.cc
   tap/memberships.cc
   tap/network_namespace.cc
   tap/route_socket.cc

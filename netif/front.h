@@ -53,7 +53,8 @@ class Front : public HostPort {
 
   virtual std::vector<FrontQueue*> further_queues() { return {}; }
 
-  // Tells the link of what has changed. Call it once a turn. Throws once the interface is gone.
+  // Tells the link of what has changed. Call it once a turn. After a Shortage, a later call does
+  // what was left undone. Any other Error means that the interface is gone.
   virtual void update(Link& link, TimePoint now) = 0;
   // Makes the next update() see all that the user has done so far.
   virtual void catch_up() {}
@@ -70,6 +71,8 @@ class Front : public HostPort {
 
   // The interface lasts for as long as anyone has a copy of these.
   virtual std::vector<int> lasting_descriptors() const { return {}; }
+  // The index of the bridge or bond that the interface has been set up for, or 0.
+  virtual int master() const { return 0; }
   // Another daemon may take over, so the host is to see no change of carrier from now on.
   virtual void freeze_carrier() {}
 

@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <filesystem>
 #include <set>
+#include <thread>
 
 #include "datapath/base/check.h"
 #include "datapath/base/error.h"
@@ -33,6 +34,7 @@ NetworkNamespace NetworkNamespace::named(const std::string& name) {
   if (name.find('/') == std::string::npos) {
     file =
         FileDescriptor(::open(("/run/netns/" + name).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    if (!file && is_shortage(errno)) throw_system_error(errno, "open a network namespace");
   }
   if (!file || ::ioctl(file.get(), NS_GET_NSTYPE) != CLONE_NEWNET) {
     throw Error(fmt::format("there is no network namespace '{}'; make it with ip netns add",
@@ -63,7 +65,11 @@ NamespaceVisit::NamespaceVisit(const NetworkNamespace& destination)
 }
 
 NamespaceVisit::~NamespaceVisit() {
-  IPOIB_CHECK(!is_away_ || ::setns(home_.descriptor(), CLONE_NEWNET) == 0);
+  while (is_away_ && ::setns(home_.descriptor(), CLONE_NEWNET) != 0) {
+    // The kernel allocates for it, and the thread cannot go on where it is.
+    IPOIB_CHECK(errno == ENOMEM);
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
 }
 
 }  // namespace ipoib

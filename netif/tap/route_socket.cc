@@ -16,19 +16,23 @@
 
 #include "datapath/base/error.h"
 #include "datapath/wire/ipoib.h"
+#include "netif/tap/netlink_attribute.h"
 
 namespace ipoib {
 namespace {
 
 template <auto kRelease, typename T>
 auto own(T* object) {
-  if (object == nullptr) throw std::bad_alloc();
+  if (object == nullptr) throw_system_error(ENOMEM, "make a netlink message");
   const auto release = [](T* owned) { kRelease(owned); };
   return std::unique_ptr<T, decltype(release)>(object);
 }
 
-void check(int result, std::string_view action) {
-  if (result < 0) throw Error(fmt::format("cannot {}: {}", action, nl_geterror(result)));
+void check(int result, std::string_view action, std::string_view remedy = {}) {
+  if (result == -NLE_NOMEM) throw_system_error(ENOMEM, action);
+  if (result >= 0) return;
+  throw Error(fmt::format("cannot {}: {}{}{}", action, nl_geterror(result),
+                          remedy.empty() ? "" : "; ", remedy));
 }
 
 auto to_netlink(int family, Bytes bytes) {
@@ -71,11 +75,6 @@ void for_each_listed(nl_sock* socket, int (*list)(nl_sock*, nl_cache**), Visit v
        object = nl_cache_get_next(object)) {
     visit(reinterpret_cast<Object*>(object));
   }
-}
-
-nlattr* nested(nlattr* parent, int type) {
-  return parent != nullptr ? nla_find(static_cast<nlattr*>(nla_data(parent)), nla_len(parent), type)
-                           : nullptr;
 }
 
 // libnl does not decode a TAP's own attributes.
@@ -128,13 +127,18 @@ int note_forwarding_entry(nl_msg* message, void* entries) {
   return NL_OK;
 }
 
+int receive(nl_sock* socket, nl_recvmsg_msg_cb_t take, void* result) {
+  nl_socket_modify_cb(socket, NL_CB_VALID, NL_CB_CUSTOM, take, result);
+  const int outcome = nl_recvmsgs_default(socket);
+  nl_socket_modify_cb(socket, NL_CB_VALID, NL_CB_DEFAULT, nullptr, nullptr);
+  return outcome;
+}
+
 // An entry that comes or goes meanwhile may be missed, as it may a moment later.
 void dump(nl_sock* socket, nl_msg* request, nl_recvmsg_msg_cb_t take, void* result,
           std::string_view action) {
   check(nl_send_auto(socket, request), action);
-  nl_socket_modify_cb(socket, NL_CB_VALID, NL_CB_CUSTOM, take, result);
-  const int outcome = nl_recvmsgs_default(socket);
-  nl_socket_modify_cb(socket, NL_CB_VALID, NL_CB_DEFAULT, nullptr, nullptr);
+  const int outcome = receive(socket, take, result);
   if (outcome != -NLE_DUMP_INTR) check(outcome, action);
 }
 
@@ -152,25 +156,39 @@ std::vector<ForwardingEntry> forwarding_entries(nl_sock* socket, int interface, 
   return entries;
 }
 
+int note_interface(nl_msg* message, void* info) {
+  *static_cast<std::optional<InterfaceInfo>*>(info) = InterfaceInfo::parse(*nlmsg_hdr(message));
+  return NL_OK;
+}
+
+// By its index, or with an index of 0 by its name.
+std::optional<InterfaceInfo> get_link(nl_sock* socket, int index, const char* name) {
+  constexpr std::string_view kAction = "look up the interface";
+  nl_msg* request = nullptr;
+  check(rtnl_link_build_get_request(index, name, &request), kAction);
+  check(nl_send_auto(socket, own<nlmsg_free>(request).get()), kAction);
+  std::optional<InterfaceInfo> info;
+  const int result = receive(socket, note_interface, &info);
+  if (result == -NLE_NODEV || result == -NLE_OBJ_NOTFOUND) return std::nullopt;
+  check(result, kAction);
+  check(nl_wait_for_ack(socket), kAction);
+  return info;
+}
+
 }  // namespace
 
 RouteSocket::RouteSocket() : socket_(nl_socket_alloc(), nl_socket_free) {
-  if (!socket_) throw std::bad_alloc();
-  check(nl_connect(socket_.get(), NETLINK_ROUTE), "open a netlink socket");
+  constexpr std::string_view kAction = "open a netlink socket";
+  if (!socket_) throw_system_error(ENOMEM, kAction);
+  errno = 0;
+  const int result = nl_connect(socket_.get(), NETLINK_ROUTE);
+  // libnl has no code for a lack of descriptors.
+  if (result < 0 && is_shortage(errno)) throw_system_error(errno, kAction);
+  check(result, kAction);
 }
 
 std::optional<InterfaceInfo> RouteSocket::find_interface(const std::string& name) {
-  rtnl_link* link = nullptr;
-  const int result = rtnl_link_get_kernel(socket_.get(), 0, name.c_str(), &link);
-  if (result == -NLE_NODEV || result == -NLE_OBJ_NOTFOUND) return std::nullopt;
-  check(result, "look up the interface");
-  const auto owner = own<rtnl_link_put>(link);
-  return InterfaceInfo{.index = rtnl_link_get_ifindex(link),
-                       .is_up = (rtnl_link_get_flags(link) & IFF_UP) != 0,
-                       .mtu = rtnl_link_get_mtu(link),
-                       .mac = mac_from(rtnl_link_get_addr(link)).value_or(Mac{}),
-                       .tx_dropped = rtnl_link_get_stat(link, RTNL_LINK_TX_DROPPED),
-                       .master = rtnl_link_get_master(link)};
+  return get_link(socket_.get(), 0, name.c_str());
 }
 
 void RouteSocket::change_interface(int index, const InterfaceChange& change) {
@@ -184,7 +202,9 @@ void RouteSocket::change_interface(int index, const InterfaceChange& change) {
   if (change.alias) rtnl_link_set_ifalias(wanted.get(), change.alias->c_str());
   if (change.brings_up) rtnl_link_set_flags(wanted.get(), IFF_UP);
   if (change.promotes_secondaries) {
-    rtnl_link_inet_set_conf(wanted.get(), IPV4_DEVCONF_PROMOTE_SECONDARIES, 1);
+    check(rtnl_link_inet_set_conf(wanted.get(), IPV4_DEVCONF_PROMOTE_SECONDARIES,
+                                  *change.promotes_secondaries ? 1 : 0),
+          "configure the interface");
   }
   if (change.move_to != nullptr) rtnl_link_set_ns_fd(wanted.get(), change.move_to->descriptor());
   check(rtnl_link_change(socket_.get(), link.get(), wanted.get(), 0), "configure the interface");
@@ -195,11 +215,8 @@ void RouteSocket::add_address(int index, const IpPrefix& prefix) {
   const auto address = to_netlink(index, prefix);
   if (is_v6) rtnl_addr_set_flags(address.get(), IFA_F_NODAD);
 
-  const int result = rtnl_addr_add(socket_.get(), address.get(), NLM_F_REPLACE);
-  if (result < 0) {
-    throw Error(fmt::format("cannot add the address {}: {}{}", to_string(prefix),
-                            nl_geterror(result), is_v6 ? "; check that IPv6 is enabled" : ""));
-  }
+  check(rtnl_addr_add(socket_.get(), address.get(), NLM_F_REPLACE),
+        "add the address " + to_string(prefix), is_v6 ? "check that IPv6 is enabled" : "");
 }
 
 void RouteSocket::remove_address(int index, const IpPrefix& prefix) {
@@ -274,9 +291,9 @@ std::map<Mac, size_t> RouteSocket::mtus_beyond(const InterfaceInfo& interface) {
     // What is for the bridge itself passes no port.
     if (!is_the_bridges || port == interface.index || port == interface.master) continue;
     if (!by_port.contains(port)) {
-      rtnl_link* link = nullptr;
-      if (rtnl_link_get_kernel(socket_.get(), port, nullptr, &link) < 0) continue;
-      by_port[port] = rtnl_link_get_mtu(own<rtnl_link_put>(link).get());
+      const auto info = get_link(socket_.get(), port, nullptr);
+      if (!info) continue;
+      by_port[port] = info->mtu;
     }
     mtus[mac] = by_port[port];
   }

@@ -1,5 +1,5 @@
 // What we ask of the kernel's routing netlink, through libnl. A socket belongs to the network
-// namespace that it was made in. Failures throw Error.
+// namespace that it was made in. Failures throw Error, or Shortage.
 #pragma once
 
 #include <sys/types.h>
@@ -8,22 +8,12 @@
 #include <memory>
 #include <vector>
 
-#include "datapath/wire/ethernet.h"
+#include "netif/tap/interface_info.h"
 #include "netif/tap/network_namespace.h"
 
 struct nl_sock;
 
 namespace ipoib {
-
-struct InterfaceInfo {
-  int index = 0;
-  bool is_up = false;
-  size_t mtu = 0;
-  Mac mac{};
-  uint64_t tx_dropped = 0;
-  // The index of its bridge or bond, or 0.
-  int master = 0;
-};
 
 // Only what is set changes.
 struct InterfaceChange {
@@ -34,7 +24,7 @@ struct InterfaceChange {
   std::optional<std::string> alias{};
   bool brings_up = false;
   // Or else a subnet's first IPv4 address takes the others with it when it is removed.
-  bool promotes_secondaries = false;
+  std::optional<bool> promotes_secondaries{};
   const NetworkNamespace* move_to = nullptr;
 };
 

@@ -1,13 +1,10 @@
 #include "netif/tap/tap_port.h"
 
 #include <sys/epoll.h>
-#include <sys/utsname.h>
-
-#include <cstring>
-#include <fstream>
 
 #include "datapath/base/error.h"
 #include "datapath/base/log.h"
+#include "netif/tap/gro_settings.h"
 #include "netif/tap/memberships.h"
 
 namespace ipoib {
@@ -23,23 +20,55 @@ std::string first_name(const std::string& name, const NetworkNamespace& destinat
   return destination.inode() == NetworkNamespace::current().inode() ? name : "ipoib-new%d";
 }
 
-int index_of(RouteSocket& socket, const std::string& name) {
+InterfaceInfo look_up(RouteSocket& socket, const std::string& name) {
   const auto info = socket.find_interface(name);
   if (!info) throw Error("the interface was renamed or moved while it was being read");
-  return info->index;
+  return *info;
 }
 
-// Linux takes them since 6.2, but until 6.9 a run that is bound for a VXLAN or Geneve socket is
-// lost.
-bool kernel_takes_udp_runs() {
-  utsname system{};
-  return ::uname(&system) == 0 && ::strverscmp(system.release, "6.9") >= 0;
+// Any other alias is the user's.
+bool is_our_alias(std::string_view alias) {
+  return alias.empty() || (alias.size() == to_string(LinkAddress{}).size() &&
+                           alias.find_first_not_of("0123456789abcdef:") == std::string_view::npos);
 }
 
-bool forwards_ipv6(const std::string& name) {
-  int value = 0;
-  std::ifstream("/proc/sys/net/ipv6/conf/" + name + "/forwarding") >> value;
-  return value != 0;
+// Work that throws is due again after a pause.
+template <typename Work>
+void when_due(Alarm& alarm, TimePoint now, Work work) {
+  if (!alarm.take(now)) return;
+  try {
+    work();
+  } catch (const Error&) {
+    alarm.ring_by(now + kRetryPause);
+    throw;
+  }
+}
+
+// For a step that the link can do without, and that would be refused again.
+template <typename Step>
+void warn_if_refused(Step step) {
+  try {
+    step();
+  } catch (const Shortage&) {
+    throw;
+  } catch (const Error& error) {
+    log::warning("{}", error.what());
+  }
+}
+
+// A subnet's first IPv4 address takes the others with it, unless the interface promotes them.
+void remove_only(RouteSocket& socket, const InterfaceInfo& interface, const IpPrefix& prefix) {
+  if (prefix.address.is_v6() || interface.promotes_secondaries) {
+    return socket.remove_address(interface.index, prefix);
+  }
+  socket.change_interface(interface.index, {.promotes_secondaries = true});
+  try {
+    socket.remove_address(interface.index, prefix);
+  } catch (const Error&) {
+    socket.change_interface(interface.index, {.promotes_secondaries = false});
+    throw;
+  }
+  socket.change_interface(interface.index, {.promotes_secondaries = false});
 }
 
 }  // namespace
@@ -56,7 +85,7 @@ TapPort::TapPort(FrontConfig config, const NetworkNamespace& destination)
     notices_.listen_to(destination);
     RouteSocket home;
     // Under a name that no other daemon can be using over there.
-    home.change_interface(index_of(home, device_.name()),
+    home.change_interface(look_up(home, device_.name()).index,
                           {.name = fmt::format("ipoib-{}", ::getpid()), .move_to = &destination});
     change.name = config_.name;
   }
@@ -64,7 +93,7 @@ TapPort::TapPort(FrontConfig config, const NetworkNamespace& destination)
   const NamespaceVisit visit(destination);
   RouteSocket socket;
   if (change.name && socket.find_interface(config_.name)) throw_name_taken(config_.name);
-  index_ = index_of(socket, device_.name());
+  index_ = look_up(socket, device_.name()).index;
   socket.change_interface(index_, change);
   socket.change_interface(index_, {.brings_up = true});
   for (const IpPrefix& prefix : config_.addresses) socket.add_address(index_, prefix);
@@ -86,10 +115,10 @@ TapPort::TapPort(FrontConfig config, const NetworkNamespace& destination, KeptTa
 
   const NamespaceVisit visit(where);
   RouteSocket socket;
-  index_ = index_of(socket, place_.name);
-  socket.change_interface(index_, {.mtu = config_.mtu});
-  const auto info = socket.find_interface(place_.name);
-  had_ipv6_ = info && info->is_up && info->mtu >= kSmallestIpv6Mtu;
+  const InterfaceInfo info = look_up(socket, place_.name);
+  index_ = info.index;
+  master_ = kept.master.value_or(info.master);
+  had_ipv6_ = info.is_up && info.mtu >= kSmallestIpv6Mtu;
   // If it was moved, the addresses were meant for the place that it left.
   const std::vector<IpPrefix> wanted = std::exchange(config_.addresses, {});
   if (where.inode() == destination.inode()) {
@@ -120,34 +149,46 @@ void TapPort::set_carrier(bool carrier) {
 }
 
 template <typename Action>
-bool TapPort::with_interface(Action action) {
+void TapPort::with_interface(Action action) {
   const NetworkNamespace where = device_.network_namespace();
-  try {
+  warn_if_refused([&] {
     const NamespaceVisit visit(where);
     RouteSocket socket;
     action(socket);
-    return true;
-  } catch (const Error& error) {
-    log::warning("{}", error.what());
-    return false;
+  });
+}
+
+template <typename Action>
+void TapPort::try_with_interface(Action action) {
+  try {
+    with_interface(action);
+  } catch (const Error&) {
+    // update() meets the same shortage or loss, and reports it.
+    interface_alarm_.ring_by(std::chrono::steady_clock::now() + kRetryPause);
   }
 }
 
 void TapPort::set_mtu(size_t mtu) {
-  with_interface([&](RouteSocket& socket) {
-    socket.change_interface(index_of(socket, device_.name()), {.mtu = mtu});
-  });
+  wanted_mtu_ = mtu;
+  try_with_interface([&](RouteSocket& socket) { write_mtu(socket); });
+}
+
+void TapPort::write_mtu(RouteSocket& socket) {
+  if (!wanted_mtu_) return;
+  const int index = look_up(socket, device_.name()).index;
+  warn_if_refused([&] { socket.change_interface(index, {.mtu = wanted_mtu_}); });
+  wanted_mtu_.reset();
 }
 
 void TapPort::set_addresses(const std::vector<IpPrefix>& addresses) {
   const NamespaceVisit visit(device_.network_namespace());
   RouteSocket socket;
+  const InterfaceInfo info = look_up(socket, device_.name());
   const auto remove_all_but = [&](const auto& candidates, const auto& kept) {
     for (const IpPrefix& prefix : candidates) {
-      if (std::ranges::count(kept, prefix) == 0) socket.remove_address(index_, prefix);
+      if (std::ranges::count(kept, prefix) == 0) remove_only(socket, info, prefix);
     }
   };
-  socket.change_interface(index_, {.promotes_secondaries = true});
   try {
     for (const IpPrefix& prefix : addresses) {
       // restore_addresses() sees to the others.
@@ -163,23 +204,22 @@ void TapPort::set_addresses(const std::vector<IpPrefix>& addresses) {
 
 std::optional<IpAddress> TapPort::neighbour_at(const Mac& mac) {
   std::optional<IpAddress> found;
-  with_interface([&](RouteSocket& socket) { found = socket.neighbour_at(index_, mac); });
+  try_with_interface([&](RouteSocket& socket) { found = socket.neighbour_at(index_, mac); });
   return found;
 }
 
 std::map<Mac, size_t> TapPort::mtus_beyond() {
-  std::map<Mac, size_t> mtus;
-  if (master_ == 0) return mtus;
-  with_interface([&](RouteSocket& socket) {
-    mtus = socket.mtus_beyond({.index = index_, .master = master_});
+  if (master_ == 0) return mtus_beyond_ = {};
+  try_with_interface([&](RouteSocket& socket) {
+    mtus_beyond_ = socket.mtus_beyond({.index = index_, .master = master_});
   });
-  return mtus;
+  return mtus_beyond_;
 }
 
 uint64_t TapPort::host_queue_drops() {
-  std::optional<InterfaceInfo> info;
-  with_interface([&](RouteSocket& socket) { info = socket.find_interface(device_.name()); });
-  return info ? info->tx_dropped : 0;
+  try_with_interface(
+      [&](RouteSocket& socket) { host_queue_drops_ = look_up(socket, device_.name()).tx_dropped; });
+  return host_queue_drops_;
 }
 
 void TapPort::note_membership_report() {
@@ -203,30 +243,50 @@ void TapPort::catch_up() {
 }
 
 TimePoint TapPort::prepare_to_sleep(TimePoint /*now*/) {
-  return std::min({interface_alarm_.deadline(), membership_alarm_.deadline(), takeover_ends_at_});
+  return std::min({interface_alarm_.deadline(), membership_alarm_.deadline(), gro_alarm_.deadline(),
+                   takeover_ends_at_});
 }
 
 void TapPort::update(Link& link, TimePoint now) {
   if (now >= takeover_ends_at_) set_carrier(false);
-  if (interface_alarm_.take(now)) read_interface(link, now);
-  if (alias_ != link.address()) {
-    alias_ = link.address();
-    with_interface([&](RouteSocket& socket) {
-      socket.change_interface(index_of(socket, device_.name()), {.alias = to_string(*alias_)});
-    });
-  }
-  if (membership_alarm_.take(now)) {
-    memberships_read_at_ = now;
-    if (link.host().is_up) membership_alarm_.ring_by(now + kMembershipCheck);
-    const NamespaceVisit visit(device_.network_namespace());
-    link.set_host_groups(read_memberships(index_));
-  }
+  when_due(gro_alarm_, now, [&] { check_gro(link, now); });
+  when_due(interface_alarm_, now, [&] { read_interface(link, now); });
+  if (alias_ != link.address()) write_alias(link.address());
+  when_due(membership_alarm_, now, [&] { read_groups(link, now); });
 }
 
+// The kernel sends no notice of a new gro_max_size, nor of an XDP program attached by a BPF link.
+void TapPort::check_gro(const Link& link, TimePoint now) {
+  if (!link.host().is_up) return;
+  with_interface([&](RouteSocket& socket) {
+    const auto info = socket.find_interface(device_.name());
+    if (!info || read_gro_policy(socket.descriptor(), *info) != link.host().gro) look_again();
+  });
+  gro_alarm_.ring_by(now + kUnannouncedChangeCheck);
+}
+
+void TapPort::write_alias(const LinkAddress& address) {
+  with_interface([&](RouteSocket& socket) {
+    const InterfaceInfo info = look_up(socket, device_.name());
+    if (is_our_alias(info.alias))
+      socket.change_interface(info.index, {.alias = to_string(address)});
+  });
+  alias_ = address;
+}
+
+void TapPort::read_groups(Link& link, TimePoint now) {
+  memberships_read_at_ = now;
+  const NamespaceVisit visit(device_.network_namespace());
+  link.set_host_groups(read_memberships(index_));
+  if (link.host().is_up) membership_alarm_.ring_by(now + kUnannouncedChangeCheck);
+}
+
+// Each step notes that it is done only once it is, since a shortage may end this at any of them.
 void TapPort::read_interface(Link& link, TimePoint now) {
   const NetworkNamespace where = device_.network_namespace();
-  if (std::exchange(place_.namespace_inode, where.inode()) != where.inode()) {
+  if (place_.namespace_inode != where.inode()) {
     if (where.inode() != NetworkNamespace::current().inode()) notices_.listen_to(where);
+    place_.namespace_inode = where.inode();
     // Its addresses stayed behind, and those of the command line were meant for that place.
     config_.addresses.clear();
   }
@@ -234,27 +294,36 @@ void TapPort::read_interface(Link& link, TimePoint now) {
 
   std::optional<HostState> state;
   with_interface([&](RouteSocket& socket) {
+    write_mtu(socket);
     const auto info = socket.find_interface(place_.name);
     if (!info) return;
     index_ = info->index;
     config_.mac = info->mac;
     const bool has_ipv6 = info->is_up && info->mtu >= kSmallestIpv6Mtu;
-    if (!std::exchange(had_ipv6_, has_ipv6) && has_ipv6) restore_addresses(socket);
-    state = {info->is_up, info->mtu, info->mac, socket.usable_addresses(index_),
-             forwards_ipv6(place_.name)};
-    state->has_unlisted_users = info->master != 0 || socket.has_further_macs(*info);
-    state->is_bridge_port = info->master != 0;
-    state->gro.merges_udp = kernel_takes_udp_runs();
-    state->guest_mtu = config_.guest_mtu;
+    if (has_ipv6 && !had_ipv6_) warn_if_refused([&] { restore_addresses(socket); });
+    had_ipv6_ = has_ipv6;
     // Peers' reports go to groups that we are not in, so a snooping bridge never hears of them.
-    if (std::exchange(master_, info->master) != info->master && master_ != 0) {
-      socket.make_multicast_router_port(index_);
+    if (info->master != master_ && info->master != 0 && !info->has_chosen_multicast_router) {
+      warn_if_refused([&] { socket.make_multicast_router_port(index_); });
     }
+    master_ = info->master;
+    state = {.is_up = info->is_up,
+             .mtu = info->mtu,
+             .mac = info->mac,
+             .addresses = socket.usable_addresses(index_),
+             .is_ipv6_router = info->forwards_ipv6,
+             .gro = read_gro_policy(socket.descriptor(), *info),
+             .has_unlisted_users = info->master != 0 || socket.has_further_macs(*info),
+             .is_bridge_port = info->master != 0,
+             .guest_mtu = config_.guest_mtu};
   });
   // Renamed or moved in the meantime.
   if (!state) return interface_alarm_.ring_by(now + kRetryPause);
   link.set_host(*state, now);
   membership_alarm_.ring_by(now);
+  // It falls due with the next look at the groups, so one wake-up serves both.
+  gro_alarm_ = {};
+  gro_alarm_.ring_by(now + kUnannouncedChangeCheck);
 }
 
 // The kernel keeps IPv4 addresses while an interface is down or has a small MTU, but forgets IPv6

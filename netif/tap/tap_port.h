@@ -14,21 +14,23 @@ struct KeptTap {
   std::vector<TapDevice> queues;
   // Those of its FrontConfig.
   std::vector<IpPrefix> addresses;
+  // Its last Front::master(), if it said.
+  std::optional<int> master{};
 };
 
 class TapPort final : public Front {
  public:
   // A TAP cannot push back on the kernel, so this many frames wait while the link is full.
   static constexpr unsigned kQueueLength = 4096;
-  // A host need not report every join, nor any leave.
-  static constexpr Duration kMembershipCheck = 2s;
+  // A host need not report every join, nor any leave, nor every change that bears on GRO.
+  static constexpr Duration kUnannouncedChangeCheck = 2s;
   // A kept interface shows its old carrier for this long, and holds its frames, while the new link
   // joins. Network managers remove addresses when carrier goes.
   static constexpr Duration kTakeoverLimit = 5s;
 
   // Makes the interface in `destination`, and brings it up.
   TapPort(FrontConfig config, const NetworkNamespace& destination);
-  // Gives a kept one the MTU and the addresses of `config`. The rest stays as the user left it.
+  // Gives a kept one the addresses of `config`. The rest stays as the user left it.
   TapPort(FrontConfig config, const NetworkNamespace& destination, KeptTap kept);
 
   bool receive(PacketPool& pool, PacketList& frames, Counters& counters) override {
@@ -50,15 +52,24 @@ class TapPort final : public Front {
   void renew_addresses() override { set_addresses(std::vector(config_.addresses)); }
   std::vector<int> lasting_descriptors() const override;
   std::vector<FrontQueue*> further_queues() override;
+  int master() const override { return master_; }
   void freeze_carrier() override { device_.freeze_carrier(); }
   const InterfacePlace& place() const override { return place_; }
   uint64_t host_queue_drops() override;
 
  private:
   void look_again() { interface_alarm_.ring_by(kAtOnce); }
-  // Runs action(socket) in the interface's namespace. False, with a warning, if it throws.
+  // Runs action(socket) in the interface's namespace. It throws for a shortage, or if the interface
+  // is gone. Any other failure is a warning.
   template <typename Action>
-  bool with_interface(Action action);
+  void with_interface(Action action);
+  // The same for calls from the link, which must not throw.
+  template <typename Action>
+  void try_with_interface(Action action);
+  void write_mtu(RouteSocket& socket);
+  void write_alias(const LinkAddress& address);
+  void check_gro(const Link& link, TimePoint now);
+  void read_groups(Link& link, TimePoint now);
   void read_interface(Link& link, TimePoint now);
   void restore_addresses(RouteSocket& socket) const;
 
@@ -71,7 +82,13 @@ class TapPort final : public Front {
   int master_ = 0;
   bool had_ipv6_ = true;
   std::optional<LinkAddress> alias_;
+  // From set_mtu() until the kernel has it.
+  std::optional<size_t> wanted_mtu_;
+  // The last that could be read.
+  std::map<Mac, size_t> mtus_beyond_;
+  uint64_t host_queue_drops_ = 0;
   Alarm interface_alarm_;
+  Alarm gro_alarm_;
   Alarm membership_alarm_;
   TimePoint memberships_read_at_{};
   TimePoint takeover_ends_at_ = kNever;

@@ -3,6 +3,9 @@
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>
+#include <sys/utsname.h>
+
+#include <cstring>
 
 #include "tests/system/lab/lab.h"
 #include "tests/system/lab/sockets.h"
@@ -45,6 +48,12 @@ inline testing::AssertionResult refused(const Result& result, int status, std::s
   }
   return testing::AssertionFailure() << "status " << result.status << ", output '" << result.out
                                      << "', errors '" << result.err << "'";
+}
+
+inline bool kernel_is_at_least(const char* release) {
+  utsname system{};
+  ::uname(&system);
+  return ::strverscmp(system.release, release) >= 0;
 }
 
 inline bool carries_tcp(const Host& from, const Host& to, const std::string& address,

@@ -76,6 +76,22 @@ TEST_F(Service, ReloadKeepsWhatOthersAddedAndPutsBackWhatTheyTook) {
   EXPECT_EQ(at_a.show()["mtu"], 1500);
 }
 
+TEST_F(Service, ReloadLeavesWhatTheFileDoesNotName) {
+  a.set("ipv4/conf/default/promote_secondaries", 0);
+  configure("Address=192.0.2.1/24\nMTUBytes=1500\n");
+  const Interface& at_a = lab.start_bare(a, "ib0", "--config " + file);
+  a.ip("link set ib0 mtu 1400");
+  for (const char* lines : {"Address=192.0.2.5/24\n", "Mode=connected\n", ""}) {
+    reload(at_a.daemon, lines);
+    EXPECT_EQ(at_a.show()["mtu"], 1400) << lines;
+    EXPECT_EQ(a.run("cat /proc/sys/net/ipv4/conf/ib0/promote_secondaries").out, "0\n") << lines;
+  }
+
+  ASSERT_EQ(a.ctl("set ib0 mtu 1300").status, 0);
+  reload(at_a.daemon, "");
+  EXPECT_EQ(at_a.show()["mtu"], 2044);
+}
+
 TEST_F(Service, FailedReloadChangesNothing) {
   a.set("ipv6/conf/default/disable_ipv6", 1);
   configure("Address=192.0.2.1/24\n");
@@ -126,6 +142,16 @@ class Unit : public Service {
     return systemd.start({ipoibd(), "ib0", "--config", file}, watchdog);
   }
   static Json link_in(const Host& host) { return Json::parse(host.ip("-json link show ib0"))[0]; }
+  // Returns the MTU, once the new daemon has seen the interface.
+  size_t restart(const std::string& lines, int signal = SIGTERM) {
+    const auto ask = [&] { return Json::parse(a.ctl("--json show ib0").out).at(0); };
+    ask();
+    systemd.end(signal);
+    start(lines);
+    const size_t mtu = ask().at("mtu");
+    EXPECT_EQ(link_in(a)["mtu"], mtu);
+    return mtu;
+  }
 
   ServiceStandIn systemd{lab.scratch() + "/notify"};
   const std::string in_a = "NetworkNamespace=" + a.name() + '\n';
@@ -163,6 +189,93 @@ TEST_F(Unit, RestartAndCrashKeepTheInterfaceAndItsConnections) {
   systemd.end();
   systemd.release_store();
   EXPECT_NE(a.run("ip link show ib0").status, 0);
+}
+
+TEST_F(Unit, RestartLeavesAnMtuThatAnotherProgramSet) {
+  const std::string connected = in_a + "Mode=connected\n";
+  start(connected);
+  // The last is one that a daemon might have chosen.
+  for (const size_t mtu : {9000U, 1500U, 2044U}) {
+    a.ip(fmt::format("link set ib0 mtu {}", mtu));
+    EXPECT_EQ(restart(connected), mtu);
+    EXPECT_EQ(restart(in_a, SIGKILL), mtu);
+    EXPECT_EQ(restart(connected), mtu);
+  }
+  systemd.end();
+  a.ip("link set ib0 mtu 8000");
+  start(connected);
+  EXPECT_EQ(restart(connected), 8000);
+
+  EXPECT_EQ(restart(connected + "MTUBytes=7000\n"), 7000);
+  a.ip("link set ib0 mtu 6000");
+  EXPECT_EQ(restart(connected), 6000);
+}
+
+TEST_F(Unit, RestartTakesBackAnMtuThatTheLastDaemonSet) {
+  // It keeps the fabric in being.
+  lab.start(b);
+  start(in_a);
+  EXPECT_EQ(restart(in_a + "Mode=connected\n"), 65520);
+  EXPECT_EQ(restart(in_a + "MTUBytes=1000\n", SIGKILL), 1000);
+  EXPECT_EQ(restart(addressed), 2044);
+  EXPECT_EQ(addresses(), (Words{"192.0.2.1/24", "2001:db8::1/64"}));
+  ASSERT_EQ(a.ctl("set ib0 mtu 1300").status, 0);
+  EXPECT_EQ(restart(in_a, SIGKILL), 2044);
+
+  lab.set_fabric("mtu 4096");
+  ASSERT_TRUE(systemd.listen_until([&] { return link_in(a)["mtu"] == 4092; }));
+  // Any change of the MTU, however brief, would undo this.
+  a.set("ipv6/conf/ib0/mtu", 1500);
+  EXPECT_EQ(restart(in_a), 4092);
+  EXPECT_EQ(a.run("cat /proc/sys/net/ipv6/conf/ib0/mtu").out, "1500\n");
+  lab.set_fabric("mtu 2048");
+  ASSERT_TRUE(systemd.listen_until([&] { return link_in(a)["mtu"] == 2044; }));
+  EXPECT_EQ(restart(in_a + "Mode=connected\n"), 65520);
+}
+
+TEST_F(Unit, RestartTakesOverFromRelease020) {
+  start(in_a);
+  const Json index = link_in(a)["ifindex"];
+  for (const auto& [left, expected] : {std::pair{2044, 65520}, {4092, 65520}, {9000, 9000}}) {
+    systemd.end();
+    a.ip(fmt::format("link set ib0 mtu {}", left));
+    systemd.rewrite("settings", "[IPoIB]\nMode=datagram\n" + in_a);
+    start(in_a + "Mode=connected\n");
+    EXPECT_EQ(link_in(a)["mtu"], expected);
+    EXPECT_EQ(link_in(a)["ifindex"], index);
+  }
+}
+
+TEST_F(Unit, RestartRenewsOnlyItsOwnAlias) {
+  start(in_a);
+  restart(in_a);
+  EXPECT_EQ(link_in(a)["ifalias"], Json::parse(a.ctl("--json show ib0").out)[0]["hwaddr"]);
+  a.ip("link set ib0 alias storage");
+  restart(in_a);
+  EXPECT_EQ(link_in(a)["ifalias"], "storage");
+}
+
+TEST_F(Unit, RestartLeavesTheSettingsOfTheInterfaceAndOfItsBridgePort) {
+  const auto multicast_router = [&] {
+    return Json::parse(a.ip("-json -details link show ib0"))[0]["linkinfo"]["info_slave_data"].at(
+        "multicast_router");
+  };
+  start(addressed);
+  a.ip("link add br0 type bridge");
+  systemd.end();
+  a.ip("link set ib0 master br0");
+  start(addressed);
+  EXPECT_EQ(multicast_router(), 2);
+
+  a.set("ipv4/conf/ib0/promote_secondaries", 0);
+  a.ip("link set ib0 txqueuelen 100");
+  for (const int chosen : {0, 1}) {
+    a.ip(fmt::format("link set ib0 type bridge_slave mcast_router {}", chosen));
+    restart(in_a);
+    EXPECT_EQ(multicast_router(), chosen);
+  }
+  EXPECT_EQ(a.run("cat /proc/sys/net/ipv4/conf/ib0/promote_secondaries").out, "0\n");
+  EXPECT_EQ(link_in(a)["txqlen"], 100);
 }
 
 TEST_F(Unit, RestartKeepsEveryQueueUnlessTheirNumberChanges) {

@@ -1,19 +1,10 @@
 // What crosses the link, between real kernels' stacks.
 #include <netinet/udp.h>
-#include <sys/utsname.h>
-
-#include <cstring>
 
 #include "tests/system/fixture.h"
 
 namespace ipoib::lab {
 namespace {
-
-bool kernel_is_at_least(const char* release) {
-  utsname system{};
-  ::uname(&system);
-  return ::strverscmp(system.release, release) >= 0;
-}
 
 // Sends them in one call each, and expects them one by one.
 void expect_runs_to_arrive(const Host& from, const Host& to, const std::string& address,
@@ -44,6 +35,7 @@ class ThreeHosts : public ModeTest {
 };
 
 TEST_P(ThreeHosts, ABurstOfUdpArrivesAsItWasSentEvenInATunnel) {
+  ASSERT_EQ(b.run("ethtool -K ib0 rx-udp-gro-forwarding on").status, 0);
   for (const auto& [near, far, address] :
        {std::tuple{&a, &b, "198.51.100.1"}, std::tuple{&b, &a, "198.51.100.2"}}) {
     near->ip("link add tunnel up type vxlan id 1 dstport 4789 udpcsum dev ib0 remote " + far->v4());

@@ -18,6 +18,7 @@ class Commands {
   void follow_interface();
   // After this the subject is not touched. Clients stay connected until we are destroyed.
   void stop_listening();
+  void note_shortage(TimePoint now) { server_.note_shortage(now); }
 
   int descriptor() const { return server_.descriptor(); }
   // Call it when descriptor() is readable, or the deadline has come.

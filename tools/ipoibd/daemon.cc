@@ -12,10 +12,12 @@
 namespace ipoib {
 namespace {
 
-LinkConfig link_config(const Options& options) {
+constexpr Duration kShortageLogPause = 1min;
+
+LinkConfig link_config(const Options& options, const MtuTakeover& mtu) {
   LinkConfig config{.mode = options.mode,
                     .pkey = options.pkey,
-                    .follows_group_mtu = !options.mtu,
+                    .follows_group_mtu = mtu.starts_automatic(),
                     .seed = std::random_device()()};
   DatapathConfig& queues = config.datapath;
   if (options.send_queue) queues.send_depth = *options.send_queue;
@@ -49,11 +51,12 @@ Daemon::Daemon(CommandLine command_line, const Options& options, const NetworkNa
                FileDescriptor signals)
     : command_line_(std::move(command_line)),
       options_(options),
-      config_(link_config(options)),
       signals_(std::move(signals)),
       service_(options, clock_now() + kCarrierWait),
       store_(options),
       kept_(store_.take_interface(options)),
+      mtu_(options, store_.inherited_mtu()),
+      config_(link_config(options, mtu_)),
       adapter_(open_adapter(options, place)),
       front_(open_front(options, adapter_->query_port(), place, std::move(kept_))),
       queues_(options, place, config_, *front_),
@@ -70,15 +73,20 @@ Daemon::Daemon(CommandLine command_line, const Options& options, const NetworkNa
     front_->catch_up();
     follow_interface(now);
   });
-  store_.keep(*front_, options_);
+  // Last, so that a start which fails leaves a kept interface as the store describes it.
+  const size_t own_mtu = mtu_.start(link_, options_);
+  store_.keep(*front_, options_, {own_mtu, front_->master()});
 }
 
 void Daemon::run(StartReport& report) {
+  MemoryReserve reserve;
   if (report.is_awaited()) report_due_at_ = clock_now() + kCarrierWait;
   while (!link_.has_finished()) {
     const TimePoint now = clock_now();
-    follow_interface(now);
+    reserve.refill(now);
+    if (now >= retry_at_.value_or(now)) follow_interface(now);
     const bool worked = link_.poll(now);
+    mtu_.follow(link_, options_);
     if (now >= commands_.next_deadline()) commands_.poll(now);
     if (report.is_awaited()) report_start(report, now);
     service_.poll(link_, now);
@@ -93,16 +101,29 @@ void Daemon::run(StartReport& report) {
 }
 
 void Daemon::follow_interface(TimePoint now) {
+  retry_at_.reset();
   if (loss_) return;
   try {
     queues_.follow(options_);
     front_->update(link_, now);
     commands_.follow_interface();
+    if (is_reload_due_) reload_file();
+    store_.update(options_, {mtu_.own(link_, options_), front_->master()});
+  } catch (const Shortage& shortage) {
+    note_shortage(shortage, now);
   } catch (const Error& error) {
     loss_ = error;
     commands_.stop_listening();
     link_.shut_down(now);
   }
+}
+
+void Daemon::note_shortage(const Shortage& shortage, TimePoint now) {
+  retry_at_ = now + kShortagePause;
+  commands_.note_shortage(now);
+  if (now < shortage_logged_until_) return;
+  shortage_logged_until_ = now + kShortageLogPause;
+  log::warning("{}. The daemon keeps trying", shortage.what());
 }
 
 void Daemon::report_start(StartReport& report, TimePoint now) {
@@ -124,8 +145,9 @@ Duration Daemon::idle(TimePoint now) {
   const TimePoint link_deadline = link_.prepare_to_sleep(now);
   // That last look at the link may itself have brought carrier.
   if (report_due_at_ != kNever && link_.has_carrier()) return 0s;
-  return std::min({link_deadline, loss_ ? kNever : front_->prepare_to_sleep(now),
-                   commands_.next_deadline(), service_.next_deadline(link_), report_due_at_}) -
+  const TimePoint front_deadline = loss_ ? kNever : front_->prepare_to_sleep(now);
+  return std::min({link_deadline, retry_at_.value_or(front_deadline), commands_.next_deadline(),
+                   service_.next_deadline(link_), report_due_at_}) -
          now;
 }
 
@@ -144,27 +166,30 @@ void Daemon::handle(const epoll_event& event, TimePoint now) {
 void Daemon::take_signal(TimePoint now) {
   signalfd_siginfo signal{};
   if (::read(signals_.get(), &signal, sizeof signal) <= 0) return;
-  if (signal.ssi_signo == SIGHUP && command_line_.config_file) return reload_file(now);
+  if (signal.ssi_signo == SIGHUP && command_line_.config_file) {
+    is_reload_due_ = true;
+    front_->catch_up();
+    return follow_interface(now);
+  }
   may_be_restarting_ = store_.holds_interface();
   if (may_be_restarting_) front_->freeze_carrier();
   service_.note_stopping();
   link_.shut_down(now);
 }
 
-void Daemon::reload_file(TimePoint now) {
-  front_->catch_up();
-  follow_interface(now);
-  if (loss_) return;
+void Daemon::reload_file() {
   try {
     reload({options_, config_, link_, *front_, queues_}, load_options(command_line_));
-    store_.keep(*front_, options_);
     service_.set_complaint("");
     log::info("reloaded {}", printable(*command_line_.config_file));
+  } catch (const Shortage&) {
+    throw;
   } catch (const Error& error) {
     const std::string complaint = fmt::format("the reload changed nothing: {}", error.what());
     service_.set_complaint(complaint);
     log::warning("{}", complaint);
   }
+  is_reload_due_ = false;
 }
 
 }  // namespace ipoib

@@ -4,6 +4,8 @@
 #include "tools/ipoibd/background.h"
 #include "tools/ipoibd/commands.h"
 #include "tools/ipoibd/descriptor_store.h"
+#include "tools/ipoibd/memory_reserve.h"
+#include "tools/ipoibd/mtu_ownership.h"
 #include "tools/ipoibd/pacer.h"
 #include "tools/ipoibd/service_manager.h"
 
@@ -17,6 +19,9 @@ class Daemon {
  public:
   // How long `ipoibctl up` and systemd wait. By then a silent subnet manager has been given up on.
   static constexpr Duration kCarrierWait = 5s;
+
+  // Work that failed for lack of descriptors or memory is tried again this often.
+  static constexpr Duration kShortagePause = 100ms;
 
   // Leaves nothing behind if it throws.
   Daemon(CommandLine command_line, const Options& options, const NetworkNamespace& place,
@@ -34,15 +39,15 @@ class Daemon {
   enum class Source : uint64_t { kAdapter, kControl, kSignals, kQueues, kFront };
 
   void follow_interface(TimePoint now);
+  void note_shortage(const Shortage& shortage, TimePoint now);
   void report_start(StartReport& report, TimePoint now);
   Duration idle(TimePoint now);
   void handle(const epoll_event& event, TimePoint now);
   void take_signal(TimePoint now);
-  void reload_file(TimePoint now);
+  void reload_file();
 
   CommandLine command_line_;
   Options options_;
-  LinkConfig config_;
   // Destroyed last, so that `ipoibctl down` returns when the rest is gone.
   Commands commands_;
   FileDescriptor signals_;
@@ -50,6 +55,8 @@ class Daemon {
   DescriptorStore store_;
   // Taken before anything can fail, so that a start which fails drops its carrier.
   std::optional<KeptTap> kept_;
+  MtuTakeover mtu_;
+  LinkConfig config_;
   std::unique_ptr<Adapter> adapter_;
   std::unique_ptr<Front> front_;
   FurtherQueues queues_;
@@ -59,6 +66,10 @@ class Daemon {
   TimePoint report_due_at_ = kNever;
   Pacer pacer_;
   std::optional<Error> loss_;
+  // Set from a shortage until the work that met it is tried again.
+  std::optional<TimePoint> retry_at_;
+  TimePoint shortage_logged_until_{};
+  bool is_reload_due_ = false;
   // systemd stops and restarts us with the same signal.
   bool may_be_restarting_ = false;
 };

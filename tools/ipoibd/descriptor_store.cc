@@ -7,16 +7,20 @@
 #include <cstdlib>
 
 #include "tools/ipoibd/config_file.h"
+#include "tools/ipoibd/mtu_ownership.h"
 #include "tools/ipoibd/service_manager.h"
+#include "tools/number.h"
 
 namespace ipoib {
 namespace {
 
 constexpr std::string_view kTap = "tap";
 constexpr std::string_view kSettings = "settings";
+constexpr std::string_view kOwnMtu = "# OwnMTU=";
+constexpr std::string_view kOwnMaster = "# OwnMaster=";
 constexpr uint64_t kRemovalLimitMicroseconds = 5'000'000;
 
-// The few that the next daemon asks about, so that an older release can read them too.
+// The few that the next daemon asks about.
 Options lasting_part(const Options& options) {
   Options part;
   part.netns = options.netns;
@@ -25,12 +29,37 @@ Options lasting_part(const Options& options) {
   return part;
 }
 
+std::string contents_of(const FileDescriptor& file) {
+  std::string text(kLargestConfigFile, '\0');
+  const ssize_t size = ::pread(file.get(), text.data(), text.size(), 0);
+  if (size < 0) throw_system_error(errno, "read the last daemon's settings");
+  text.resize(static_cast<size_t>(size));
+  return text;
+}
+
+std::optional<int> number_after(std::string_view label, std::string_view text) {
+  const size_t at = text.find(label);
+  if (at == std::string_view::npos) return std::nullopt;
+  text.remove_prefix(at + label.size());
+  return parse_between(text.substr(0, text.find('\n')), 0, std::numeric_limits<int>::max());
+}
+
+size_t mtu_of(const TapDevice& device) {
+  const NamespaceVisit visit(device.network_namespace());
+  const auto info = RouteSocket().find_interface(device.name());
+  return info ? info->mtu : 0;
+}
+
+void warn_of_removal(int error) {
+  log::warning("a restart will remove the interface: {}", describe_errno(error));
+}
+
 void store(std::string_view name, std::span<const int> descriptors) {
   // Without FDPOLL=0, the kernel would consult systemd's epoll at each frame.
   const std::string message = fmt::format("FDSTORE=1\nFDNAME={}\nFDPOLL=0", name);
   const int result = sd_pid_notify_with_fds(0, 0, message.c_str(), descriptors.data(),
                                             static_cast<unsigned>(descriptors.size()));
-  if (result < 0) log::warning("a restart will remove the interface: {}", describe_errno(-result));
+  if (result < 0) warn_of_removal(-result);
 }
 
 }  // namespace
@@ -54,16 +83,25 @@ std::optional<KeptTap> DescriptorStore::take_interface(const Options& options) {
 
   try {
     if (!settings_) throw Error("the last daemon stored no settings");
-    const Options before =
-        options_from(read_config_file(fmt::format("/proc/self/fd/{}", settings_.get())));
+    const std::string text = contents_of(settings_);
+    const Options before = options_from(parse_config_text(text, "its settings"));
     if (options.front != FrontKind::kTap || options.netns != before.netns ||
         options.queues != before.queues || taps.empty()) {
       throw Error("its front, its namespace or its number of queues has changed");
     }
-    KeptTap kept{TapDevice::reassemble(std::move(taps)), before.addresses};
+    KeptTap kept{TapDevice::reassemble(std::move(taps)), before.addresses,
+                 number_after(kOwnMaster, text)};
     if (kept.queues.size() != options.queues) throw Error("not all of its queues were stored");
+    const size_t mtu = mtu_of(kept.queues.front());
+    const auto own_mtu = number_after(kOwnMtu, text);
+    // Release 0.2.0 does not say whose the MTU is.
+    const bool is_ours = own_mtu ? std::cmp_equal(*own_mtu, mtu) : may_be_automatic(mtu);
+    inherited_mtu_ = is_ours ? mtu : 0;
     log::info("taking over {} from the last daemon", printable(kept.queues.front().name()));
     return kept;
+  } catch (const Shortage&) {
+    // The interface waits in the store for the next start.
+    throw;
   } catch (const Error& error) {
     log::info("the last daemon's interface is not kept: {}", error.what());
     empty();
@@ -71,21 +109,33 @@ std::optional<KeptTap> DescriptorStore::take_interface(const Options& options) {
   }
 }
 
-void DescriptorStore::keep(const Front& front, const Options& options) {
+void DescriptorStore::keep(const Front& front, const Options& options, const OwnSettings& own) {
   const std::vector<int> taps = front.lasting_descriptors();
   if (!is_available_ || taps.empty()) return;
-  const bool is_new = !settings_;
-  if (is_new) settings_ = FileDescriptor(::memfd_create("settings", MFD_CLOEXEC));
-  const std::string text = to_config_text(lasting_part(options));
-  const auto size = static_cast<ssize_t>(text.size());
-  if (::pwrite(settings_.get(), text.data(), text.size(), 0) != size ||
-      ::ftruncate(settings_.get(), size) != 0) {
-    log::warning("a restart will remove the interface: {}", describe_errno(errno));
-    return empty();
-  }
-  if (!is_new) return;
+  if (settings_) return update(options, own);
+  settings_ = FileDescriptor(::memfd_create("settings", MFD_CLOEXEC));
+  if (!settings_) return warn_of_removal(errno);
+  update(options, own);
+  if (!settings_) return;
   store(kSettings, std::array{settings_.get()});
   store(kTap, taps);
+}
+
+void DescriptorStore::update(const Options& options, const OwnSettings& own) {
+  if (!settings_ || (stored_own_ == own && stored_addresses_ == options.addresses)) return;
+  const std::string text = fmt::format("{}{}{}\n{}{}\n", to_config_text(lasting_part(options)),
+                                       kOwnMtu, own.mtu, kOwnMaster, own.master);
+  const auto size = static_cast<ssize_t>(text.size());
+  // A write is cut short only for lack of memory, and then sets no errno.
+  errno = ENOMEM;
+  if (::pwrite(settings_.get(), text.data(), text.size(), 0) != size ||
+      ::ftruncate(settings_.get(), size) != 0) {
+    if (is_shortage(errno)) throw_system_error(errno, "store the interface's settings");
+    warn_of_removal(errno);
+    return empty();
+  }
+  stored_own_ = own;
+  stored_addresses_ = options.addresses;
 }
 
 void DescriptorStore::empty() {

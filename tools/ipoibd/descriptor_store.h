@@ -1,6 +1,7 @@
 // systemd's file descriptor store, in which the interface outlasts a restart. It holds each of its
-// descriptors as "tap", and "settings": what the interface was made with, as a configuration file.
-// The next release reads what this one stores, so these names are frozen.
+// descriptors as "tap", and "settings": what the interface was made with, as a configuration file
+// whose comments say what the daemon itself has set. The next release reads what this one stores,
+// so these names are frozen.
 #pragma once
 
 #include "netif/tap/tap_port.h"
@@ -8,21 +9,38 @@
 
 namespace ipoib {
 
+// What a daemon has set by itself, so that the next one can tell it from what others have set.
+struct OwnSettings {
+  // The MTU, or 0 if another program's stands.
+  size_t mtu = 0;
+  int master = 0;
+
+  bool operator==(const OwnSettings&) const = default;
+};
+
 class DescriptorStore {
  public:
   explicit DescriptorStore(const Options& options);
 
   // What the last daemon left, if `options` can use it. Otherwise that interface is removed.
   std::optional<KeptTap> take_interface(const Options& options);
-  // Call it once the interface stands, and again after each change of the options.
-  void keep(const Front& front, const Options& options);
+  // As in OwnSettings, of the interface that take_interface() returned, if it did.
+  std::optional<size_t> inherited_mtu() const { return inherited_mtu_; }
+  // Call it once the interface stands.
+  void keep(const Front& front, const Options& options, const OwnSettings& own);
+  // Call it once a turn. It writes only what has changed, and throws Shortage if it cannot yet.
+  void update(const Options& options, const OwnSettings& own);
   bool holds_interface() const { return static_cast<bool>(settings_); }
   // The interface then goes with our own descriptors.
   void empty();
 
  private:
   bool is_available_;
+  std::optional<size_t> inherited_mtu_;
   FileDescriptor settings_;
+  // What `settings_` says, once we have written it.
+  std::optional<OwnSettings> stored_own_;
+  std::vector<IpPrefix> stored_addresses_;
 };
 
 }  // namespace ipoib

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "datapath/base/error.h"
+#include "tools/ipoibd/mtu_ownership.h"
 #include "tools/ipoibd/settings.h"
 
 namespace ipoib {
@@ -33,10 +34,11 @@ void reload(const Subject& subject, const Options& wanted) {
     subject.front.renew_addresses();
   }
   const bool has_drifted = wanted.mtu && wanted.mtu != subject.link.host().mtu;
-  if (wanted.mode != running.mode || wanted.mtu != running.mtu || has_drifted) {
-    subject.link.set_mode(wanted.mode);
-    subject.link.set_mtu(wanted.mtu);
-  }
+  const bool has_changed = wanted.mode != running.mode || wanted.mtu != running.mtu;
+  // One that another program has set stays, unless the file names one.
+  const bool is_ours = wanted.mtu || own_mtu(subject.link, running) != 0;
+  if (wanted.mode != running.mode) subject.link.set_mode(wanted.mode);
+  if (has_drifted || (has_changed && is_ours)) subject.link.set_mtu(wanted.mtu);
   log::set_threshold(wanted.log_level);
   running = wanted;
 }

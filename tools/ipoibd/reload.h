@@ -5,7 +5,7 @@
 
 namespace ipoib {
 
-// Takes all of `wanted`, or else throws Error and changes nothing.
+// Takes all of `wanted`, or else throws Error and changes nothing. After a Shortage, call it again.
 void reload(const Subject& subject, const Options& wanted);
 
 }  // namespace ipoib

@@ -2,6 +2,7 @@
 // service manager, it does nothing.
 #pragma once
 
+#include "datapath/base/file_descriptor.h"
 #include "netif/link.h"
 #include "tools/ipoibd/options.h"
 
@@ -30,7 +31,10 @@ class ServiceManager {
 
  private:
   void report(const Link& link, TimePoint now);
+  bool notify(std::string_view message) const;
 
+  // sd_notify() opens one for each message, so a lack of descriptors would starve the watchdog.
+  FileDescriptor socket_;
   bool is_listening_;
   Duration period_;
   // kNever once we have said so.

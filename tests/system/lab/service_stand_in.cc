@@ -52,6 +52,15 @@ Result ServiceStandIn::end(int signal) {
   return process_->wait();
 }
 
+void ServiceStandIn::rewrite(const std::string& name, std::string_view text) const {
+  const auto stored = store_.find(name);
+  if (stored == store_.end()) throw Error("nothing is stored as " + name);
+  if (::ftruncate(stored->second.get(), 0) != 0 ||
+      ::pwrite(stored->second.get(), text.data(), text.size(), 0) < 0) {
+    throw_system_error(errno, "rewrite " + name);
+  }
+}
+
 bool ServiceStandIn::listen_until(const std::function<bool()>& condition) {
   return eventually([&] {
     const bool holds = condition();

@@ -19,6 +19,9 @@ class ServiceStandIn {
   // As when the unit has stopped.
   void release_store() { store_.clear(); }
 
+  // Gives a stored file other contents, as if another release had written it.
+  void rewrite(const std::string& name, std::string_view text) const;
+
   bool listen_until(const std::function<bool()>& condition);
   // The last value of a variable, such as STATUS.
   std::string last(const std::string& variable) { return last_[variable]; }

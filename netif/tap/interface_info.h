@@ -1,0 +1,36 @@
+// What routing netlink says about one interface. libnl 3.7 decodes only some of it.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "datapath/wire/ethernet.h"
+
+struct nlmsghdr;
+
+namespace ipoib {
+
+struct InterfaceInfo {
+  int index = 0;
+  std::string name{};
+  std::string alias{};
+  bool is_up = false;
+  size_t mtu = 0;
+  Mac mac{};
+  uint64_t tx_dropped = 0;
+  // The index of its bridge or bond, or 0.
+  int master = 0;
+  // Whether it is a bridge's port whose mcast_router is not the kernel's default.
+  bool has_chosen_multicast_router = false;
+  bool forwards_ipv6 = false;
+  bool promotes_secondaries = false;
+  bool has_xdp_program = false;
+  // Linux has them since 5.17 and 6.3.
+  std::optional<uint32_t> gro_max_size{};
+  std::optional<uint32_t> gro_ipv4_max_size{};
+
+  // From an RTM_NEWLINK message.
+  static InterfaceInfo parse(nlmsghdr& message);
+};
+
+}  // namespace ipoib
