@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "datapath/base/error.h"
+#include "datapath/hca/verbs/port_query.h"
 
 namespace ipoib::verbs {
 namespace {
@@ -44,7 +45,8 @@ Context open_context(ibv_device& device) {
 
 double rate_of(const ibv_context& context, uint8_t port) {
   double rate = 0;
-  std::ifstream(fmt::format("{}/ports/{}/rate", context.device->ibdev_path, port)) >> rate;
+  const std::string path = fmt::format("{}/ports/{}/rate", context.device->ibdev_path, port);
+  query_succeeds([&] { return std::ifstream(path) >> rate ? 0 : -1; });
   return rate;
 }
 

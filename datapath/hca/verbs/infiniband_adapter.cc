@@ -10,6 +10,7 @@
 #include "datapath/hca/transitions.h"
 #include "datapath/hca/verbs/kernel_cm.h"
 #include "datapath/hca/verbs/kernel_interfaces.h"
+#include "datapath/hca/verbs/port_query.h"
 #include "datapath/hca/verbs/umad_port.h"
 #include "datapath/hca/verbs/verbs_adapter.h"
 #include "datapath/wire/sa_messages.h"
@@ -112,7 +113,10 @@ class InfinibandAdapter final : public VerbsAdapter {
   }
 
   bool take_membership_doubt() override { return kernel_.take_doubt(); }
-  void advance(TimePoint now) override { kernel_.advance(now); }
+  void advance(TimePoint now) override {
+    VerbsAdapter::advance(now);
+    kernel_.advance(now);
+  }
   TimePoint prepare_to_sleep() override {
     return std::min(VerbsAdapter::prepare_to_sleep(), kernel_.deadline());
   }
@@ -122,13 +126,14 @@ class InfinibandAdapter final : public VerbsAdapter {
     ibv_context* context = device_.context.get();
     for (int index = 0; index < port.pkey_tbl_len; ++index) {
       __be16 pkey = 0;
-      ibv_query_pkey(context, device_.port, index, &pkey);
+      query_succeeds([&] { return ibv_query_pkey(context, device_.port, index, &pkey); });
       state.pkeys.push_back(Pkey{be16toh(pkey)});
     }
     ibv_gid gid{};
     PortInfo& info = state.info;
-    info.gid = ibv_query_gid(context, device_.port, 0, &gid) == 0 ? Gid{load_array<16>(gid.raw, 0)}
-                                                                  : previous;
+    const bool has_gid =
+        query_succeeds([&] { return ibv_query_gid(context, device_.port, 0, &gid); });
+    info.gid = has_gid ? Gid{load_array<16>(gid.raw, 0)} : previous;
     info.lid = Lid{port.lid};
     info.sm_lid = Lid{port.sm_lid};
     info.sm_service_level = port.sm_sl;

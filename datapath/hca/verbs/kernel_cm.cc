@@ -3,14 +3,17 @@
 #include <infiniband/ib.h>
 #include <rdma/rdma_cma.h>
 
+#include <cerrno>
 #include <map>
 
+#include "datapath/base/error.h"
 #include "datapath/hca/verbs/owned.h"
 
 namespace ipoib::verbs {
 namespace {
 
 constexpr int kResolveWaitMs = 1000;
+constexpr Duration kShortagePause = 20ms;
 // A zero byte, the UD QPN, and the receive size (RFC 4755 6).
 constexpr size_t kPrivateDataSize = 8;
 
@@ -93,6 +96,8 @@ class KernelCm final : public ConnectionBroker {
       rdma_ack_cm_event(event);
       if (last_word) end(exchange, *last_word);
     }
+    // The event is still there, and would bring us back at once.
+    if (is_shortage(errno)) std::this_thread::sleep_for(kShortagePause);
   }
 
   // Returns the message that ends the exchange, if this event does.
@@ -183,7 +188,11 @@ std::unique_ptr<ConnectionBroker> open_kernel_cm(Poller& poller, Worker& worker)
   if (::access("/dev/infiniband/rdma_cm", R_OK | W_OK) != 0) return nullptr;
   EventChannel channel(rdma_create_event_channel());
   if (!channel) return nullptr;
-  return std::make_unique<KernelCm>(poller, worker, std::move(channel));
+  try {
+    return std::make_unique<KernelCm>(poller, worker, std::move(channel));
+  } catch (const Shortage&) {
+    return nullptr;
+  }
 }
 
 }  // namespace ipoib::verbs

@@ -20,12 +20,14 @@ namespace {
 
 using Visitor = std::function<void(nlmsghdr&)>;
 
-// With a `target`, the dump is of that network namespace.
+// With a `target`, the dump is of that network namespace. False if a shortage cut it short.
 template <typename Header>
-void dump(int type, std::optional<int32_t> target, Visitor visit) {
+bool dump(int type, std::optional<int32_t> target, Visitor visit) {
   const Owned<nl_sock, nl_socket_free> socket(nl_socket_alloc());
   const Owned<nl_msg, nlmsg_free> request(nlmsg_alloc_simple(type, NLM_F_DUMP));
-  if (!socket || !request || nl_connect(socket.get(), NETLINK_ROUTE) != 0) return;
+  if (!socket || !request) return false;
+  errno = 0;
+  if (nl_connect(socket.get(), NETLINK_ROUTE) != 0) return !is_shortage(errno);
   Header header{};
   nlmsg_append(request.get(), &header, sizeof header, NLMSG_ALIGNTO);
   if (target) nla_put_s32(request.get(), IFLA_TARGET_NETNSID, *target);
@@ -34,7 +36,9 @@ void dump(int type, std::optional<int32_t> target, Visitor visit) {
     return NL_OK;
   };
   nl_socket_modify_cb(socket.get(), NL_CB_VALID, NL_CB_CUSTOM, callback, &visit);
-  if (nl_send_auto(socket.get(), request.get()) >= 0) nl_recvmsgs_default(socket.get());
+  int result = nl_send_auto(socket.get(), request.get());
+  if (result >= 0) result = nl_recvmsgs_default(socket.get());
+  return result != -NLE_NOMEM;
 }
 
 std::optional<Gid> gid_in(nlmsghdr& link, int attribute) {
@@ -72,7 +76,7 @@ uint16_t partition_in(const Gid& mgid) { return partition_of(Pkey{load16(mgid.by
 std::vector<KernelInterface> find_kernel_interfaces(Guid port) {
   // Moving an interface to another namespace gives that namespace an ID in this one.
   std::vector<std::optional<int32_t>> namespaces{std::nullopt};
-  dump<rtgenmsg>(RTM_GETNSID, std::nullopt, [&](nlmsghdr& message) {
+  bool is_complete = dump<rtgenmsg>(RTM_GETNSID, std::nullopt, [&](nlmsghdr& message) {
     if (const nlattr* id = nlmsg_find_attr(&message, sizeof(rtgenmsg), NETNSA_NSID)) {
       namespaces.emplace_back(nla_get_s32(id));
     }
@@ -81,7 +85,7 @@ std::vector<KernelInterface> find_kernel_interfaces(Guid port) {
   std::vector<KernelInterface> found;
   bool saw_any = false;
   for (const auto& target : namespaces) {
-    dump<ifinfomsg>(RTM_GETLINK, target, [&](nlmsghdr& message) {
+    is_complete &= dump<ifinfomsg>(RTM_GETLINK, target, [&](nlmsghdr& message) {
       if (!is_infiniband_link(message)) return;
       const auto& link = *static_cast<ifinfomsg*>(nlmsg_data(&message));
       const auto address = gid_in(message, IFLA_ADDRESS);
@@ -93,9 +97,10 @@ std::vector<KernelInterface> find_kernel_interfaces(Guid port) {
       if (!target) found.back().groups = groups_of(link.ifi_index);
     });
   }
-  // The kernel's driver gives every port an interface. From a container, or if netlink fails, we
-  // see none.
-  if (!saw_any && ::access("/sys/module/ib_ipoib", F_OK) == 0) found.emplace_back();
+  // The kernel's driver gives every port an interface. From a container we see none, and in a
+  // shortage we may miss any.
+  if (!is_complete || (!saw_any && ::access("/sys/module/ib_ipoib", F_OK) == 0))
+    found.emplace_back();
   return found;
 }
 

@@ -70,6 +70,9 @@ std::vector<PortDescription> list_ports() {
       for (unsigned number = 1; number <= attributes.phys_port_cnt; ++number) {
         ports.push_back(describe(*context, static_cast<uint8_t>(number)));
       }
+    } catch (const Shortage&) {
+      // With one adapter left out, another might be chosen in its place.
+      throw;
     } catch (const Error&) {
       // A container is often given one adapter of several.
       refusal = std::current_exception();

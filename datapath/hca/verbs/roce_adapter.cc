@@ -204,7 +204,10 @@ class RoceAdapter final : public VerbsAdapter {
 
   bool claim_connection_management() override { return false; }
   std::string why_claim_failed() const override { return "RoCE has no standard IPoIB"; }
-  void advance(TimePoint now) override { port_.routes.advance(now); }
+  void advance(TimePoint now) override {
+    VerbsAdapter::advance(now);
+    port_.routes.advance(now);
+  }
 
  private:
   void complete(PortState& state, const ibv_port_attr& port, const Gid& previous) const override {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "datapath/hca/verbs/owned.h"
+#include "datapath/hca/verbs/port_query.h"
 
 namespace ipoib::verbs {
 namespace {
@@ -18,7 +19,7 @@ constexpr size_t kIpv4HeaderAt = 20;
 std::set<Gid> assigned_ipv6_addresses() {
   std::set<Gid> addresses;
   ifaddrs* first = nullptr;
-  if (::getifaddrs(&first) != 0) return addresses;
+  if (!query_succeeds([&] { return ::getifaddrs(&first); })) return addresses;
   const Owned<ifaddrs, ::freeifaddrs> list(first);
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET6) continue;
@@ -62,7 +63,7 @@ std::vector<GidCandidate> read_gid_table(ibv_context& context, uint8_t port, int
   std::vector<GidCandidate> table;
   for (int index = 0; index < std::min(length, kLargestGidTable); ++index) {
     ibv_gid_entry entry{};
-    if (ibv_query_gid_ex(&context, port, index, &entry, 0) != 0 ||
+    if (!query_succeeds([&] { return ibv_query_gid_ex(&context, port, index, &entry, 0); }) ||
         entry.gid_type != IBV_GID_TYPE_ROCE_V2) {
       continue;
     }

@@ -5,11 +5,14 @@
 
 #include <climits>
 
+#include "datapath/hca/verbs/port_query.h"
+
 namespace ipoib::verbs {
 namespace {
 
 // The most that one wake-up takes from a descriptor.
 constexpr unsigned kBudget = 64;
+constexpr Duration kShortagePause = 100ms;
 
 // Our instances count a group's users with read locks on the adapter's device file, one byte a
 // group. That needs no file of ours, and the kernel drops the locks of a process that dies.
@@ -51,7 +54,7 @@ std::unique_ptr<ReceiveRing> VerbsAdapter::create_srq(uint32_t depth) {
 PortState VerbsAdapter::read_state(const Gid& previous) const {
   // A port that cannot be read is as good as down.
   ibv_port_attr port{};
-  ibv_query_port(device_.context.get(), device_.port, &port);
+  query_succeeds([&] { return ibv_query_port(device_.context.get(), device_.port, &port); });
   PortState state{.info = {.active = port.state == IBV_PORT_ACTIVE,
                            .number = device_.port,
                            .adapter = Guid{be64toh(device_.attributes.node_guid)},
@@ -62,12 +65,28 @@ PortState VerbsAdapter::read_state(const Gid& previous) const {
 }
 
 void VerbsAdapter::refresh_port(ibv_event_type cause) {
-  const auto state = std::make_shared<PortState>();
-  worker_.run([this, state, previous = state_.info.gid] { *state = read_state(previous); },
-              [this, state, cause] {
-                adopt(std::move(*state));
-                raise({cause});
-              });
+  const auto state = std::make_shared<std::optional<PortState>>();
+  const auto read = [this, state, previous = state_.info.gid] {
+    try {
+      *state = read_state(previous);
+    } catch (const Shortage&) {
+      state->reset();
+    }
+  };
+  worker_.run(read, [this, state, cause] {
+    if (!*state) {
+      postponed_events_.insert(cause);
+      return;
+    }
+    adopt(std::move(**state));
+    raise({cause});
+  });
+}
+
+void VerbsAdapter::advance(TimePoint now) {
+  if (postponed_events_.empty() || now < retry_at_) return;
+  retry_at_ = now + kShortagePause;
+  for (const ibv_event_type cause : std::exchange(postponed_events_, {})) refresh_port(cause);
 }
 
 void VerbsAdapter::deliver(const MadPacket& packet) {
@@ -82,7 +101,8 @@ std::optional<MadPacket> VerbsAdapter::receive_mad() { return mads_.take(); }
 std::optional<AdapterEvent> VerbsAdapter::next_event() { return events_.take(); }
 
 TimePoint VerbsAdapter::prepare_to_sleep() {
-  return completion_events_ == 0 && mads_.empty() && events_.empty() ? kNever : kAtOnce;
+  if (completion_events_ != 0 || !mads_.empty() || !events_.empty()) return kAtOnce;
+  return postponed_events_.empty() ? kNever : retry_at_;
 }
 
 void VerbsAdapter::hold_group(const Gid& mgid) {

@@ -4,6 +4,8 @@
 // each port event, and only then is the event passed on.
 #pragma once
 
+#include <set>
+
 #include "datapath/base/ring.h"
 #include "datapath/hca/verbs/ports.h"
 #include "datapath/hca/verbs/queues.h"
@@ -41,6 +43,7 @@ class VerbsAdapter : public Adapter {
   bool is_held_by_others(const Gid& mgid) const;
   std::optional<AdapterEvent> next_event() override;
 
+  void advance(TimePoint now) override;
   unsigned take_completion_events() override { return std::exchange(completion_events_, 0); }
   TimePoint prepare_to_sleep() override;
   int descriptor() const override { return poller_.descriptor(); }
@@ -57,6 +60,7 @@ class VerbsAdapter : public Adapter {
   // Adds what depends on the link layer. It runs on the worker, so it reads only what is constant.
   virtual void complete(PortState& state, const ibv_port_attr& port, const Gid& previous) const = 0;
   virtual void adopt(PortState state) { state_ = std::move(state); }
+  // Throws Shortage rather than leave anything out.
   PortState read_state(const Gid& previous) const;
   void deliver(const MadPacket& packet);
 
@@ -77,6 +81,9 @@ class VerbsAdapter : public Adapter {
   Ring<MadPacket> mads_{kMadQueueDepth};
   Ring<AdapterEvent> events_{kEventQueueDepth};
   unsigned completion_events_ = 0;
+  // Port events after which a shortage kept us from reading the port. One of each kind at most.
+  std::set<ibv_event_type> postponed_events_;
+  TimePoint retry_at_ = kAtOnce;
 };
 
 std::unique_ptr<Adapter> open_infiniband(const PortDescription& port, const Options& options);
