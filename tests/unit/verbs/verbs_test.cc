@@ -1,6 +1,7 @@
 // The parts of the rdma-core back end that need no adapter. tests/rigs runs the rest.
 #include <gtest/gtest.h>
 #include <poll.h>
+#include <sys/resource.h>
 
 #include <future>
 
@@ -102,6 +103,28 @@ TEST(KernelInterfaces, OnlyOneInTheSamePartitionHoldsUsBack) {
   EXPECT_FALSE(may_need(child, mgid_for(kAllNodes, kDefaultPkey)));
   EXPECT_TRUE(may_need({KernelInterface{}}, mgid_for(kAllNodes, Pkey{0x8001})));
   EXPECT_FALSE(may_need({}, mgid_for(kAllNodes, Pkey{0x8001})));
+}
+
+class WithNoDescriptors : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &before_), 0);
+    const rlimit none{0, before_.rlim_max};
+    ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &none), 0);
+  }
+  void TearDown() override { setrlimit(RLIMIT_NOFILE, &before_); }
+
+ private:
+  rlimit before_{};
+};
+
+TEST_F(WithNoDescriptors, TheKernelMayNeedAnyGroup) {
+  EXPECT_TRUE(may_need(find_kernel_interfaces(Guid{1}), mgid_for(kAllNodes, kDefaultPkey)));
+}
+
+TEST_F(WithNoDescriptors, APortIsNotTakenToHaveNoAddress) {
+  ibv_context unused{};
+  EXPECT_THROW(read_gid_table(unused, 1, 0), Shortage);
 }
 
 TEST(Worker, ErrandsRunInOrderWhileTheOwnerGoesOn) {
