@@ -16,10 +16,12 @@ def table:
   | @tsv;
 
 def runs_table:
-  ["Mode", "Split by the kernel", "Split by ipoibd", " "],
+  ["Mode", "Split by the kernel", "Split by ipoibd (default)", " ",
+   "And rx-udp-gro-forwarding on", " "],
   (links[] as $mode
    | values($mode; "off") as $kernel
-   | [$mode, ($kernel | spread), (values($mode; "on") | spread, ratio_to($kernel))])
+   | [$mode, ($kernel | spread),
+      (("on", "merged") as $measure | values($mode; $measure) | spread, ratio_to($kernel))])
   | @tsv;
 
 def guest_table:
