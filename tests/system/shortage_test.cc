@@ -169,7 +169,12 @@ TEST_P(Lack, OfMemoryIsOutlasted) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   GTEST_SKIP() << "a sanitizer's allocator ends the process when it cannot map memory";
 #endif
-  // Both libnl and the engine need more than the heap has to spare for so many.
+  // A report of so many groups needs more than the heap has to spare.
+  const UdpSocket member(a.name(), a.v6());
+  for (int group = 1; group <= 200; ++group)
+    member.set_member(fmt::format("ff05::{}", group), true);
+  ASSERT_TRUE(eventually([&] { return lab.show_fabric()["groups"].size() > 200; }));
+  // So does libnl for so many addresses.
   const std::string batch = lab.scratch() + "/addresses";
   for (std::ofstream lines(batch); const int high : std::views::iota(0, 8)) {
     for (int low = 0; low < 250; ++low) {
@@ -184,7 +189,7 @@ TEST_P(Lack, OfMemoryIsOutlasted) {
     std::vector<Socket> clients;
     for (int count = 0; count < 60; ++count) {
       clients.push_back(connect_unix(path));
-      clients.back().send("stats\n");
+      clients.back().send("groups\n");
     }
     for (const Socket& client : clients) EXPECT_NE(client.receive(), std::nullopt);
     ASSERT_TRUE(eventually([&] { return has_warned(at_a.daemon); }));

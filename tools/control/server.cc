@@ -156,13 +156,14 @@ bool Server::serve(Client& client) {
   const int connection = client.connection.get();
   std::array<char, kLongestRequest> buffer;
   const ssize_t received = ::recv(connection, buffer.data(), buffer.size(), 0);
-  if (client.reply.empty()) {
+  if (!client.is_answered) {
     if (received <= 0) return would_block(received);
     client.request.append(buffer.data(), static_cast<size_t>(received));
     if (client.request.find('\n') == std::string::npos && client.request.size() < kLongestRequest) {
       return true;
     }
     client.reply = answer(client).encode() + '\n';
+    client.is_answered = true;
   }
   while (client.sent < client.reply.size()) {
     const ssize_t sent = send_with(connection, std::string_view(client.reply).substr(client.sent),
@@ -170,6 +171,7 @@ bool Server::serve(Client& client) {
     if (sent < 0) return would_block(sent);
     client.sent += static_cast<size_t>(sent);
   }
+  std::string().swap(client.reply);
   // The client hangs up first, so that `down` can tell from the connection when we have gone.
   return would_block(received) || received > 0;
 }

@@ -62,7 +62,8 @@ class Server {
     bool may_change = false;
     TimePoint deadline{};
     std::string request{};
-    // Empty until the request is whole.
+    bool is_answered = false;
+    // Freed once it is sent, since a client may stay long after.
     std::string reply{};
     size_t sent = 0;
     int descriptor = -1;
