@@ -4,6 +4,7 @@
 
 #include <charconv>
 
+#include "datapath/base/error.h"
 #include "datapath/wire/ip_address.h"
 
 namespace ipoib {
@@ -31,6 +32,16 @@ bool is_grouped(std::string_view text, size_t group) {
     if ((text[at] == ':') != (at % (group + 1) == group)) return false;
   }
   return text.size() == 16 + 16 / group - 1;
+}
+
+std::optional<Pkey> parse_key_in_base(std::string_view digits, int base) {
+  const auto value = parse_number<uint16_t>(digits, base);
+  if (!value || partition_of(Pkey{*value}) == 0) return std::nullopt;
+  return Pkey{*value};
+}
+
+std::string describe_reading(std::optional<Pkey> key) {
+  return key ? fmt::format("{0} (write {0} or {1})", raw(*key), to_string(*key)) : "no key";
 }
 
 }  // namespace
@@ -90,10 +101,17 @@ std::optional<Guid> parse_guid(std::string_view text) {
 }
 
 std::optional<Pkey> parse_pkey(std::string_view text) {
-  const int base = strip_hex_prefix(text) ? 16 : 10;
-  const auto value = parse_number<uint16_t>(text, base);
-  if (!value || partition_of(Pkey{*value}) == 0) return std::nullopt;
-  return full_member(Pkey{*value});
+  const bool is_hex = strip_hex_prefix(text);
+  const auto key = parse_key_in_base(text, is_hex ? 16 : 10);
+  // systemd reads a key with strtoul() in base 0, where a leading zero means octal.
+  const auto octal = !is_hex && text.starts_with('0') ? parse_key_in_base(text, 8) : key;
+  if (octal != key) {
+    throw Error(fmt::format("the partition key '{}' is ambiguous: in octal, as systemd reads it, "
+                            "it is {}, and in decimal it is {}",
+                            text, describe_reading(octal), describe_reading(key)),
+                Blame::kUsage);
+  }
+  return key ? std::optional(full_member(*key)) : std::nullopt;
 }
 
 }  // namespace ipoib

@@ -89,6 +89,6 @@ std::string to_colon_hex(Bytes bytes);
 // Takes 0x0002c90300001895, 0002c90300001895 and 0002:c903:0000:1895. Refuses zero.
 std::optional<Guid> parse_guid(std::string_view text);
 // Hexadecimal after 0x, else decimal. Gives the full member's key, and refuses partition zero.
-std::optional<Pkey> parse_pkey(std::string_view text);
+std::optional<Pkey> parse_pkey(std::string_view text);  // Throws Error if it may be octal.
 
 }  // namespace ipoib

@@ -268,6 +268,7 @@ TEST_P(DpdkLibraryOnce, BadArgumentsAreExplained) {
   EXPECT_THAT(refusal(nullptr, hca, pool), HasSubstr("'name' must not be NULL"));
   EXPECT_THAT(refusal("ib0", hca, nullptr), HasSubstr("'pool' must not be NULL"));
   EXPECT_THAT(refusal("ib0", hca + " --pkey", pool), HasSubstr("--pkey needs a value"));
+  EXPECT_THAT(refusal("ib0", hca + " --pkey 0010", pool), HasSubstr("'0010' is ambiguous"));
   EXPECT_THAT(refusal("a/b", hca, pool), HasSubstr("cannot name a port"));
   EXPECT_THAT(refusal("ib0", hca + " --netns x", pool), HasSubstr("has no option '--netns'"));
   EXPECT_THAT(refusal("ib0", hca + " --mode fast", pool), HasSubstr("datagram, connected"));

@@ -17,6 +17,18 @@ enum Action : uint8_t { kParse, kSend, kHangUp, kPause, kActions };
 constexpr size_t kClients = 4;
 constexpr uint8_t kRepeat = 0x80;
 
+void check_pkey(const std::string& text) {
+  std::optional<Pkey> pkey;
+  try {
+    pkey = parse_pkey(text);
+  } catch (const Error&) {
+    require(text.starts_with('0') && text.find_first_not_of("0123456789") == std::string::npos,
+            "only digits after a leading zero are ambiguous");
+  }
+  require(!pkey || (may_communicate(*pkey, *pkey) && parse_pkey(to_string(*pkey)) == pkey),
+          "a P_Key is a full member's, and survives printing");
+}
+
 void check_parsers(const std::string& text) {
   if (const auto reply = Reply::parse(text)) {
     require(reply->encode() == text && reply->status <= 2, "a reply is read as it was written");
@@ -27,10 +39,7 @@ void check_parsers(const std::string& text) {
   if (const auto guid = parse_guid(text)) {
     require(raw(*guid) != 0 && parse_guid(to_string(*guid)) == guid, "a GUID survives printing");
   }
-  if (const auto pkey = parse_pkey(text)) {
-    require(may_communicate(*pkey, *pkey) && parse_pkey(to_string(*pkey)) == pkey,
-            "a P_Key is a full member's, and survives printing");
-  }
+  check_pkey(text);
   if (const auto prefix = IpPrefix::parse(text)) {
     const auto again = IpPrefix::parse(to_string(*prefix));
     require(again && again->address == prefix->address && again->length == prefix->length &&

@@ -117,7 +117,11 @@ void check_front(const Options& options, Complaint& complaint) {
 
 void assign(Options& options, const Assignment& assignment) {
   const auto& [setting, value, place] = assignment;
-  if (setting->read(options, value)) return;
+  try {
+    if (setting->read(options, value)) return;
+  } catch (const Error& ambiguity) {
+    refuse(place, ambiguity.what());
+  }
   refuse(place, fmt::format("{}'{}' is not {}",
                             place.empty() ? fmt::format("{} ", setting->option)
                                           : fmt::format("{}=", setting->key),
