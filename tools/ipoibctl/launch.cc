@@ -11,6 +11,7 @@
 #include "tools/ipoibctl/ask.h"
 #include "tools/ipoibctl/terminal.h"
 #include "tools/ipoibctl/text.h"
+#include "tools/ipoibd/inheritance.h"
 
 namespace ipoib {
 namespace {
@@ -44,17 +45,20 @@ std::string child_name(const std::string& parent, Pkey pkey) {
   return name;
 }
 
-// What the user's own words leave open.
+// The port is settled, so it goes on the command line. The daemon weighs the rest against the
+// child's own settings, since only it reads --config.
 void inherit_options(const Json& lineage, Words& words) {
-  const bool chooses_mode = has_option(words, "--mode") || has_option(words, "--datagram-only") ||
-                            has_option(words, "--config");
+  std::string defaults;
   for (const auto& item : lineage.at("options").items()) {
-    const std::string& option = item.key();
-    const bool is_about_mode = option == "--mode" || option == "--datagram-only";
-    if (is_about_mode ? chooses_mode : has_option(words, option)) continue;
-    words.push_back(option);
-    if (item.value().is_string()) words.push_back(item.value());
+    const std::string word =
+        item.key() + '=' + (item.value().is_string() ? item.value().get<std::string>() : "yes");
+    if (item.key() == "--hca" || item.key() == "--guid") {
+      words.push_back(word);
+    } else {
+      defaults += word + ' ';
+    }
   }
+  ::setenv(kInheritedVariable, defaults.c_str(), 1);
 }
 
 // Where the parent's daemon is, if that is not here and the child's could find its way back. The

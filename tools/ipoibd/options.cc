@@ -5,6 +5,7 @@
 #include "datapath/base/error.h"
 #include "datapath/hca/soft/shm/fabric_directory.h"
 #include "tools/ipoibd/config_file.h"
+#include "tools/ipoibd/inheritance.h"
 #include "tools/ipoibd/settings.h"
 
 namespace ipoib {
@@ -128,6 +129,43 @@ void assign(Options& options, const Assignment& assignment) {
                             printable(value), setting->expected));
 }
 
+std::vector<Assignment> inherited_assignments() {
+  std::vector<Assignment> inherited;
+  const char* text = ::secure_getenv(kInheritedVariable);
+  std::istringstream words(text != nullptr ? text : "");
+  for (std::string option, value; std::getline(words >> std::ws, option, '=') && words >> value;) {
+    const auto setting = std::ranges::find(all_settings(), option, &Setting::option);
+    if (setting == all_settings().end()) {
+      refuse("", fmt::format("the parent passes on '{}', which is no option of this version; "
+                             "restart the parent",
+                             printable(option)));
+    }
+    inherited.push_back({&*setting, value});
+  }
+  return inherited;
+}
+
+bool describes_a_link(std::span<const Assignment> assignments) {
+  Options options;
+  for (const Assignment& assignment : assignments) assign(options, assignment);
+  try {
+    Complaint complaint(assignments);
+    check_link(options, complaint);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// Adds each of the parent's settings that the child's own neither replace nor rule out.
+void inherit(std::vector<Assignment>& assignments) {
+  for (const Assignment& inherited : inherited_assignments()) {
+    if (std::ranges::count(assignments, inherited.setting, &Assignment::setting) != 0) continue;
+    assignments.push_back(inherited);
+    if (!describes_a_link(assignments)) assignments.pop_back();
+  }
+}
+
 }  // namespace
 
 std::string_view name_of(Mode mode) { return mode == Mode::kConnected ? "connected" : "datagram"; }
@@ -177,6 +215,7 @@ Options load_options(const CommandLine& command_line) {
     std::erase_if(assignments, [&](const auto& stored) { return stored.setting == given.setting; });
   }
   std::ranges::copy(command_line.assignments, std::back_inserter(assignments));
+  inherit(assignments);
 
   Options options = options_from(assignments);
   options.name = command_line.name;

@@ -73,7 +73,7 @@ struct CommandLine {
 
 // Both throw Error for a bad value, or for values that do not go together.
 Options options_from(std::span<const Assignment> assignments);
-// Reads the configuration file, and puts the command line over it.
+// Reads the configuration file, and puts the command line over it and a parent's settings under it.
 Options load_options(const CommandLine& command_line);
 
 }  // namespace ipoib

@@ -251,7 +251,7 @@ std::string make_lineage_report(const Subject& subject, std::string_view family)
     throw Error("a link with no TAP has no children; start another with ipoibctl up and --pkey");
   }
   const LocalPort& port = subject.link.control().port();
-  // A flag has no value.
+  // A flag has no value. The mode comes before the MTU, which depends on it.
   Json inherited;
   inherited["--hca"] = port.adapter.name();
   inherited["--mode"] = name_of(subject.link.mode());
@@ -259,6 +259,10 @@ std::string make_lineage_report(const Subject& subject, std::string_view family)
   if (options.gid_index) inherited["--gid-index"] = std::to_string(*options.gid_index);
   if (options.refuses_connections) inherited["--datagram-only"] = nullptr;
   if (options.avoids_srq) inherited["--no-srq"] = nullptr;
+  if (const auto mtu = live_options(subject).mtu) inherited["--mtu"] = std::to_string(*mtu);
+  if (options.send_queue) inherited["--send-queue"] = std::to_string(*options.send_queue);
+  if (options.receive_queue) inherited["--recv-queue"] = std::to_string(*options.receive_queue);
+  inherited["--log-level"] = name_of(options.log_level);
   return encode({{"family", family}, {"options", inherited}});
 }
 

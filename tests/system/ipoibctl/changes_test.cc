@@ -115,6 +115,54 @@ TEST_F(Children, ShareTheParentsPortInAPartitionOfTheirOwn) {
   EXPECT_TRUE(a.pings(b.v4()));
 }
 
+TEST_F(Children, InheritAFixedMtuHoweverItWasSet) {
+  lab.start(b, "--mtu 1496");
+  ASSERT_TRUE(done(b.ctl("child add ib0 1")));
+  EXPECT_EQ(shown(b, "ib0.8001")["mtu"], 1496);
+
+  ASSERT_TRUE(done(a.ctl("child add ib0 1")));
+  EXPECT_FALSE(contains(a.ctl("showconf ib0.8001").out, "MTUBytes")) << "it stays automatic";
+  ASSERT_TRUE(done(a.ctl("set ib0 mtu 9000")));
+  ASSERT_TRUE(done(a.ctl("child add ib0 2")));
+  EXPECT_EQ(shown(a, "ib0.8002")["mtu"], 9000);
+  a.ip("link set ib0 mtu 8000");
+  ASSERT_TRUE(done(a.ctl("child add ib0 3")));
+  EXPECT_EQ(shown(a, "ib0.8003")["mtu"], 8000);
+}
+
+TEST_F(Children, InheritNothingThatTheirOwnOptionsReplaceOrRuleOut) {
+  const auto mtu_with = [&](const std::string& options) {
+    EXPECT_TRUE(done(a.ctl("child add ib0 1 " + options)));
+    Json mtu = shown(a, "ib0.8001")["mtu"];
+    EXPECT_TRUE(done(a.ctl("child del ib0 1")));
+    return mtu;
+  };
+  ASSERT_TRUE(done(a.ctl("set ib0 mtu 9000")));
+  EXPECT_EQ(mtu_with("--mtu 20000"), 20000);
+  EXPECT_EQ(mtu_with("--mode datagram"), 2044);
+  EXPECT_EQ(mtu_with("--datagram-only"), 2044);
+  a.ip("link set ib0 mtu 1000");
+  EXPECT_EQ(mtu_with("--mode datagram"), 1000);
+  EXPECT_EQ(mtu_with("--address 2001:db8:1::1/64"), 65520);
+}
+
+TEST_F(Children, InheritWhatTheirFileLeavesOpenAlsoAtAReload) {
+  lab.start(b, "--mode connected --mtu 9000 --send-queue 64 --recv-queue 32 --log-level warning");
+  const std::string file = lab.scratch() + "/child.conf";
+  std::ofstream(file) << "SendQueue=128\n";
+  ASSERT_TRUE(done(b.ctl("child add ib0 1 --config " + file)));
+  const auto has = [&](const char* line) { return contains(b.ctl("showconf ib0.8001").out, line); };
+  for (const char* line : {"Mode=connected", "MTUBytes=9000", "SendQueue=128", "ReceiveQueue=32",
+                           "LogLevel=warning"}) {
+    EXPECT_TRUE(has(line)) << line;
+  }
+
+  std::ofstream(file) << "SendQueue=128\nMTUBytes=5000\n";
+  ::kill(shown(b, "ib0.8001")["pid"], SIGHUP);
+  EXPECT_TRUE(eventually([&] { return has("MTUBytes=5000"); }));
+  EXPECT_TRUE(has("Mode=connected"));
+}
+
 TEST_F(Children, ANamesakeInAnotherPartitionIsNotDeleted) {
   const Interface& namesake = lab.start_bare(a, "ib0.8007", "--pkey 0x55");
   EXPECT_TRUE(refused(a.ctl("child del ib0 7"), 2, "is in partition 0x8055"));
