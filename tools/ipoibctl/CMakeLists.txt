@@ -13,6 +13,7 @@ add_executable(ipoibctl
   main.cc
   metrics.cc
   monitor.cc
+  private_file.cc
   request.cc
   screen.cc
   terminal.cc

@@ -1,6 +1,5 @@
 #include "tools/ipoibctl/capture.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <pcap/pcap.h>
 
@@ -8,6 +7,7 @@
 
 #include "datapath/base/error.h"
 #include "tools/control/client.h"
+#include "tools/ipoibctl/private_file.h"
 
 namespace ipoib {
 namespace {
@@ -43,10 +43,8 @@ class PcapFile {
             DLT_WIRESHARK_UPPER_PDU, static_cast<int>(kTagsSize + request.snap_length),
             PCAP_TSTAMP_PRECISION_NANO)) {
     // It will hold other users' traffic.
-    const int file = request.file == "-" ? STDOUT_FILENO
-                                         : ::open(request.file.c_str(),
-                                                  O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    std::FILE* stream = file >= 0 && format_ ? ::fdopen(file, "w") : nullptr;
+    const int file = request.file == "-" ? STDOUT_FILENO : open_private_file(request.file);
+    std::FILE* stream = format_ ? ::fdopen(file, "w") : nullptr;
     if (stream != nullptr) dumper_.reset(pcap_dump_fopen(format_.get(), stream));
     if (!dumper_) fail();
     store_bytes(packet_, 0, kTags);
