@@ -163,7 +163,6 @@ class MemoryFabric::SeatedMedium final : public soft::Medium {
     return arrived_.front() != nullptr ? Bytes(arrived_.front()->bytes()) : Bytes();
   }
 
-  bool reads_trains(SeatIndex /*seat*/) override { return fabric_.has_trains; }
   size_t& messages_taken() override { return messages_taken_; }
 
   void consume() override {

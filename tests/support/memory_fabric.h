@@ -26,9 +26,6 @@ class MemoryFabric : public Pinned {
   // What poll() would say of a medium's descriptor(), which here is the number of its seat.
   bool is_readable(int descriptor) const;
 
-  // What Medium::reads_trains() says of every seat.
-  bool has_trains = true;
-
  private:
   class FramePool;
   class SeatedMedium;

@@ -34,8 +34,6 @@ class Medium : public Pinned {
   // committed before the next one to that seat is forgotten.
   virtual Reservation reserve(SeatIndex to, size_t size) = 0;
   virtual void commit(SeatIndex to) = 0;
-  // Release 0.1.0 does not, and may share the fabric during an upgrade.
-  virtual bool reads_trains(SeatIndex seat) = 0;
 
   // The next frame, or an empty span. The sender can still write to it: copy, then check.
   virtual Bytes peek() = 0;

@@ -25,8 +25,8 @@ Switch::Switch(Medium& medium)
 [[gnu::flatten]] size_t Switch::forward(const FrameHeader& header,
                                         std::span<const Message> messages, TimePoint now) {
   if (subnet_[seat_.port].cable_pulled != 0) return messages.size();
-  size_t gone = 0;
   if (is_multicast(header.destination_lid)) {
+    size_t gone = 0;
     while (gone < messages.size() && forward_to_group(header, messages.subspan(gone, 1), now)) {
       ++gone;
     }
@@ -35,14 +35,7 @@ Switch::Switch(Medium& medium)
 
   const auto seat = unicast_seat(header);
   if (!seat) return messages.size();
-  if (messages.size() == 1 || medium_.reads_trains(*seat)) {
-    return forward_to_seat(*seat, header, messages, now) ? messages.size() : 0;
-  }
-  while (gone < messages.size() &&
-         forward_to_seat(*seat, header_of_message(header, gone), messages.subspan(gone, 1), now)) {
-    ++gone;
-  }
-  return gone;
+  return forward_to_seat(*seat, header, messages, now) ? messages.size() : 0;
 }
 
 bool Switch::forward_to_seat(SeatIndex seat, const FrameHeader& header,

@@ -43,15 +43,6 @@ TEST_P(Trains, AChainTakesAsFewFramesAsItCan) {
   EXPECT_EQ(lengths_on_the_wire(), (std::vector<size_t>{32, 8}));
 }
 
-TEST_P(Trains, APeerThatReadsNoneGetsEachMessageAlone) {
-  fabric_.has_trains = false;
-  ASSERT_TRUE(send(0, kChain));
-  EXPECT_EQ(bob_.turn(), counting_to(kChain));
-  alice_.turn();
-  ASSERT_TRUE(send(0, 3));
-  EXPECT_EQ(lengths_on_the_wire(), (std::vector<size_t>{1, 1, 1}));
-}
-
 TEST_P(Trains, MessagesOfEverySizeArriveWholeAndComplete) {
   size_t sent = 0;
   for (const size_t size : {8, 63, 64, 65, 2048, 4096}) {
@@ -80,12 +71,6 @@ TEST(TrainsInSharedMemory, OneThatOutrunsTheReceiveRingGoesOnWhereItStopped) {
   const ScratchFabric fabric;
   Station alice(fabric.attach(Guid{1}));
   Station bob(fabric.attach(Guid{2}));
-  // Each learns that the other reads trains.
-  alice.send(bob, 0);
-  bob.turn();
-  alice.turn();
-  ASSERT_TRUE(alice.medium.reads_trains(bob.medium.seat().index));
-
   for (const uint32_t first : {0U, kChain}) {
     ASSERT_TRUE(alice.send_chain(IBV_QPT_UD, bob, first, kChain, 8));
     alice.turn();

@@ -15,7 +15,6 @@ namespace ipoib::soft {
 struct LaneControl {
   // The incarnation that the rest is meant for.
   alignas(64) std::atomic<uint64_t> reader;
-  std::atomic<uint64_t> reads_trains;
 
   alignas(64) std::atomic<uint64_t> head;
   // The position of the ring's first byte. It moves only while the lane is empty.

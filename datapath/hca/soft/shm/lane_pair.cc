@@ -64,7 +64,6 @@ LanePair::LanePair(const Seat& own, int own_file, SeatIndex peer, uint64_t incar
   control.reader = 0;
   control.head = control.origin = control.tail = control.wants_room = 0;
   ++control.ticket;
-  control.reads_trains = 1;
   control.reader = incarnation_;
 }
 

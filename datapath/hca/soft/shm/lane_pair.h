@@ -25,7 +25,6 @@ class LanePair {
 
   Reservation reserve(size_t size);
   void commit() { writer_.commit(); }
-  bool reads_trains() const { return read(theirs().reads_trains) != 0; }
   Bytes peek();
   size_t& messages_taken() { return reader_.messages_taken(); }
   void consume() { reader_.consume(); }

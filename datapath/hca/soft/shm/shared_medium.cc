@@ -87,11 +87,6 @@ class SharedMedium final : public Medium {
     unpublished_.insert(to);
   }
 
-  bool reads_trains(SeatIndex seat) override {
-    const LanePair* pair = pair_with(seat);
-    return pair != nullptr && pair->reads_trains();
-  }
-
   Bytes peek() override {
     const std::vector<SeatIndex>& seats = watched_.seats();
     for (size_t visits = 0; visits <= seats.size() && !seats.empty(); ++visits) {
