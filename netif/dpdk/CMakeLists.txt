@@ -8,6 +8,12 @@ target_link_libraries(ipoib_mbufs PUBLIC ipoib_netif PkgConfig::libdpdk
                                   PRIVATE ${rte_bus_vdev} ${rte_net_ring})
 ipoib_on_packet_path(ipoib_mbufs)
 
+# Part of ipoibd itself, since libc's functions come before those of a module.
+add_library(ipoib_dpdk_peer_check OBJECT peer_check.cc)
+target_link_libraries(ipoib_dpdk_peer_check PUBLIC ipoib_datapath)
+target_link_options(ipoib_dpdk_peer_check INTERFACE
+                    LINKER:--export-dynamic-symbol=accept,--export-dynamic-symbol=connect)
+
 # ipoibd loads this for --front dpdk, and so itself needs no DPDK.
 add_library(front-dpdk MODULE eal.cc ethdev.cc ethdev_front.cc interrupt_gate.cc)
 target_link_libraries(front-dpdk PRIVATE ipoib_mbufs ${rte_net_vhost})

@@ -5,6 +5,8 @@
 #include <rte_errno.h>
 #include <rte_log.h>
 #include <sched.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <iterator>
@@ -12,6 +14,7 @@
 #include <sstream>
 
 #include "datapath/base/log.h"
+#include "datapath/base/time.h"
 
 namespace ipoib::dpdk {
 namespace {
@@ -20,6 +23,7 @@ using Words = std::vector<std::string>;
 
 // The first say what went wrong, and the rest who passed that on.
 constexpr size_t kMaxComplaints = 2;
+constexpr Duration kRepeatPause = 10s;
 
 // Any of DPDK's threads may write here, even while the process ends, so it is never destroyed.
 struct Transcript {
@@ -30,9 +34,18 @@ struct Transcript {
     text = text.substr(0, text.find_last_not_of(".\n ") + 1);
     if (text.empty() || phase == Phase::kEnded) return;
     const std::string line = printable(text);
-    if (is_complaint && phase == Phase::kRunning) return log::warning("DPDK: {}", line);
+    if (is_complaint && phase == Phase::kRunning) return warn(line);
     log::debug("DPDK: {}", line);
     if (is_complaint && complaints.size() < kMaxComplaints) complaints.push_back(line);
+  }
+
+  // DPDK complains of each client that is refused, and any user can cause that.
+  void warn(const std::string& line) {
+    const TimePoint now = std::chrono::steady_clock::now();
+    if (line == last_warning && now < repeat_at) return;
+    last_warning = line;
+    repeat_at = now + kRepeatPause;
+    log::warning("DPDK: {}", line);
   }
 
   void enter(Phase next) {
@@ -48,6 +61,8 @@ struct Transcript {
   std::mutex mutex;
   Phase phase = Phase::kStarting;
   Words complaints;
+  std::string last_warning;
+  TimePoint repeat_at{};
 };
 
 Transcript& transcript() {
@@ -104,6 +119,24 @@ std::string unpinned_lcore() {
   return fmt::format("--lcores=0@({})", fmt::join(cpus, ","));
 }
 
+// DPDK keeps its shared state and its own sockets under this directory, whoever has made it.
+void require_private_runtime_directory() {
+  const char* base = ::secure_getenv("RUNTIME_DIRECTORY");
+  if (base == nullptr) base = ::getuid() == 0 ? "/var/run" : ::secure_getenv("XDG_RUNTIME_DIR");
+  const std::string path = fmt::format("{}/dpdk", base != nullptr ? base : "/tmp");
+  constexpr std::string_view kRemedy = "set RUNTIME_DIRECTORY to a directory of your own";
+  struct stat status{};
+  if ((::mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) ||
+      ::lstat(path.c_str(), &status) != 0) {
+    const int error = errno;
+    throw_system_error(error, "create " + printable(path), kRemedy);
+  }
+  if (status.st_uid != ::geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    throw Error(
+        fmt::format("other users can write DPDK's directory {}; {}", printable(path), kRemedy));
+  }
+}
+
 Words with_defaults(const Words& given) {
   const auto mentions = [&](std::initializer_list<std::string_view> options) {
     return std::ranges::any_of(given, [&](const std::string& word) {
@@ -134,6 +167,12 @@ Eal::Eal(const std::string& arguments) {
   // The EAL keeps pointers into these.
   static Words words;
   words = with_defaults({std::istream_iterator<std::string>(text), {}});
+  if (std::ranges::count(words, "--no-shconf") == 0 ||
+      std::ranges::count(words, "--no-telemetry") == 0) {
+    require_private_runtime_directory();
+  }
+  // Drivers make sockets and pcap files with every permission that the umask leaves, at any time.
+  ::umask(S_IRWXG | S_IRWXO);
   std::vector<char*> pointers(words.size() + 1);
   std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
 

@@ -11,7 +11,8 @@ namespace ipoib::dpdk {
 class Eal {
  public:
   // `arguments` are the user's. Where they are silent, it uses no huge pages, no PCI device and no
-  // shared files, and leaves the thread on the CPUs that it has.
+  // shared files, and leaves the thread on the CPUs that it has. It sets the process's umask,
+  // so that what DPDK makes is private.
   explicit Eal(const std::string& arguments);
   Eal(const Eal&) = delete;
   Eal& operator=(const Eal&) = delete;

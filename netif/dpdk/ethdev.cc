@@ -1,6 +1,7 @@
 #include "netif/dpdk/ethdev.h"
 
 #include <fmt/core.h>
+#include <rte_devargs.h>
 #include <rte_eth_vhost.h>
 #include <rte_ethdev.h>
 #include <sys/eventfd.h>
@@ -38,7 +39,7 @@ std::optional<std::string> argument_of(const std::string& spec, const std::strin
 // A daemon in the background has left its directory by now.
 void require_absolute(const std::optional<std::string>& path) {
   if (!path || path->starts_with('/')) return;
-  throw Error(fmt::format("give the socket '{}' in --vdev by its full path", printable(*path)),
+  throw Error(fmt::format("give the socket '{}' by its full path", printable(*path)),
               Blame::kUsage);
 }
 
@@ -59,16 +60,24 @@ void require_vacant(const std::string& path) {
                           S_ISSOCK(found.st_mode) ? "is in use" : "exists, and is not a socket"));
 }
 
-void probe(std::string spec) {
-  const std::string action = fmt::format("make the port '{}'", printable(spec));
-  if (spec.starts_with("net_vhost") || spec.starts_with("eth_vhost")) {
+bool is_vhost(const std::string& spec) {
+  return spec.starts_with("net_vhost") || spec.starts_with("eth_vhost");
+}
+
+void check_socket(const std::string& spec) {
+  if (is_vhost(spec)) {
     const auto path = argument_of(spec, "iface");
     require_absolute(path);
     if (path && argument_of(spec, "client").value_or("0") == "0") require_vacant(*path);
-    // Otherwise vhost offers its guests no TSO.
-    if (!argument_of(spec, "tso")) spec += ",tso=1";
   }
   if (argument_of(spec, "socket-abstract") == "no") require_absolute(argument_of(spec, "socket"));
+}
+
+void probe(std::string spec) {
+  const std::string action = fmt::format("make the port '{}'", printable(spec));
+  check_socket(spec);
+  // Otherwise vhost offers its guests no TSO.
+  if (is_vhost(spec) && !argument_of(spec, "tso")) spec += ",tso=1";
   if (const int result = rte_dev_probe(spec.c_str()); result != 0) {
     throw_dpdk_error(-result, action,
                      "check that its driver is installed, and that --vdev is like "
@@ -99,6 +108,10 @@ Ethdev::Ethdev(const std::string& spec, std::optional<size_t> client_mtu)
       throw_dpdk_error(-result, "examine the port", "check --vdev");
     }
     name_ = printable(rte_dev_name(info.device));
+    // The EAL has probed a device that --eal names, but vhost listens only once it is configured.
+    if (const rte_devargs* given = rte_dev_devargs(info.device); spec.empty() && given != nullptr) {
+      check_socket(fmt::format("{},{}", name_, given->args != nullptr ? given->args : ""));
+    }
     const std::string_view driver = info.driver_name;
     is_vhost_ = driver == "net_vhost";
     is_memif_ = driver == "net_memif";
@@ -113,7 +126,8 @@ Ethdev::Ethdev(const std::string& spec, std::optional<size_t> client_mtu)
       interrupt_descriptor_ = rte_eth_dev_rx_intr_ctl_q_get_fd(id_, 0);
     } else if (const int result = start(info, false); result != 0) {
       throw_dpdk_error(-result, "start " + name_,
-                       is_memif_ ? "give it role=server, and a socket that is not in use"
+                       is_memif_ ? "give it role=server and a socket that is not in use, or start "
+                                   "its server first, as root or as this user"
                                  : "check its arguments, and --guest-mtu");
     }
   } catch (const Error&) {

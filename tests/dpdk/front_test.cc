@@ -3,36 +3,10 @@
 #include <fstream>
 #include <thread>
 
-#include "tests/dpdk/eal_options.h"
-#include "tests/system/fixture.h"
+#include "tests/dpdk/front.h"
 
 namespace ipoib::lab {
 namespace {
-
-constexpr const char* kMemif = "net_memif0,role=server";
-
-Interface& start_front(Lab& lab, const Host& host, const std::string& vdev,
-                       const std::string& options = "") {
-  Interface& front = lab.spawn_bare(
-      host, "ib0", fmt::format("--front dpdk --vdev {} {}", vdev, options), {host.name()});
-  EXPECT_TRUE(eventually([&] {
-    return front.daemon.has_ended() ||
-           contains(host.ctl("--json show ib0").out, R"("carrier":true)");
-  }));
-  return front;
-}
-
-bool has_seen_client_changes(const Interface& front, uint64_t count) {
-  return eventually([&] { return front.count("client_changes") == count; });
-}
-
-// It answers every ARP request and every ping.
-Process start_testpmd(const Interface& front) {
-  return Process(split("dpdk-testpmd " + eal_options("0,1") +
-                       " --vdev net_memif0 -- --total-num-mbufs 4096 --forward-mode icmpecho "
-                       "--stats-period 1000"),
-                 {front.host->name()});
-}
 
 // A kernel with an ordinary 1500-byte interface, behind net_tap, which refuses any longer frame.
 Interface& start_ethernet_host(Lab& lab, const Host& host, const std::string& options) {
@@ -60,7 +34,7 @@ TEST_F(DpdkFront, TestpmdAnswersPingsEachTimeItComesBack) {
   Interface& front = start_front(lab, b, kMemif, "--poll busy");
   uint64_t changes = 0;
   for (const int signal : {SIGTERM, SIGKILL, SIGKILL}) {
-    Process testpmd = start_testpmd(front);
+    Process testpmd = start_testpmd(b);
     ASSERT_TRUE(has_seen_client_changes(front, ++changes)) << testpmd.err();
     EXPECT_TRUE(a.pings("-s 1472 " + b.v4()));
     testpmd.stop(signal);
@@ -75,7 +49,7 @@ TEST_F(DpdkFront, TestpmdAnswersPingsEachTimeItComesBack) {
 TEST_F(DpdkFront, AQuietClientCostsLittleAndAFullOneIsCounted) {
   lab.start(a);
   Interface& front = start_front(lab, b, kMemif);
-  const Process testpmd = start_testpmd(front);
+  const Process testpmd = start_testpmd(b);
   ASSERT_TRUE(a.pings(b.v4()));
   testpmd.pause();
   EXPECT_LT(watch_at_rest(front).first, 0.2);
