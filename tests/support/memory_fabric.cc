@@ -117,6 +117,7 @@ class MemoryFabric::SeatedMedium final : public soft::Medium {
   std::string name() const override { return "soft:memory"; }
   soft::Subnet& subnet() override { return fabric_.subnet(); }
   soft::Seat seat() const override { return seat_; }
+  soft::Discards& discards() override { return fabric_.discards(); }
 
   bool is_in_use(PortIndex port) override { return fabric_.is_in_use(port); }
 
@@ -187,6 +188,10 @@ class MemoryFabric::SeatedMedium final : public soft::Medium {
       pool_.give_back(frame);
     }
   }
+
+  // It never lacks memory.
+  void maintain(TimePoint /*now*/) override {}
+  TimePoint maintenance_deadline() const override { return kNever; }
 
   bool prepare_to_sleep() override {
     wants_bell_ = arrived_.front() == nullptr && lanes_reopened_ == 0;

@@ -19,6 +19,8 @@ class MemoryFabric : public Pinned {
   // Takes the lowest free seat, at the GUID's port. Throws Error when there is none.
   std::unique_ptr<soft::Medium> attach(Guid guid);
   soft::Subnet& subnet();
+  // Without what was on its way to a seat that has left.
+  soft::Discards& discards() { return discards_; }
 
   // The bytes that may be on their way from one seat to another. An empty lane takes any frame.
   void set_lane_capacity(size_t bytes) { lane_capacity_ = bytes; }
@@ -34,6 +36,7 @@ class MemoryFabric : public Pinned {
   soft::PortIndex take_port(Guid guid);
 
   Mapping subnet_;
+  soft::Discards discards_{};
   size_t lane_capacity_;
   std::unique_ptr<FramePool> frames_;
   std::vector<SeatedMedium*> seats_;

@@ -7,6 +7,7 @@ add_executable(ipoibctl
   doctor/link_steps.cc
   doctor/machine_steps.cc
   doctor/route_step.cc
+  doctor/shortage_step.cc
   fabric.cc
   fabric_changes.cc
   launch.cc

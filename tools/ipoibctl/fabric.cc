@@ -80,18 +80,32 @@ Json describe_faults(const soft::FaultSettings& settings) {
   return faults;
 }
 
+Json describe_discards(const soft::Discards& discards) {
+  Json causes = Json::array();
+  for (size_t cause = 0; cause < soft::kDiscardNames.size(); ++cause) {
+    causes.push_back(
+        {{"name", soft::kDiscardNames[cause]}, {"discards", discards.counts[cause].load()}});
+  }
+  return causes;
+}
+
 Json describe(const std::string& name) {
   const soft::FabricVisit visit(name);
   Subnet& subnet = visit.subnet();
   Occupancy occupancy;
   for (const soft::Seat& seat : visit.seats()) ++occupancy[seat.port];
+  const Json causes = describe_discards(visit.health().discards);
+  uint64_t discards = 0;
+  for (const Json& cause : causes) discards += cause.at("discards").get<uint64_t>();
   return {{"name", name},
           {"sm", subnet.sm_off != 0 ? "off" : "on"},
           {"mtu", decode_mtu(subnet.broadcast_mtu())},
           {"ports", describe_ports(subnet, occupancy)},
           {"groups", describe_groups(subnet, occupancy)},
           {"exclusions", describe_exclusions(subnet)},
-          {"faults", describe_faults(subnet.faults)}};
+          {"faults", describe_faults(subnet.faults)},
+          {"discards", discards},
+          {"discard_causes", causes}};
 }
 
 std::string word(const Json& row, const char* key) {
@@ -125,12 +139,17 @@ std::string lay_out(const Json& fabric) {
     return fmt::format("{:22}{:11}{}\n", word(row, "name"), word(row, "setting"),
                        word(row, "strikes"));
   };
-  return fmt::format("soft:{}: sm {}, mtu {}\n", word(fabric, "name"), word(fabric, "sm"),
-                     word(fabric, "mtu")) +
+  const auto cause = [](const Json& row) -> std::string {
+    if (row.at("discards") == 0) return "";
+    return fmt::format("{:22}{}\n", word(row, "name"), word(row, "discards"));
+  };
+  return fmt::format("soft:{}: sm {}, mtu {}, discards {}\n", word(fabric, "name"),
+                     word(fabric, "sm"), word(fabric, "mtu"), word(fabric, "discards")) +
          section("GUID                LID   STATE  INTERFACES", fabric.at("ports"), port) +
          section("MLID    PKEY    MTU   MEMBERS  SENDERS  MGID", fabric.at("groups"), group) +
          section("PKEY    OFF FOR", fabric.at("exclusions"), exclusion) +
-         section("FAULT                 SETTING    STRIKES", fabric.at("faults"), fault);
+         section("FAULT                 SETTING    STRIKES", fabric.at("faults"), fault) +
+         section("CAUSE                 DISCARDS", fabric.at("discard_causes"), cause);
 }
 
 bool take_flag(std::vector<std::string>& words, std::string_view letter, std::string_view name) {

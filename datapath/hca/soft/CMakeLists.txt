@@ -13,6 +13,7 @@ add_library(ipoib_soft STATIC
   shm/fabric_directory.cc
   shm/lane.cc
   shm/lane_pair.cc
-  shm/shared_medium.cc)
+  shm/shared_medium.cc
+  shm/shortage.cc)
 target_link_libraries(ipoib_soft PUBLIC ipoib_datapath)
 ipoib_on_packet_path(ipoib_soft)

@@ -125,7 +125,7 @@ class ConnectedQueuePair final : public SoftQueuePair {
 
   size_t receive(const FrameHeader& header, std::span<const Bytes> messages) override {
     if (header.source_lid != settings_.path.lid || header.source_qpn != settings_.remote_qpn) {
-      return messages.size();
+      return device_.discards.add(Discard::kNoQueuePair, messages.size());
     }
     const ibv_wc completion = receive_completion();
     uint32_t psn = header.qkey_or_psn;
@@ -134,6 +134,8 @@ class ConnectedQueuePair final : public SoftQueuePair {
         take_message(psn++ & kPsnMask, message, completion);
       } else if (header.opcode >= Opcode::kAck && header.opcode <= Opcode::kNakInvalid) {
         take_acknowledgement(header);
+      } else {
+        device_.discards.add(Discard::kMalformed);
       }
     });
   }

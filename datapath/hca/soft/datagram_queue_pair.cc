@@ -59,7 +59,11 @@ class DatagramQueuePair final : public SoftQueuePair {
   }
 
   size_t receive(const FrameHeader& header, std::span<const Bytes> messages) override {
-    if (header.opcode != Opcode::kDatagram || header.qkey_or_psn != qkey_) return messages.size();
+    Discards& discards = device_.discards;
+    if (header.opcode != Opcode::kDatagram) {
+      return discards.add(Discard::kNoQueuePair, messages.size());
+    }
+    if (header.qkey_or_psn != qkey_) return discards.add(Discard::kWrongKey, messages.size());
     ibv_wc completion = receive_completion();
     completion.src_qp = raw(header.source_qpn) & raw(kMulticastQpn);
     completion.slid = raw(header.source_lid);
@@ -70,7 +74,10 @@ class DatagramQueuePair final : public SoftQueuePair {
     std::array<uint8_t, kGrhSize> slot{};
     slot.fill(0xff);
     return take_each(messages, [&](Bytes message) {
-      if (message.size() > decode_mtu(kPortMtu)) return;
+      if (message.size() > decode_mtu(kPortMtu)) {
+        discards.add(Discard::kMalformed);
+        return;
+      }
       if (header.has_grh != 0) {
         Grh{header.source_gid, header.destination_gid, header.flow_label, header.traffic_class,
             header.hop_limit}

@@ -4,6 +4,7 @@ namespace ipoib::soft {
 
 Device::Device(Medium& carrier, Temperament chosen)
     : medium(carrier),
+      discards(carrier.discards()),
       temperament(chosen),
       fabric_switch(carrier),
       faults(carrier.subnet().faults, carrier.seat().incarnation),

@@ -51,6 +51,7 @@ struct Device {
   };
 
   Medium& medium;
+  Discards& discards;
   Temperament temperament;
   Switch fabric_switch;
   FaultInjector faults;

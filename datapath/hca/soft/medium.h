@@ -3,13 +3,15 @@
 #pragma once
 
 #include "datapath/hca/adapter.h"
+#include "datapath/hca/soft/discards.h"
 #include "datapath/hca/soft/subnet.h"
 
 namespace ipoib::soft {
 
 inline constexpr size_t kLargestFrame = size_t{256} * 1024;
 
-enum class Passage { kOpen, kFull, kNobodyThere };
+// kShortage: the process lacks the memory or the descriptors for it.
+enum class Passage { kOpen, kFull, kNobodyThere, kShortage };
 
 struct Reservation {
   Passage passage = Passage::kNobodyThere;
@@ -21,6 +23,8 @@ class Medium : public Pinned {
   virtual std::string name() const = 0;
   virtual Subnet& subnet() = 0;
   virtual Seat seat() const = 0;
+  // It adds what it loses after commit(), as when the receiver leaves.
+  virtual Discards& discards() = 0;
 
   // Whether a live process sits at the port.
   virtual bool is_in_use(PortIndex port) = 0;
@@ -43,6 +47,10 @@ class Medium : public Pinned {
 
   // Tells the other seats of what was committed and consumed.
   virtual void flush() = 0;
+
+  // For each turn: tries again what a shortage has prevented. A sleeper must wake by the deadline.
+  virtual void maintain(TimePoint now) = 0;
+  virtual TimePoint maintenance_deadline() const = 0;
 
   // False if a frame has come or a full passage has opened. Otherwise descriptor() becomes
   // readable when either happens.

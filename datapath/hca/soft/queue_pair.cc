@@ -161,8 +161,11 @@ int SoftQueuePair::detach(const Gid& mgid, Lid /*mlid*/) {
 }
 
 size_t SoftQueuePair::deliver(const FrameHeader& header, std::span<const Bytes> messages) {
-  return may_communicate(header.pkey, device_.pkeys[pkey_index_]) ? receive(header, messages)
-                                                                  : messages.size();
+  const Pkey own = device_.pkeys[pkey_index_];
+  if (may_communicate(header.pkey, own)) return receive(header, messages);
+  // A key is zero only by an injected fault.
+  if (own == Pkey{} || header.pkey == Pkey{}) return messages.size();
+  return device_.discards.add(Discard::kWrongKey, messages.size());
 }
 
 bool SoftQueuePair::run() {

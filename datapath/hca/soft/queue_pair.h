@@ -121,7 +121,9 @@ template <typename Take>
 size_t SoftQueuePair::take_each(std::span<const Bytes> messages, Take take) {
   for (size_t index = 0; index < messages.size(); ++index) {
     // Any of them may have taken the queue pair to ERR.
-    if (state_ != IBV_QPS_RTS && state_ != IBV_QPS_RTR && state_ != IBV_QPS_SQE) break;
+    if (state_ != IBV_QPS_RTS && state_ != IBV_QPS_RTR && state_ != IBV_QPS_SQE) {
+      return index + device_.discards.add(Discard::kNoQueuePair, messages.size() - index);
+    }
     if (ran_dry_this_turn()) return index;
     take(messages[index]);
   }
@@ -132,7 +134,11 @@ size_t SoftQueuePair::take_each(std::span<const Bytes> messages, Take take) {
     Bytes grh_slot, Bytes payload, const ibv_wc& completion) {
   if (device_.faults.strikes(Fault::kNotReady)) return Placement::kNoReceive;
   const SoftReceiveRing::Request* request = receive_ring_.take();
-  if (request == nullptr) return Placement::kNoReceive;
+  if (request == nullptr) {
+    // On a connection, the sender is told and tries again.
+    if (type_ == IBV_QPT_UD) device_.discards.add(Discard::kNoBuffer);
+    return Placement::kNoReceive;
+  }
   uint8_t* start = device_.resolve(request->buffer);
   const size_t size = grh_slot.size() + payload.size();
   if (start == nullptr || request->buffer.length < size) {

@@ -3,6 +3,7 @@
 #include <infiniband/umad_types.h>
 
 #include <cerrno>
+#include <new>
 
 #include "datapath/base/error.h"
 #include "datapath/hca/soft/delay_line.h"
@@ -140,14 +141,14 @@ class SoftAdapter final : public Adapter {
   }
 
   void send_mad(const MadPacket& packet) override {
-    if (!is_plugged_in() || packet.pkey_index >= device_.pkeys.size()) return;
-    if (packet.peer == kSmLid) {
-      if (device_.faults.strikes(Fault::kMadLoss)) return;
-      const auto reply = answer_sa_request(*medium_, packet.bytes());
-      if (reply) take_mad({.mad = *reply, .peer = kSmLid});
-      return;
+    if (!is_plugged_in()) return;
+    if (packet.pkey_index >= device_.pkeys.size()) return discard(Discard::kWrongKey);
+    if (packet.peer == kSmLid) return ask_administrator(packet);
+    if (unsent_mads_.full()) {
+      discard(Discard::kCongestion);
+    } else {
+      unsent_mads_.push(packet);
     }
-    if (!unsent_mads_.full()) unsent_mads_.push(packet);
     forward_mads();
     medium_->flush();
   }
@@ -168,6 +169,7 @@ class SoftAdapter final : public Adapter {
     device_.now = now;
     ++device_.turn;
     device_.faults.refresh();
+    medium_->maintain(now);
     notice_port_changes();
     for (SoftCompletionQueue* queue : device_.completion_queues) queue->reveal(now);
     receive_frames();
@@ -184,8 +186,8 @@ class SoftAdapter final : public Adapter {
         standing_ != read_standing() || (!late_messages_.full() && !medium_->prepare_to_sleep())) {
       return kAtOnce;
     }
-    TimePoint deadline =
-        std::min({late_messages_.deadline(), late_mads_.deadline(), mads_blocked_until_});
+    TimePoint deadline = std::min({late_messages_.deadline(), late_mads_.deadline(),
+                                   mads_blocked_until_, medium_->maintenance_deadline()});
     for (auto* queue : device_.completion_queues) deadline = std::min(deadline, queue->deadline());
     for (const SoftQueuePair* busy : device_.busy) deadline = std::min(deadline, busy->deadline());
     return deadline;
@@ -202,6 +204,8 @@ class SoftAdapter final : public Adapter {
     ring.pop();
     return item;
   }
+
+  void discard(Discard cause) { device_.discards.add(cause); }
 
   bool is_plugged_in() const { return subnet_[port_].cable_pulled == 0; }
 
@@ -225,6 +229,13 @@ class SoftAdapter final : public Adapter {
   void strike_out_lost_pkeys() {
     std::ranges::replace_if(
         device_.pkeys, [this](Pkey pkey) { return !subnet_.admits(port_, pkey); }, Pkey{});
+  }
+
+  void ask_administrator(const MadPacket& packet) {
+    if (device_.faults.strikes(Fault::kMadLoss) || subnet_.sm_off != 0) return;
+    const auto reply = answer_sa_request(*medium_, packet.bytes());
+    if (!reply) return discard(Discard::kMalformed);
+    take_mad({.mad = *reply, .peer = kSmLid});
   }
 
   // Like any datagram, a MAD waits for room on the wire.
@@ -256,6 +267,7 @@ class SoftAdapter final : public Adapter {
                                      messages.subspan(taken));
       }
       if (taken < messages.size()) return;
+      if (messages.empty()) discard(Discard::kMalformed);
       medium_->consume();
       count += std::max<size_t>(messages.size(), 1);
       bytes += frame.size();
@@ -289,8 +301,18 @@ class SoftAdapter final : public Adapter {
     if (due_at <= device_.now && device_.now < late_messages_.deadline()) {
       return receive(header, {&message, 1}) != 0;
     }
-    late_messages_.hold({header, {message.begin(), message.end()}}, due_at);
+    hold_or_discard(
+        [&] { late_messages_.hold({header, {message.begin(), message.end()}}, due_at); });
     return true;
+  }
+
+  // What a fault makes late waits on the heap.
+  void hold_or_discard(const auto& hold) {
+    try {
+      hold();
+    } catch (const std::bad_alloc&) {
+      discard(Discard::kShortage);
+    }
   }
 
   void release_late_arrivals() {
@@ -300,8 +322,13 @@ class SoftAdapter final : public Adapter {
       late_messages_.pop();
     }
     for (; const MadPacket* packet = late_mads_.due(device_.now); late_mads_.pop()) {
-      if (!mads_.full()) mads_.push(*packet);
+      queue_mad(*packet);
     }
+  }
+
+  void queue_mad(const MadPacket& packet) {
+    if (mads_.full()) return discard(Discard::kNoBuffer);
+    mads_.push(packet);
   }
 
   void take_mad(const MadPacket& packet) {
@@ -309,8 +336,13 @@ class SoftAdapter final : public Adapter {
     if (faults.strikes(Fault::kMadLoss)) return;
     for (int copies = faults.strikes(Fault::kMadDuplicate) ? 2 : 1; copies > 0; --copies) {
       const Duration delay = faults.time_up_to(Fault::kMadDelay);
-      if (delay == 0s && !mads_.full()) mads_.push(packet);
-      if (delay != 0s && !late_mads_.full()) late_mads_.hold(packet, device_.now + delay);
+      if (delay == 0s) {
+        queue_mad(packet);
+      } else if (late_mads_.full()) {
+        discard(Discard::kNoBuffer);
+      } else {
+        hold_or_discard([&] { late_mads_.hold(packet, device_.now + delay); });
+      }
     }
   }
 
@@ -323,17 +355,19 @@ class SoftAdapter final : public Adapter {
     }
     if (header.destination_lid != lid_of(port_, standing_.renumberings) ||
         (header.has_grh != 0 && header.destination_gid != gid_)) {
-      return messages.size();
+      return device_.discards.add(Discard::kNoRoute, messages.size());
     }
     if (header.opcode == Opcode::kManagement) {
       receive_management(header, messages.front());
-    } else if (SoftQueuePair* queue_pair = device_.find(header.destination_qpn)) {
-      return queue_pair->deliver(header, messages);
+      return messages.size();
     }
-    return messages.size();
+    SoftQueuePair* queue_pair = device_.find(header.destination_qpn);
+    return queue_pair != nullptr ? queue_pair->deliver(header, messages)
+                                 : device_.discards.add(Discard::kNoQueuePair, messages.size());
   }
 
-  // False if it has to wait.
+  // False if it has to wait. Every seat of a member port gets a copy, so one that is not attached
+  // to the group loses nothing.
   bool receive_multicast(const FrameHeader& header, Bytes message) {
     const auto [first, last] = device_.attachments.equal_range(header.destination_gid);
     if (std::any_of(first, last, [](auto& entry) { return entry.second->ran_dry_this_turn(); })) {
@@ -344,12 +378,16 @@ class SoftAdapter final : public Adapter {
   }
 
   void receive_management(const FrameHeader& header, Bytes payload) {
-    if (!hears_cm_ || payload.size() != kMadSize) return;
+    if (!hears_cm_) return discard(Discard::kNoQueuePair);
+    if (payload.size() != kMadSize) return discard(Discard::kMalformed);
     const MadPacket packet{.mad = load_array<kMadSize>(payload, 0),
                            .peer = header.source_lid,
                            .service_level = static_cast<uint8_t>(header.service_level & 0xfU)};
     const auto mad_header = MadHeader::parse(packet.mad);
-    if (mad_header && mad_header->management_class == UMAD_CLASS_CM) take_mad(packet);
+    if (!mad_header || mad_header->management_class != UMAD_CLASS_CM) {
+      return discard(Discard::kMalformed);
+    }
+    take_mad(packet);
   }
 
   std::unique_ptr<Medium> medium_;

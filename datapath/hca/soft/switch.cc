@@ -11,11 +11,17 @@ size_t frame_size(std::span<const Message> messages) {
   return sizeof(FrameHeader) + body_size(messages);
 }
 
+Discard cause_of(Passage refusal) {
+  if (refusal == Passage::kFull) return Discard::kCongestion;
+  return refusal == Passage::kShortage ? Discard::kShortage : Discard::kNoRoute;
+}
+
 }  // namespace
 
 Switch::Switch(Medium& medium)
     : medium_(medium),
       subnet_(medium.subnet()),
+      discards_(medium.discards()),
       seat_(medium.seat()),
       gid_(Gid::of_port(Guid{subnet_[seat_.port].guid.load()})),
       full_since_(kMaxSeats, kNever),
@@ -34,19 +40,18 @@ Switch::Switch(Medium& medium)
   }
 
   const auto seat = unicast_seat(header);
-  if (!seat) return messages.size();
+  if (!seat) return discards_.add(Discard::kNoRoute, messages.size());
   return forward_to_seat(*seat, header, messages, now) ? messages.size() : 0;
 }
 
 bool Switch::forward_to_seat(SeatIndex seat, const FrameHeader& header,
                              std::span<const Message> messages, TimePoint now) {
-  const size_t size = frame_size(messages);
-  const Reservation reservation =
-      header.opcode == Opcode::kDatagram || header.opcode == Opcode::kManagement
-          ? reserve_for_datagram(seat, size, now)
-          : medium_.reserve(seat, size);
-  if (reservation.passage == Passage::kOpen) deliver(seat, reservation.room, header, messages);
-  return reservation.passage != Passage::kFull;
+  const Reservation reservation = medium_.reserve(seat, frame_size(messages));
+  const bool must_wait = header.opcode == Opcode::kDatagram || header.opcode == Opcode::kManagement
+                             ? datagram_must_wait(seat, reservation.passage, now)
+                             : reservation.passage == Passage::kFull;
+  if (!must_wait) deliver(seat, reservation, header, messages);
+  return !must_wait;
 }
 
 std::optional<SeatIndex> Switch::unicast_seat(const FrameHeader& header) {
@@ -81,6 +86,7 @@ bool Switch::forward_to_group(const FrameHeader& header, std::span<const Message
       header.destination_qpn != kMulticastQpn ||
       header.destination_lid != mlid_of(header.destination_gid) ||
       subnet_.join_state(seat_.port, header.destination_gid) == 0) {
+    discards_.add(Discard::kNoRoute, messages.size());
     return true;
   }
   const auto& members = members_of(header.destination_gid);
@@ -88,40 +94,39 @@ bool Switch::forward_to_group(const FrameHeader& header, std::span<const Message
 
   // All or none, so that a later attempt gives nobody a second copy.
   bool must_wait = false;
-  for (uint16_t seat = 0; seat < kMaxSeats; ++seat) {
+  for (uint16_t index = 0; index < kMaxSeats; ++index) {
+    const SeatIndex seat{index};
     must_wait |=
-        members[seat] && reserve_for_datagram(SeatIndex{seat}, size, now).passage == Passage::kFull;
+        members[index] && datagram_must_wait(seat, medium_.reserve(seat, size).passage, now);
   }
   if (must_wait) return false;
 
-  for (uint16_t seat = 0; seat < kMaxSeats; ++seat) {
-    if (!members[seat]) continue;
-    const Reservation reservation = medium_.reserve(SeatIndex{seat}, size);
-    if (reservation.passage == Passage::kOpen) {
-      deliver(SeatIndex{seat}, reservation.room, header, messages);
-    }
+  for (uint16_t index = 0; index < kMaxSeats; ++index) {
+    const SeatIndex seat{index};
+    if (members[index]) deliver(seat, medium_.reserve(seat, size), header, messages);
   }
   return true;
 }
 
-Reservation Switch::reserve_for_datagram(SeatIndex seat, size_t size, TimePoint now) {
-  Reservation reservation = medium_.reserve(seat, size);
+bool Switch::datagram_must_wait(SeatIndex seat, Passage passage, TimePoint now) {
   TimePoint& full_since = full_since_[raw(seat)];
-  if (reservation.passage != Passage::kFull) {
+  if (passage != Passage::kFull) {
     full_since = kNever;
-    return reservation;
+    return false;
   }
   full_since = std::min(full_since, now);
-  if (now >= full_since + kHeadOfQueueLife) {
-    reservation.passage = Passage::kNobodyThere;
-  } else {
-    discard_deadline_ = full_since + kHeadOfQueueLife;
-  }
-  return reservation;
+  if (now >= full_since + kHeadOfQueueLife) return false;
+  discard_deadline_ = full_since + kHeadOfQueueLife;
+  return true;
 }
 
-void Switch::deliver(SeatIndex seat, MutableBytes room, const FrameHeader& header,
+void Switch::deliver(SeatIndex seat, const Reservation& reservation, const FrameHeader& header,
                      std::span<const Message> messages) {
+  if (reservation.passage != Passage::kOpen) {
+    discards_.add(cause_of(reservation.passage), messages.size());
+    return;
+  }
+  const MutableBytes room = reservation.room;
   // Room for a frame of any kind shows that the receiver is running.
   full_since_[raw(seat)] = kNever;
   const Lid lid = subnet_.lid(seat_.port);

@@ -17,7 +17,7 @@ class Switch {
 
   explicit Switch(Medium& medium);
 
-  // Fills in the source fields and sends the messages, or loses them if nobody is at their address.
+  // Fills in the source fields and sends the messages, or discards those that cannot arrive.
   // Returns how many have gone; the rest must wait for room. Several must be fit for one train.
   size_t forward(const FrameHeader& header, std::span<const Message> messages, TimePoint now);
 
@@ -38,12 +38,14 @@ class Switch {
                        TimePoint now);
   bool forward_to_group(const FrameHeader& header, std::span<const Message> messages,
                         TimePoint now);
-  Reservation reserve_for_datagram(SeatIndex seat, size_t size, TimePoint now);
-  void deliver(SeatIndex seat, MutableBytes room, const FrameHeader& header,
+  bool datagram_must_wait(SeatIndex seat, Passage passage, TimePoint now);
+  // Discards the messages unless the reservation has room.
+  void deliver(SeatIndex seat, const Reservation& reservation, const FrameHeader& header,
                std::span<const Message> messages);
 
   Medium& medium_;
   Subnet& subnet_;
+  Discards& discards_;
   Seat seat_;
   Gid gid_;
   std::vector<TimePoint> full_since_;

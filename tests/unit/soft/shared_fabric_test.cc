@@ -329,9 +329,10 @@ TEST_F(SharedFabric, FilesArePrivateWhateverTheUmaskAndGoWithTheirPorts) {
     return found;
   };
   EXPECT_EQ(fs::status(fabric_.path()).permissions(), fs::perms{0700});
-  EXPECT_EQ(names(), (std::set<std::string>{"subnet", "0.bell", "0.lanes", "1.bell", "1.lanes"}));
+  EXPECT_EQ(names(),
+            (std::set<std::string>{"subnet", "health", "0.bell", "0.lanes", "1.bell", "1.lanes"}));
   first.reset();
-  EXPECT_EQ(names(), (std::set<std::string>{"subnet", "1.bell", "1.lanes"}));
+  EXPECT_EQ(names(), (std::set<std::string>{"subnet", "health", "1.bell", "1.lanes"}));
   second.reset();
   EXPECT_EQ(directories(), 0U);
 }

@@ -178,6 +178,7 @@ class Examination {
   // Some faults only slow a link, or strike too seldom for any step to meet them.
   Finding fabric() {
     if (!is_soft()) return skipped("only a soft fabric tells of its faults");
+    if (const auto lack = shortage()) return *lack;
     const auto faults = injected_faults();
     if (!faults) return skipped(only_for_owner());
     if (faults->empty()) return ok("no fault is set");
@@ -211,6 +212,11 @@ class Examination {
     return list_injected_faults(visit.subnet(), parse_pkey(shown("pkey")).value_or(kDefaultPkey));
   }
 
+  std::optional<Finding> shortage() const {
+    if (!is_soft()) return std::nullopt;
+    return find_shortage(daemon_.uid == ::geteuid() ? std::optional(fabric_name()) : std::nullopt);
+  }
+
   static std::string describe(const Faults& faults) {
     std::string settings;
     for (const auto& fault : faults) settings += (settings.empty() ? "" : ", ") + fault.setting;
@@ -222,11 +228,13 @@ class Examination {
                        faults.size() == 1 ? faults.front().undo : "clear");
   }
 
-  // A fault that somebody has set is the first thing to rule out.
+  // A fault that somebody has set is the first thing to rule out, and a shortage the second.
   Finding blame_fabric(Finding finding) const {
     const auto faults = injected_faults();
-    if (!faults || faults->empty()) return finding;
-    return failed(fmt::format("{}; {}", finding.detail, describe(*faults)), undo(*faults));
+    const auto cause =
+        faults && !faults->empty() ? failed(describe(*faults), undo(*faults)) : shortage();
+    if (!cause) return finding;
+    return failed(fmt::format("{}; {}", finding.detail, cause->detail), cause->remedy);
   }
 
   std::string name_;

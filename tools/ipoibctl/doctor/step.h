@@ -43,6 +43,8 @@ Finding check_privileges(std::optional<pid_t> daemon);
 Finding check_memlock(std::optional<pid_t> daemon);
 // Whether the host would send to `peer` through that interface.
 Finding check_route(const std::string& name, const IpAddress& peer);
+// A failure, if /dev/shm is full or a daemon on that soft fabric of this user's lacks something.
+std::optional<Finding> find_shortage(const std::optional<std::string>& own_fabric);
 
 // Of an interface that has a daemon.
 Steps link_steps(const std::string& name, const std::optional<IpAddress>& peer);

@@ -29,7 +29,7 @@ struct Contents {
 constexpr uint64_t kLayout = 0x49506f4942'000002;
 constexpr uint64_t kClosed = 0;
 constexpr const char* kContentsFile = "subnet";
-constexpr std::string_view kNoSpaceRemedy = "make room in /dev/shm";
+constexpr const char* kHealthFile = "health";
 constexpr int kAttempts = 200;
 
 // Which byte of the contents file each lock is on. The file's data has no part in it.
@@ -69,7 +69,7 @@ void remove_directory(int directory, const std::string& path) {
     ::closedir(listing);
   }
   // A process that failed for lack of descriptors cannot list the directory.
-  ::unlinkat(directory, kContentsFile, 0);
+  for (const char* name : {kContentsFile, kHealthFile}) ::unlinkat(directory, name, 0);
   ::rmdir(path.c_str());
 }
 
@@ -120,6 +120,23 @@ Mapping map_contents(const FileDescriptor& file, const std::string& path) {
   return mapping;
 }
 
+// Whoever needs it first makes it, since all zeros is a valid start.
+Mapping map_health(const FileDescriptor& directory, const std::string& path) {
+  const FileDescriptor file(
+      ::openat(directory.get(), kHealthFile, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
+  Mapping mapping;
+  if (file && ::fallocate(file.get(), 0, 0, sizeof(FabricHealth)) == 0) {
+    mapping = Mapping::of_file(file.get(), 0, sizeof(FabricHealth), Mapping::Access::kReadWrite);
+  }
+  const int error = errno;
+  if (!mapping) throw_system_error(error, "open " + path, shortage_remedy(error));
+  return mapping;
+}
+
+FabricHealth& health_of(const Mapping& mapping) {
+  return *reinterpret_cast<FabricHealth*>(mapping.data());
+}
+
 Contents& contents_of(const Mapping& mapping) {
   return *reinterpret_cast<Contents*>(mapping.data());
 }
@@ -142,7 +159,7 @@ bool is_fabric_name(std::string_view name) {
 }
 
 std::string fabric_path(std::string_view name) {
-  return fmt::format("/dev/shm/ipoib-{}-{}", ::geteuid(), name);
+  return fmt::format("{}/ipoib-{}-{}", kSharedMemory, ::geteuid(), name);
 }
 
 std::string FabricDirectory::lanes_file(SeatIndex seat) {
@@ -160,6 +177,7 @@ FabricDirectory::FabricDirectory(const std::string& name, Guid guid) : path_(fab
     }
   }
   try {
+    health_ = map_health(directory_, path_);
     take_port(guid);
   } catch (...) {
     leave();
@@ -170,6 +188,8 @@ FabricDirectory::FabricDirectory(const std::string& name, Guid guid) : path_(fab
 FabricDirectory::~FabricDirectory() { leave(); }
 
 Subnet& FabricDirectory::subnet() const { return contents_of(mapping_).subnet; }
+
+FabricHealth& FabricDirectory::health() const { return health_of(health_); }
 
 // False if the directory was missing or on its way out. The next attempt will do better.
 bool FabricDirectory::enter() {
@@ -203,7 +223,7 @@ void FabricDirectory::create() const {
   const int error = errno;
   if (built && ::rename(draft_path.c_str(), path_.c_str()) == 0) return;
   remove_directory(draft.get(), draft_path);
-  if (!built) throw_system_error(error, "create " + path_, kNoSpaceRemedy);
+  if (!built) throw_system_error(error, "create " + path_, shortage_remedy(error));
 }
 
 // The lock comes before the count. A leaver reads the count before it tests the locks, so it
@@ -237,7 +257,8 @@ void FabricDirectory::take_port(Guid guid) {
     const auto& row = subnet().memberships[raw(*port)];
     const off_t row_at = reinterpret_cast<const uint8_t*>(&row) - mapping_.data();
     if (::fallocate(file_.get(), 0, row_at, sizeof row) != 0) {
-      throw_system_error(errno, "add a port to " + path_, kNoSpaceRemedy);
+      const int error = errno;
+      throw_system_error(error, "add a port to " + path_, shortage_remedy(error));
     }
     if (try_lock(file_, F_WRLCK, port_lock(*port))) subnet().reset_port(*port);
     if (try_lock(file_, F_RDLCK, port_lock(*port)) && subnet()[*port].guid == raw(guid)) {
@@ -306,7 +327,10 @@ FabricVisit::FabricVisit(const std::string& name) {
         "this as the user who did",
         ::geteuid(), name, name));
   }
+  health_ = map_health(directory_, path);
 }
+
+const FabricHealth& FabricVisit::health() const { return health_of(health_); }
 
 Subnet& FabricVisit::subnet() const { return contents_of(mapping_).subnet; }
 

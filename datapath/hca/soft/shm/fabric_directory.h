@@ -8,9 +8,20 @@
 
 #include "datapath/base/file_descriptor.h"
 #include "datapath/base/mapping.h"
+#include "datapath/hca/soft/discards.h"
+#include "datapath/hca/soft/shm/shortage.h"
 #include "datapath/hca/soft/subnet.h"
 
 namespace ipoib::soft {
+
+inline constexpr const char* kSharedMemory = "/dev/shm";
+
+// What the fabric's processes report of their losses. No traffic depends on it.
+struct FabricHealth {
+  std::array<ShortageFlag, kMaxSeats> shortages;
+  // Last, so that a new cause moves nothing.
+  Discards discards;
+};
 
 // 1 to 64 letters, digits, dots, dashes and underscores.
 bool is_fabric_name(std::string_view name);
@@ -29,6 +40,7 @@ class FabricDirectory {
   int descriptor() const { return directory_.get(); }
   const std::string& path() const { return path_; }
   Subnet& subnet() const;
+  FabricHealth& health() const;
   const Seat& seat() const { return seat_; }
 
   static std::string lanes_file(SeatIndex seat);
@@ -53,6 +65,7 @@ class FabricDirectory {
   FileDescriptor directory_;
   FileDescriptor file_;
   Mapping mapping_;
+  Mapping health_;
   Seat seat_;
 };
 
@@ -64,6 +77,7 @@ class FabricVisit {
   explicit FabricVisit(const std::string& name);
 
   Subnet& subnet() const;
+  const FabricHealth& health() const;
   // The seats of live processes, and their ports.
   std::vector<Seat> seats() const;
   // Makes each sleeping process look at the subnet again.
@@ -73,6 +87,7 @@ class FabricVisit {
   FileDescriptor directory_;
   FileDescriptor file_;
   Mapping mapping_;
+  Mapping health_;
 };
 
 }  // namespace ipoib::soft

@@ -1,7 +1,5 @@
 #include "datapath/hca/soft/shm/lane.h"
 
-#include <utility>
-
 namespace ipoib::soft {
 namespace {
 
@@ -63,6 +61,7 @@ Bytes LaneReader::peek(uint64_t head, uint64_t origin) {
     peeked_ = record_size(size);
     return ring_.subspan(offset + kSizeField, size);
   }
+  was_corrupt_ |= tail_ != head;
   tail_ = head;
   messages_taken_ = 0;
   return {};

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <atomic>
+#include <utility>
 
 #include "datapath/hca/soft/medium.h"
 
@@ -59,7 +60,7 @@ class LaneWriter {
 
 class LaneReader {
  public:
-  explicit LaneReader(Bytes ring) : ring_(ring) {}
+  explicit LaneReader(Bytes ring, uint64_t tail = 0) : ring_(ring), tail_(tail) {}
 
   // The frame at the tail, or an empty span. If the lane makes no sense, all in it is discarded.
   Bytes peek(uint64_t head, uint64_t origin);
@@ -68,12 +69,15 @@ class LaneReader {
   void consume();
 
   uint64_t tail() const { return tail_; }
+  // True once after peek() has found that the lane made no sense.
+  bool take_corruption() { return std::exchange(was_corrupt_, false); }
 
  private:
   Bytes ring_;
-  uint64_t tail_ = 0;
+  uint64_t tail_;
   size_t peeked_ = 0;
   size_t messages_taken_ = 0;
+  bool was_corrupt_ = false;
 };
 
 }  // namespace ipoib::soft

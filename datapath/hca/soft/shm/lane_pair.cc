@@ -4,6 +4,9 @@
 #include <sys/stat.h>
 
 #include <bit>
+#include <cerrno>
+
+#include "datapath/hca/soft/train.h"
 
 namespace ipoib::soft {
 namespace {
@@ -11,7 +14,8 @@ namespace {
 size_t span_offset(SeatIndex peer) { return (raw(peer) + size_t{1}) * kLaneFileSpan; }
 
 bool reserve_pages(int file, SeatIndex peer, size_t size) {
-  return ::fallocate(file, 0, static_cast<off_t>(span_offset(peer)), static_cast<off_t>(size)) == 0;
+  const auto start = static_cast<off_t>(span_offset(peer));
+  return TEMP_FAILURE_RETRY(::fallocate(file, 0, start, static_cast<off_t>(size))) == 0;
 }
 
 // Even reading a missing page of tmpfs needs room, so the control page is reserved first.
@@ -27,6 +31,16 @@ bool belongs_to(const FileDescriptor& file, uint64_t incarnation) {
          ::pread(file.get(), &owner, sizeof owner, 0) == sizeof owner && owner == incarnation;
 }
 
+size_t drain(LaneReader& reader, uint64_t head, uint64_t origin) {
+  FrameReader frames;
+  size_t messages = 0;
+  for (Bytes frame; !(frame = reader.peek(head, origin)).empty(); reader.consume()) {
+    const size_t count = std::max<size_t>(frames.read(frame).size(), 1);
+    messages += count - std::min(count, reader.messages_taken());
+  }
+  return messages;
+}
+
 }  // namespace
 
 std::unique_ptr<LanePair> LanePair::open(const FabricDirectory& directory, int own_file,
@@ -37,14 +51,20 @@ std::unique_ptr<LanePair> LanePair::open(const FabricDirectory& directory, int o
                                    O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
   };
   FileDescriptor bell = open_file(FabricDirectory::bell_file(peer));
+  if (!bell) return nullptr;
   const FileDescriptor file = open_file(FabricDirectory::lanes_file(peer));
-  if (!bell || !belongs_to(file, incarnation)) return nullptr;
-
+  if (!file) return nullptr;
+  if (!belongs_to(file, incarnation)) {
+    errno = ESTALE;
+    return nullptr;
+  }
   Mapping ours = map_span(own_file, peer, Mapping::Access::kReadWrite);
+  if (!ours) return nullptr;
   Mapping theirs = map_span(file.get(), directory.seat().index, Mapping::Access::kRead);
-  if (!ours || !theirs) return nullptr;
-  return std::make_unique<LanePair>(directory.seat(), own_file, peer, incarnation, std::move(ours),
-                                    std::move(theirs), std::move(bell));
+  if (!theirs) return nullptr;
+  return std::unique_ptr<LanePair>(new (std::nothrow) LanePair(directory.seat(), own_file, peer,
+                                                               incarnation, std::move(ours),
+                                                               std::move(theirs), std::move(bell)));
 }
 
 LanePair::LanePair(const Seat& own, int own_file, SeatIndex peer, uint64_t incarnation,
@@ -74,7 +94,7 @@ const LaneControl& LanePair::theirs() const {
 }
 
 uint64_t LanePair::read(const std::atomic<uint64_t>& field) const {
-  return theirs().reader == own_.incarnation ? field.load() : 0;
+  return is_answered() ? field.load() : 0;
 }
 
 Reservation LanePair::reserve(size_t size) {
@@ -83,20 +103,39 @@ Reservation LanePair::reserve(size_t size) {
   tail_when_full_.reset();
 
   const auto space = writer_.reserve(size, tail);
-  if (!space) {
-    tail_when_full_ = tail;
-    return {Passage::kFull};
+  if (space && (sizeof(LaneControl) + space->extent <= backed_ ||
+                grow_to(std::bit_ceil(sizeof(LaneControl) + space->extent)))) {
+    return {Passage::kOpen, {space->room.data(), size}};
   }
-  if (!back_with_memory(space->extent)) return {Passage::kNobodyThere};
-  return {Passage::kOpen, {space->room.data(), size}};
+  // A lane that cannot grow starts over once it is empty, and the frame may fit then.
+  if (space && tail == writer_.head()) return {Passage::kShortage};
+  tail_when_full_ = tail;
+  return {Passage::kFull};
 }
 
-bool LanePair::back_with_memory(size_t extent) {
-  const size_t needed = sizeof(LaneControl) + extent;
-  if (needed <= backed_) return true;
-  if (!reserve_pages(own_file_, peer_, std::bit_ceil(needed))) return false;
-  backed_ = std::bit_ceil(needed);
+bool LanePair::grow_to(size_t size) {
+  if (size <= backed_) return true;
+  wanted_ = std::max(wanted_, size);
+  if (!reserve_pages(own_file_, peer_, size)) {
+    shortage_ = errno;
+    return false;
+  }
+  backed_ = size;
+  if (backed_ == wanted_) shortage_ = 0;
   return true;
+}
+
+size_t LanePair::abandon_sent() {
+  const uint64_t head = writer_.head();
+  const uint64_t first = std::max(writer_.origin(), std::exchange(abandoned_until_, head));
+  LaneReader unread(our_span_.bytes().subspan(sizeof(LaneControl)),
+                    std::clamp(read(theirs().tail), first, head));
+  return drain(unread, head, writer_.origin());
+}
+
+size_t LanePair::abandon_received() {
+  const uint64_t head = read(theirs().head);
+  return drain(reader_, head, read(theirs().origin));
 }
 
 Bytes LanePair::peek() {

@@ -14,7 +14,8 @@ inline constexpr size_t kLanesFileSize = (kMaxSeats + size_t{1}) * kLaneFileSpan
 
 class LanePair {
  public:
-  // Nothing if the peer's files are not those of `incarnation`, or cannot be mapped.
+  // Nothing, with errno set, if the peer's files are not those of `incarnation` or cannot be
+  // mapped.
   static std::unique_ptr<LanePair> open(const FabricDirectory& directory, int own_file,
                                         SeatIndex peer, uint64_t incarnation);
 
@@ -29,6 +30,17 @@ class LanePair {
   size_t& messages_taken() { return reader_.messages_taken(); }
   void consume() { reader_.consume(); }
   void publish();
+  bool take_corruption() { return reader_.take_corruption(); }
+
+  // The errno that last kept our lane from growing, until it has grown that far.
+  int shortage() const { return shortage_; }
+  bool retry_growth() { return grow_to(wanted_); }
+
+  // Whether the peer has opened its end.
+  bool is_answered() const { return theirs().reader == own_.incarnation; }
+  // Each gives up the messages that will never be read, and returns their number.
+  size_t abandon_sent();
+  size_t abandon_received();
 
   bool is_full() const { return tail_when_full_.has_value(); }
   // Takes a ticket. False if there is no need to wait for the bell.
@@ -39,7 +51,8 @@ class LanePair {
   const LaneControl& theirs() const;
   // Zero until the peer has opened its end for this incarnation of ours.
   uint64_t read(const std::atomic<uint64_t>& field) const;
-  bool back_with_memory(size_t extent);
+  // `size` is of the part of our span that is backed by memory.
+  bool grow_to(size_t size);
 
   Seat own_;
   int own_file_;
@@ -51,6 +64,9 @@ class LanePair {
   LaneWriter writer_;
   LaneReader reader_;
   size_t backed_ = 0;
+  size_t wanted_ = 0;
+  int shortage_ = 0;
+  uint64_t abandoned_until_ = 0;
   // The peer's head and origin as last read, which saves a cache miss for each frame.
   uint64_t known_head_ = 0;
   uint64_t known_origin_ = 0;

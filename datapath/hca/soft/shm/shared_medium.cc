@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "datapath/base/error.h"
-#include "datapath/base/log.h"
 #include "datapath/hca/soft/shm/lane_pair.h"
 
 namespace ipoib::soft {
@@ -16,6 +15,7 @@ namespace {
 
 // A run of frames from one sender coalesces well. Then the next sender has its turn.
 constexpr size_t kMessagesPerVisit = 64;
+constexpr Duration kShortageRetry = 100ms;
 
 // A set of seats that is cheap to walk and to empty.
 class SeatSet {
@@ -46,14 +46,28 @@ class SeatSet {
 class SharedMedium final : public Medium {
  public:
   SharedMedium(const std::string& fabric, Guid guid)
-      : name_("soft:" + fabric), directory_(fabric, guid), pairs_(kMaxSeats) {
+      : name_("soft:" + fabric),
+        directory_(fabric, guid),
+        shortage_(directory_.health().shortages[raw(seat().index)], seat().incarnation, name_),
+        pairs_(kMaxSeats) {
     create_files();
     subnet().occupy(seat());
+  }
+
+  // Our file goes with us, so only a peer that has mapped it can still read what we sent.
+  ~SharedMedium() override {
+    for (uint16_t index = 0; index < kMaxSeats; ++index) {
+      const auto& pair = pairs_[index];
+      if (pair && (!pair->is_answered() || has_departed(SeatIndex{index}))) {
+        discards().add(Discard::kNoRoute, pair->abandon_sent());
+      }
+    }
   }
 
   std::string name() const override { return name_; }
   Subnet& subnet() override { return directory_.subnet(); }
   Seat seat() const override { return directory_.seat(); }
+  Discards& discards() override { return directory_.health().discards; }
 
   bool is_in_use(PortIndex port) override { return directory_.is_in_use(port); }
   bool claim_cm() override { return directory_.claim_cm(); }
@@ -62,7 +76,8 @@ class SharedMedium final : public Medium {
 
   Reservation reserve(SeatIndex to, size_t size) override {
     LanePair* pair = pair_with(to);
-    if (pair == nullptr || dead_[raw(to)]) return {Passage::kNobodyThere};
+    if (pair == nullptr) return {is_occupied(to) ? Passage::kShortage : Passage::kNobodyThere};
+    if (dead_[raw(to)]) return {Passage::kNobodyThere};
     return reserve_in(*pair, to, size);
   }
 
@@ -70,11 +85,14 @@ class SharedMedium final : public Medium {
   Reservation reserve_in(LanePair& pair, SeatIndex to, size_t size) {
     const bool was_full = pair.is_full();
     Reservation reservation = pair.reserve(size);
+    if (reservation.passage == Passage::kOpen) return reservation;
+    if (pair.shortage() != 0) note_shortage(to, pair.shortage());
     if (reservation.passage != Passage::kFull) return reservation;
 
     // A killed process leaves its seat marked, and a full lane is the first sign of it.
     if (!was_full && !directory_.is_alive(to)) {
       dead_[raw(to)] = true;
+      discards().add(Discard::kNoRoute, pair.abandon_sent());
       reservation.passage = Passage::kNobodyThere;
     } else {
       watched_.insert(to);
@@ -96,6 +114,7 @@ class SharedMedium final : public Medium {
         const Bytes frame = pair->peek();
         unpublished_.insert(seats[visiting_]);
         if (!frame.empty()) return frame;
+        if (pair->take_corruption()) discards().add(Discard::kMalformed);
       }
       ++visiting_;
       taken_this_visit_ = 0;
@@ -117,8 +136,20 @@ class SharedMedium final : public Medium {
     });
   }
 
+  void maintain(TimePoint now) override {
+    close_departed_pairs();
+    if (now < maintenance_deadline()) return;
+    retry_at_ = now + kShortageRetry;
+    retry_lacking();
+    shortage_.update(lacking_.seats().empty(), now);
+  }
+
+  TimePoint maintenance_deadline() const override {
+    return shortage_.is_active() ? retry_at_ : kNever;
+  }
+
   bool prepare_to_sleep() override {
-    unanswered_.erase_if([this](SeatIndex seat) { return answer(seat); });
+    retry_lacking();
     watched_.erase_if([this](SeatIndex seat) {
       return !pairs_[raw(seat)] || pairs_[raw(seat)]->prepare_to_sleep();
     });
@@ -134,12 +165,9 @@ class SharedMedium final : public Medium {
     const ssize_t size = ::read(bell_.get(), callers.data(), sizeof callers);
     const size_t count = size > 0 ? static_cast<size_t>(size) / sizeof(SeatIndex) : 0;
     for (const SeatIndex seat : std::span(callers).first(count)) {
-      if (raw(seat) >= kMaxSeats || answer(seat)) continue;
-      log::warning(
-          "cannot open the lanes to seat {} of {}; check the limit on open files, and the room in "
-          "/dev/shm",
-          raw(seat), directory_.path());
-      unanswered_.insert(seat);
+      if (raw(seat) >= kMaxSeats) continue;
+      pair_with(seat);
+      watched_.insert(seat);
     }
   }
 
@@ -162,26 +190,53 @@ class SharedMedium final : public Medium {
         ::mkfifoat(directory, bell.c_str(), 0600) == 0) {
       bell_ = FileDescriptor(::openat(directory, bell.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC));
     }
-    if (!bell_) throw_system_error(errno, "add a port to " + directory_.path());
+    const int error = errno;
+    if (!bell_) {
+      throw_system_error(error, "add a port to " + directory_.path(), shortage_remedy(error));
+    }
   }
 
-  // False if the caller is still there and its lanes cannot be opened yet.
-  bool answer(SeatIndex caller) {
-    if (pair_with(caller) == nullptr && subnet()[caller].incarnation != 0) return false;
-    watched_.insert(caller);
-    return true;
+  bool is_occupied(SeatIndex peer) { return subnet()[peer].incarnation != 0; }
+  bool has_departed(SeatIndex peer) {
+    return pairs_[raw(peer)]->incarnation() != subnet()[peer].incarnation;
+  }
+
+  void note_shortage(SeatIndex peer, int error) {
+    shortage_.note(error);
+    lacking_.insert(peer);
+  }
+
+  void retry_lacking() {
+    lacking_.erase_if([this](SeatIndex peer) {
+      LanePair* pair = pair_with(peer);
+      if (pair == nullptr) return !is_occupied(peer);
+      watched_.insert(peer);
+      return pair->retry_growth();
+    });
   }
 
   // The lanes to whoever sits there now.
   LanePair* pair_with(SeatIndex peer) {
     const uint64_t incarnation = subnet()[peer].incarnation;
     if (incarnation == 0) return nullptr;
-    auto& pair = pairs_[raw(peer)];
-    if (!pair || pair->incarnation() != incarnation) {
-      pair = LanePair::open(directory_, lanes_.get(), peer, incarnation);
-      dead_[raw(peer)] = false;
-    }
+    const auto& pair = pairs_[raw(peer)];
+    if (!pair || pair->incarnation() != incarnation) open_pair(peer, incarnation);
     return pair.get();
+  }
+
+  [[gnu::cold, gnu::noinline]] void open_pair(SeatIndex peer, uint64_t incarnation) {
+    auto& pair = pairs_[raw(peer)];
+    if (pair) close(pair);
+    pair = LanePair::open(directory_, lanes_.get(), peer, incarnation);
+    const int error = errno;
+    dead_[raw(peer)] = false;
+    // A peer that has just left has taken its files, and that is no shortage.
+    if (!pair && subnet()[peer].incarnation == incarnation) note_shortage(peer, error);
+  }
+
+  void close(std::unique_ptr<LanePair>& pair) {
+    discards().add(Discard::kNoRoute, pair->abandon_sent() + pair->abandon_received());
+    pair.reset();
   }
 
   // A mapping keeps a departed peer's whole file in memory. Its last frames are read first.
@@ -191,9 +246,9 @@ class SharedMedium final : public Medium {
     seat_changes_seen_ = changes;
     for (uint16_t index = 0; index < kMaxSeats; ++index) {
       auto& pair = pairs_[index];
-      if (!pair || pair->incarnation() == subnet().seats[index].incarnation) continue;
+      if (!pair || !has_departed(SeatIndex{index})) continue;
       if (pair->peek().empty()) {
-        pair.reset();
+        close(pair);
       } else {
         seat_changes_seen_.reset();
       }
@@ -202,6 +257,8 @@ class SharedMedium final : public Medium {
 
   std::string name_;
   FabricDirectory directory_;
+  ShortageReporter shortage_;
+  TimePoint retry_at_{};
   FileDescriptor lanes_;
   FileDescriptor bell_;
   std::vector<std::unique_ptr<LanePair>> pairs_;
@@ -209,8 +266,8 @@ class SharedMedium final : public Medium {
   // The seats that we look at each turn. Any other rings the bell first.
   SeatSet watched_;
   SeatSet unpublished_;
-  // These have rung, and will not ring again until their lanes are open.
-  SeatSet unanswered_;
+  // Their lanes could not be opened or grown. One that has rung will not ring again.
+  SeatSet lacking_;
   size_t visiting_ = 0;
   size_t taken_this_visit_ = 0;
   std::optional<uint64_t> seat_changes_seen_;
