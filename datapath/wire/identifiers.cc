@@ -106,7 +106,7 @@ std::optional<Pkey> parse_pkey(std::string_view text) {
   // systemd reads a key with strtoul() in base 0, where a leading zero means octal.
   const auto octal = !is_hex && text.starts_with('0') ? parse_key_in_base(text, 8) : key;
   if (octal != key) {
-    throw Error(fmt::format("the partition key '{}' is ambiguous: in octal, as systemd reads it, "
+    throw Error(fmt::format("'{}' is ambiguous: in octal, as systemd reads it, "
                             "it is {}, and in decimal it is {}",
                             text, describe_reading(octal), describe_reading(key)),
                 Blame::kUsage);

@@ -22,7 +22,7 @@ TEST_F(LeadingZero, EveryCommandNamesBothReadingsOfAKey) {
       "decimal it is 10 (write 10 or 0x000a)";
   lab.start(a);
   EXPECT_TRUE(refused(check("PartitionKey=0010"), 1, kReadings));
-  EXPECT_TRUE(refused(check("PartitionKey=0010"), 1, file + ":2: "));
+  EXPECT_TRUE(refused(check("PartitionKey=0010"), 1, file + ":2: PartitionKey='0010' is"));
   for (const std::string& words :
        Words{"up ib1 --pkey 0010 --hca soft:" + lab.fabric(), "child add ib0 0010",
              "child del ib0 0010", fmt::format("fabric set {} pkey 0010 off", lab.fabric())}) {

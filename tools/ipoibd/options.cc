@@ -118,15 +118,15 @@ void check_front(const Options& options, Complaint& complaint) {
 
 void assign(Options& options, const Assignment& assignment) {
   const auto& [setting, value, place] = assignment;
+  std::string problem;
   try {
     if (setting->read(options, value)) return;
+    problem = fmt::format("'{}' is not {}", printable(value), setting->expected);
   } catch (const Error& ambiguity) {
-    refuse(place, ambiguity.what());
+    problem = ambiguity.what();
   }
-  refuse(place, fmt::format("{}'{}' is not {}",
-                            place.empty() ? fmt::format("{} ", setting->option)
-                                          : fmt::format("{}=", setting->key),
-                            printable(value), setting->expected));
+  refuse(place, place.empty() ? fmt::format("{} {}", setting->option, problem)
+                              : fmt::format("{}={}", setting->key, problem));
 }
 
 std::vector<Assignment> inherited_assignments() {

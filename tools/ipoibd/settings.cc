@@ -91,7 +91,7 @@ bool add_address(Options& options, Text text) {
   if (!prefix || prefix->address.is_multicast() || prefix->address.is_unspecified()) return false;
   // As in a partition key, systemd takes a leading zero for octal.
   if (prefix->length > 7 && text.find("/0") != std::string::npos) {
-    throw Error(fmt::format("the prefix length in '{}' is ambiguous: systemd reads it in octal; "
+    throw Error(fmt::format("'{}' is ambiguous: systemd reads its prefix length in octal; "
                             "write it in decimal with no leading zero, as in {}",
                             printable(text), to_string(*prefix)),
                 Blame::kUsage);

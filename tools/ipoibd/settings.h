@@ -23,7 +23,7 @@ struct Setting {
   std::string_view help;
   // What a value must be, to follow "is not".
   std::string_view expected;
-  // False for a bad value. Throws Error for one that has two readings.
+  // False for a bad value. Throws Error for one that has two readings, starting with the value.
   bool (*read)(Options&, const std::string&);
   // What read() must be given to arrive at these options.
   Texts (*write)(const Options&);
