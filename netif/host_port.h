@@ -25,7 +25,6 @@ struct HostState {
   Mac mac{};
   // Those in use: none that is still being tested for duplicates.
   std::vector<IpAddress> addresses{};
-  bool is_ipv6_router = false;
   // The user gave them only to have them announced, so the host is not asked about them.
   bool are_addresses_declared = false;
 

@@ -7,7 +7,11 @@
 namespace ipoib::dpdk {
 
 ClientState::ClientState(const FrontConfig& config)
-    : state_{.is_up = true, .mtu = config.mtu, .mac = config.mac, .has_unlisted_users = true} {
+    : state_{.is_up = true,
+             .mtu = config.mtu,
+             .mac = config.mac,
+             .are_addresses_declared = true,
+             .has_unlisted_users = true} {
   for (const IpPrefix& prefix : config.addresses) state_.addresses.push_back(prefix.address);
   set_abilities({});
 }

@@ -3,7 +3,6 @@
 #include <linux/if.h>
 #include <linux/if_bridge.h>
 #include <linux/ip.h>
-#include <linux/ipv6.h>
 #include <linux/rtnetlink.h>
 #include <netlink/msg.h>
 
@@ -50,7 +49,6 @@ InterfaceInfo InterfaceInfo::parse(nlmsghdr& message) {
   const auto find = [&](int type) { return nlmsg_find_attr(&message, sizeof(ifinfomsg), type); };
   const auto& link = *static_cast<const ifinfomsg*>(nlmsg_data(&message));
   const nlattr* ipv4 = nested(nested(find(IFLA_AF_SPEC), AF_INET), IFLA_INET_CONF);
-  const nlattr* ipv6 = nested(nested(find(IFLA_AF_SPEC), AF_INET6), IFLA_INET6_CONF);
   const auto xdp = value_in<uint8_t>(nested(find(IFLA_XDP), IFLA_XDP_ATTACHED));
   const auto tx_dropped =
       value_in<uint64_t>(find(IFLA_STATS64), offsetof(rtnl_link_stats64, tx_dropped));
@@ -63,7 +61,6 @@ InterfaceInfo InterfaceInfo::parse(nlmsghdr& message) {
           .tx_dropped = tx_dropped.value_or(0),
           .master = value_in<int>(find(IFLA_MASTER)).value_or(0),
           .has_chosen_multicast_router = ipoib::has_chosen_multicast_router(find(IFLA_LINKINFO)),
-          .forwards_ipv6 = is_set(ipv6, DEVCONF_FORWARDING),
           // IPv4 numbers them from 1.
           .promotes_secondaries = is_set(ipv4, IPV4_DEVCONF_PROMOTE_SECONDARIES - 1),
           .has_xdp_program = xdp && *xdp != XDP_ATTACHED_NONE,

@@ -22,7 +22,6 @@ struct InterfaceInfo {
   int master = 0;
   // Whether it is a bridge's port whose mcast_router is not the kernel's default.
   bool has_chosen_multicast_router = false;
-  bool forwards_ipv6 = false;
   bool promotes_secondaries = false;
   bool has_xdp_program = false;
   // Linux has them since 5.17 and 6.3.

@@ -240,9 +240,12 @@ std::vector<IpAddress> RouteSocket::usable_addresses(int index) {
 }
 
 std::optional<IpAddress> RouteSocket::neighbour_at(int index, const Mac& mac) {
+  // Of many addresses at one MAC, some may have gone. The one in use is the likeliest to answer.
+  constexpr int kInUse = NUD_REACHABLE | NUD_DELAY | NUD_PROBE;
   std::optional<IpAddress> found;
   for_each_listed<rtnl_neigh>(socket_.get(), rtnl_neigh_alloc_cache, [&](rtnl_neigh* neighbour) {
-    if (!found && rtnl_neigh_get_ifindex(neighbour) == index &&
+    if ((!found || (rtnl_neigh_get_state(neighbour) & kInUse) != 0) &&
+        rtnl_neigh_get_ifindex(neighbour) == index &&
         mac_from(rtnl_neigh_get_lladdr(neighbour)) == mac) {
       found = ip_from(rtnl_neigh_get_dst(neighbour));
     }

@@ -277,7 +277,10 @@ void TapPort::write_alias(const LinkAddress& address) {
 void TapPort::read_groups(Link& link, TimePoint now) {
   memberships_read_at_ = now;
   const NamespaceVisit visit(device_.network_namespace());
-  link.set_host_groups(read_memberships(index_));
+  Memberships memberships = read_memberships(index_);
+  if (memberships.has_upper_listeners != has_upper_listeners_) look_again();
+  has_upper_listeners_ = memberships.has_upper_listeners;
+  link.set_host_groups(std::move(memberships.groups));
   if (link.host().is_up) membership_alarm_.ring_by(now + kUnannouncedChangeCheck);
 }
 
@@ -311,9 +314,9 @@ void TapPort::read_interface(Link& link, TimePoint now) {
              .mtu = info->mtu,
              .mac = info->mac,
              .addresses = socket.usable_addresses(index_),
-             .is_ipv6_router = info->forwards_ipv6,
              .gro = read_gro_policy(socket.descriptor(), *info),
-             .has_unlisted_users = info->master != 0 || socket.has_further_macs(*info),
+             .has_unlisted_users =
+                 info->master != 0 || has_upper_listeners_ || socket.has_further_macs(*info),
              .is_bridge_port = info->master != 0,
              .guest_mtu = config_.guest_mtu};
   });

@@ -81,6 +81,7 @@ class TapPort final : public Front {
   int index_ = 0;
   int master_ = 0;
   bool had_ipv6_ = true;
+  bool has_upper_listeners_ = false;
   std::optional<LinkAddress> alias_;
   // From set_mtu() until the kernel has it.
   std::optional<size_t> wanted_mtu_;

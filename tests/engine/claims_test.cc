@@ -38,7 +38,7 @@ class Claims : public Scene {
   Node& server = add();
 };
 
-TEST_F(Claims, AHiddenAddressIsNotAnnouncedWhenAddedNorAtCarrierNorAfterARestart) {
+TEST_F(Claims, H11_AHiddenAddressIsNotAnnouncedWhenAddedNorAtCarrierNorAfterARestart) {
   let_director_take_over();
   server.host.hidden = {kVirtual.begin(), kVirtual.end()};
   give_virtual_addresses(server.host);
@@ -54,7 +54,7 @@ TEST_F(Claims, AHiddenAddressIsNotAnnouncedWhenAddedNorAtCarrierNorAfterARestart
   EXPECT_EQ(client.link->neighbours().find(server.host.address())->address, server.link->address());
 }
 
-TEST_F(Claims, NorIsItTheSourceOfAProbeThoughItWasAnsweredForOnce) {
+TEST_F(Claims, H11_NorIsItTheSourceOfAProbeThoughItWasAnsweredForOnce) {
   give_virtual_addresses(server.host);
   server.host.hidden = {kVirtual.begin(), kVirtual.end()};
   let_director_take_over();

@@ -1,85 +1,10 @@
 // The interface as a port of a Linux bridge and as a macvlan's parent, with stock programs.
-#include <fstream>
+#include <arpa/inet.h>
 
-#include "tests/system/fixture.h"
+#include "tests/system/bridged.h"
 
 namespace ipoib::lab {
 namespace {
-
-// `a` has guests, and `b` is a plain host. A guest's interface is eth0.
-class Bridged : public SystemTest {
- protected:
-  // Its own addresses are on the bridge, which takes the MAC of its first port.
-  Interface& start_bridge(const Host& host, const std::string& options = "") {
-    Interface& interface = lab.start_bare(host, "ib0", options);
-    host.ip("link add br0 up type bridge");
-    host.ip("link set ib0 master br0");
-    address(host, "br0");
-    return interface;
-  }
-
-  static void address(const Host& host, const std::string& device) {
-    host.ip(fmt::format("address add {}/24 dev {}", host.v4(), device));
-    host.ip(fmt::format("address add {}/64 dev {}", host.v6(), device));
-  }
-
-  static std::string port_of(const Host& guest) { return "to" + guest.v4(); }
-
-  Host& plug_in(const Host& host, int mtu = 1500) {
-    Host& guest = lab.add_host();
-    host.ip(fmt::format("link add {0} up mtu {1} master br0 type veth peer eth0 mtu {1} netns {2}",
-                        port_of(guest), mtu, guest.name()));
-    guest.ip("link set eth0 up");
-    return guest;
-  }
-
-  Host& add_guest(const Host& host, int mtu = 1500) {
-    Host& guest = plug_in(host, mtu);
-    address(guest, "eth0");
-    return guest;
-  }
-
-  Host& add_macvlan(const Host& host) {
-    Host& guest = lab.add_host();
-    host.ip(
-        fmt::format("link add link ib0 name eth0 netns {} type macvlan mode bridge", guest.name()));
-    guest.ip("link set eth0 up");
-    return guest;
-  }
-
-  static void expect_to_talk(const Host& one, const Host& other) {
-    for (const auto& [from, to] : {std::pair{&one, &other}, std::pair{&other, &one}}) {
-      for (const std::string& address : {to->v4(), to->v6()}) {
-        ASSERT_TRUE(from->pings(address)) << from->name() << " to " << address;
-        EXPECT_TRUE(carries_tcp(*from, *to, address));
-      }
-    }
-  }
-
-  std::string write_file(const std::string& name, const std::string& text) {
-    std::string path = lab.scratch() + "/" + name;
-    std::ofstream(path) << text;
-    return path;
-  }
-
-  Process& start_dnsmasq(const Host& host, const std::string& options) {
-    return servers.emplace_back(
-        split(fmt::format("dnsmasq --no-daemon --conf-file=/dev/null --port=0 --no-ping --log-dhcp "
-                          "--dhcp-leasefile={}/leases --dhcp-range=192.0.2.100,192.0.2.199,1h {}",
-                          lab.scratch(), options)),
-        Launch{host.name()});
-  }
-
-  // BusyBox's client, with no identifier of its own. Empty if it gets no lease.
-  static std::string lease(const Host& host, const std::string& device) {
-    const std::string said =
-        host.run("busybox udhcpc -f -q -n -C -t 15 -T 1 -s /bin/true -i " + device).err;
-    const size_t at = said.find("lease of ");
-    return at != std::string::npos ? split(said.substr(at)).at(2) : "";
-  }
-
-  std::deque<Process> servers;
-};
 
 class BridgedInMode : public Bridged, public testing::WithParamInterface<std::string> {
  protected:
@@ -292,6 +217,39 @@ TEST_F(Bridged, H7_EachGuestHasItsOwnLeaseWhichOutlivesARestart) {
   a.ip("link set ib0 master br0");
   EXPECT_EQ(lease(second, "eth0"), leases[1]);
   EXPECT_EQ(lease(first, "eth0"), leases[0]);
+}
+
+TEST_F(Bridged, ARenewalThatIsOnlyRoutedOverTheLinkCrossesAsItWasSent) {
+  lab.start(a);
+  lab.start(b);
+  const Host& client = lab.add_host();
+  a.ip("link add inner up type veth peer eth0 netns " + client.name());
+  a.ip("address add 198.51.100.1/24 dev inner");
+  a.set("ipv4/conf/all/forwarding", 1);
+  client.ip("link set eth0 up");
+  client.ip("address add 198.51.100.9/24 dev eth0");
+  client.ip("route add default via 198.51.100.1");
+  b.ip("route add default via " + a.v4());
+  ASSERT_TRUE(client.pings(b.v4()));
+
+  const Socket server(b.name(), AF_INET, SOCK_DGRAM);
+  const Socket sender(client.name(), AF_INET, SOCK_DGRAM);
+  sockaddr_in place{.sin_family = AF_INET, .sin_port = htons(67), .sin_addr = {}, .sin_zero = {}};
+  ASSERT_EQ(::inet_pton(AF_INET, b.v4().c_str(), &place.sin_addr), 1);
+  const auto* address = reinterpret_cast<const sockaddr*>(&place);
+  ASSERT_EQ(::bind(server.descriptor(), address, sizeof place), 0);
+  ASSERT_EQ(::connect(sender.descriptor(), address, sizeof place), 0);
+
+  // From a client on Ethernet, and from one on another IPoIB link.
+  for (const bool is_ethernet : {true, false}) {
+    std::string renewal(300, '\0');
+    renewal.replace(0, 3, is_ethernet ? "\x01\x01\x06" : std::string("\x01\x20\x00", 3));
+    renewal.replace(12, 4, "\xc6\x33\x64\x09");
+    if (is_ethernet) renewal.replace(28, 6, "\x52\x54\x01\x02\x03\x09");
+    renewal.replace(236, 12, "\x63\x82\x53\x63\x35\x01\x03\x3d\x02\xff\x09\xff");
+    ASSERT_EQ(sender.send(renewal), 0);
+    EXPECT_EQ(server.receive(), renewal);
+  }
 }
 
 TEST_F(Bridged, H7_AGuestServesAPlainHost) {

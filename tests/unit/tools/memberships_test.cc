@@ -67,5 +67,39 @@ TEST(ParseIgmp6, SkipsWhatIsNotAGroup) {
   EXPECT_EQ(groups_in(parse_igmp6, text, 2), "ff02::2 ");
 }
 
+// The host is in 224.0.0.1, ff02::2 and ff05::2, and an LLDP agent listens too.
+Memberships with_further_macs(const std::string& lines) {
+  std::istringstream text(
+      "1    lo              1     0     01005e000009\n"
+      "2    ib0             1     0     01005e000001\n"
+      "2    ib0             2     0     333300000002\n"
+      "2    ib0             1     1     0180c200000e\n"
+      "2    ib0             1     0     01005e0000\n\n2\n" +
+      lines);
+  return add_upper_devices({kAllHosts, *IpAddress::parse("ff02::2"), *IpAddress::parse("ff05::2")},
+                           parse_dev_mcast(text, 2));
+}
+
+TEST(UpperDevices, ThereIsNoneWhileTheHostsGroupsExplainEveryMac) {
+  const Memberships memberships = with_further_macs("");
+  EXPECT_FALSE(memberships.has_upper_listeners);
+  EXPECT_EQ(memberships.groups.size(), 3U);
+}
+
+TEST(UpperDevices, AnotherMacOrAnotherUserOfOneShowsOne) {
+  for (const char* line : {"2 ib0 2 0 01005e000001", "2 ib0 1 0 01005e020b47"}) {
+    const Memberships memberships = with_further_macs(line);
+    EXPECT_TRUE(memberships.has_upper_listeners) << line;
+    EXPECT_EQ(memberships.groups.size(), 3U) << line;
+  }
+}
+
+TEST(UpperDevices, TheirLinkLocalGroupsAreReadOffTheMacs) {
+  const auto groups = with_further_macs("2 ib0 1 0 3333ff000010\n2 ib0 1 0 01005e0000c8").groups;
+  ASSERT_EQ(groups.size(), 5U);
+  EXPECT_EQ(to_string(groups[3]), "224.0.0.200");
+  EXPECT_EQ(to_string(groups[4]), "ff02::1:ff00:10");
+}
+
 }  // namespace
 }  // namespace ipoib
