@@ -146,45 +146,24 @@ TEST_F(FullSharedMemory, ALaneThatCannotGrowHoldsItsSenderBack) {
   EXPECT_EQ(discards("shortage"), 0U);
 }
 
-struct Limit {
-  const char* name;
-  decltype(RLIMIT_AS) resource;
-  const char* remedy;
-};
-
-class ProcessLimit : public FabricLoss, public testing::WithParamInterface<Limit> {};
-INSTANTIATE_TEST_SUITE_P(, ProcessLimit,
-                         testing::Values(Limit{"Descriptors", RLIMIT_NOFILE, "raise the daemon's"},
-                                         Limit{"Memory", RLIMIT_AS, "free some memory"}),
-                         [](const auto& limit) { return limit.param.name; });
-
-// Enough for what the daemon has, and too little for the lanes to a new peer: they take two
-// descriptors while they open, and 2 MiB.
-rlim_t scarce(pid_t daemon, int resource) {
-  if (resource == RLIMIT_AS) {
-    const rlim_t pages = std::stoul(read_file(fmt::format("/proc/{}/statm", daemon)));
-    return pages * ::getpagesize() + rlim_t{900} * 1024;
-  }
-  rlim_t unused = 0;
-  while (std::filesystem::is_symlink(fmt::format("/proc/{}/fd/{}", daemon, unused))) ++unused;
-  return unused + 1;
-}
-
-TEST_P(ProcessLimit, APeerThatCannotOpenItsLanesSaysSoAndRecovers) {
+// It never sleeps, so only its timer makes it try again.
+TEST_F(FabricLoss, APeerWithNoMemoryForItsLanesSaysSoAndRecovers) {
   const Interface& at_b = lab.start(b, "--poll busy");
   const pid_t daemon = at_b.daemon.id();
   rlimit ample{};
-  ASSERT_EQ(::prlimit(daemon, GetParam().resource, nullptr, &ample), 0);
-  const rlimit tight{scarce(daemon, GetParam().resource), ample.rlim_max};
-  ASSERT_EQ(::prlimit(daemon, GetParam().resource, &tight, nullptr), 0);
+  ASSERT_EQ(::prlimit(daemon, RLIMIT_AS, nullptr, &ample), 0);
+  // The lanes to a new peer take 2 MiB.
+  const rlim_t pages = std::stoul(read_file(fmt::format("/proc/{}/statm", daemon)));
+  const rlimit tight{pages * ::getpagesize() + rlim_t{900} * 1024, ample.rlim_max};
+  ASSERT_EQ(::prlimit(daemon, RLIMIT_AS, &tight, nullptr), 0);
 
   lab.start(a);
-  EXPECT_TRUE(doctor_says(GetParam().remedy));
+  EXPECT_TRUE(doctor_says("free some memory"));
   EXPECT_TRUE(eventually([&] { return contains(at_b.daemon.err(), kWarning); }));
   UdpSocket(b.name(), b.v4()).send_to("192.0.2.255", "anyone?");
   EXPECT_TRUE(eventually([&] { return discards("shortage") > 0; }));
 
-  ASSERT_EQ(::prlimit(daemon, GetParam().resource, &ample, nullptr), 0);
+  ASSERT_EQ(::prlimit(daemon, RLIMIT_AS, &ample, nullptr), 0);
   EXPECT_TRUE(doctor_says(""));
   EXPECT_TRUE(a.pings(b.v4()));
 }

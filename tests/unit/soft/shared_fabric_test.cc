@@ -12,6 +12,7 @@
 #include <set>
 
 #include "datapath/base/error.h"
+#include "datapath/base/log.h"
 #include "datapath/hca/soft/shm/lane.h"
 #include "tests/unit/soft/scratch_fabric.h"
 #include "tests/unit/soft/station.h"
@@ -313,6 +314,39 @@ TEST_F(SharedFabric, APeerThatRangWhileWeHadNoDescriptorIsHeardLater) {
   }
   EXPECT_FALSE(medium->prepare_to_sleep());
   EXPECT_EQ(take_all(*medium), Numbers{1});
+}
+
+TEST_F(SharedFabric, ALackOfDescriptorsIsCountedReportedAndRetriedOnATimer) {
+  Station alice(fabric_.attach(Guid{1}));
+  Station bob(fabric_.attach(Guid{2}));
+  const soft::FabricVisit visit(fabric_.name());
+  const auto reported = [&] {
+    return visit.health().shortages[0].error(alice.medium.seat().incarnation);
+  };
+  size_t warnings = 0;
+  log::set_sink([&](log::Level, std::string_view) { ++warnings; }, log::Level::kWarning);
+  bob.send(alice, 1);
+  // UBSan opens a pipe when it first meets each class, so it meets them all before the limit.
+  bob.send(bob, 0);
+  bob.turn();
+  EXPECT_EQ(describe_errno(EMFILE), "Too many open files");
+
+  TimePoint now{};
+  {
+    const DescriptorLimit none(0);
+    for (int second = 0; second < 15; ++second) {
+      alice.send(bob, 0);
+      alice.turn(now += 1s);
+    }
+    EXPECT_EQ(alice.adapter->prepare_to_sleep(), now + 100ms);
+  }
+  EXPECT_EQ(reported(), EMFILE);
+  EXPECT_EQ(alice.turn(now + 100ms), Numbers{1});
+  EXPECT_EQ(reported(), 0);
+  EXPECT_EQ(alice.adapter->prepare_to_sleep(), kNever);
+  EXPECT_EQ(visit.health().discards.counts[raw(soft::Discard::kShortage)], 15U);
+  EXPECT_EQ(warnings, 2U);
+  log::set_sink({}, log::Level::kInfo);
 }
 
 TEST_F(SharedFabric, FilesArePrivateWhateverTheUmaskAndGoWithTheirPorts) {
