@@ -158,6 +158,13 @@ TEST_F(DpdkAccess, AnotherUserServesOnlyFromADirectoryThatWasGivenToThem) {
   }
 }
 
+TEST_F(DpdkAccess, OtherUsersAreNotShownAMemifSecret) {
+  start_front(lab, b, std::string(kMemif) + ",secret=sesame");
+  EXPECT_TRUE(contains(b.ctl("showconf ib0").out, "secret=sesame"));
+  EXPECT_TRUE(refused(run({lab.public_copy(ipoibctl()), "showconf", "ib0"}, {b.name(), kNobody}), 2,
+                      "only root may read the secret of ib0"));
+}
+
 TEST_F(DpdkAccess, APcapFileIsPrivate) {
   const std::string file = lab.scratch() + "/port.pcap";
   start_front(lab, b, "net_pcap0,tx_pcap=" + file);

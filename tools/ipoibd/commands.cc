@@ -26,6 +26,11 @@ Value require(const std::optional<Value>& value, std::string_view text) {
   throw Error(fmt::format("the daemon cannot use '{}'", printable(text)), Blame::kUsage);
 }
 
+// memif's, which its clients must give.
+bool has_secret(const Options& options) {
+  return (options.vdev + options.eal).find("secret=") != std::string::npos;
+}
+
 // The same after a restart, so that children who outlive one are still found.
 control::Family family_of(const Subject& subject) {
   const InterfacePlace& place = subject.front.place();
@@ -68,6 +73,9 @@ void Commands::stop_listening() {
 control::Answer Commands::obey(std::string_view command, bool may_change) {
   const TimePoint now = clock_now();
   catch_up_(now);
+  if (command == "showconf" && has_secret(subject_->options)) {
+    check_right(may_change, "read the secret of");
+  }
   if (auto report = make_report(command, *subject_)) return *report;
   if (command == "lineage") return make_lineage_report(*subject_, to_string(family_));
   if (auto report = diagnose(command, may_change, now)) return *report;
