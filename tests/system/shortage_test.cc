@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "tests/system/fixture.h"
+#include "tests/system/lab/sanitizer.h"
 #include "tests/system/lab/service_stand_in.h"
 
 namespace ipoib::lab {
@@ -166,9 +167,7 @@ TEST_P(Lack, TakesBackTheDescriptorsOfIdleClients) {
 }
 
 TEST_P(Lack, OfMemoryIsOutlasted) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  GTEST_SKIP() << "a sanitizer's allocator ends the process when it cannot map memory";
-#endif
+  if (kIsSanitized) GTEST_SKIP() << "a sanitizer needs memory of its own";
   // A report of so many groups needs more than the heap has to spare.
   const UdpSocket member(a.name(), a.v6());
   for (int group = 1; group <= 200; ++group)

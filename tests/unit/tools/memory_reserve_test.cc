@@ -6,6 +6,8 @@
 #include <csignal>
 #include <thread>
 
+#include "tests/system/lab/sanitizer.h"
+
 namespace ipoib {
 namespace {
 
@@ -13,9 +15,7 @@ namespace {
 class MemoryReserveDeathTest : public testing::Test {
  protected:
   void SetUp() override {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    GTEST_SKIP() << "a sanitizer's operator new calls no handler";
-#endif
+    if (lab::kIsSanitized) GTEST_SKIP() << "a sanitizer's operator new calls no handler";
   }
 
   static void limit_memory(rlim_t bytes) {
