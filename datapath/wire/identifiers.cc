@@ -103,9 +103,11 @@ std::optional<Guid> parse_guid(std::string_view text) {
 std::optional<Pkey> parse_pkey(std::string_view text) {
   const bool is_hex = strip_hex_prefix(text);
   const auto key = parse_key_in_base(text, is_hex ? 16 : 10);
-  // systemd reads a key with strtoul() in base 0, where a leading zero means octal.
-  const auto octal = !is_hex && text.starts_with('0') ? parse_key_in_base(text, 8) : key;
-  if (octal != key) {
+  // systemd reads a key with strtoul() in base 0, where a leading zero means octal. So it has no
+  // reading of 0009, which leaves ours as the only one.
+  const bool may_be_octal =
+      !is_hex && text.starts_with('0') && text.find_first_of("89") == std::string_view::npos;
+  if (const auto octal = may_be_octal ? parse_key_in_base(text, 8) : key; octal != key) {
     throw Error(fmt::format("'{}' is ambiguous: in octal, as systemd reads it, "
                             "it is {}, and in decimal it is {}",
                             text, describe_reading(octal), describe_reading(key)),

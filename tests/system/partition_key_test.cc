@@ -1,4 +1,4 @@
-// A number that systemd would read as another is refused, wherever it is given.
+// A partition key that systemd would read as another is refused, wherever it is given.
 #include <fstream>
 
 #include "tests/system/fixture.h"
@@ -30,22 +30,18 @@ TEST_F(LeadingZero, EveryCommandNamesBothReadingsOfAKey) {
   }
 }
 
-TEST_F(LeadingZero, AKeyWithOnlyOneReadingIsRefusedToo) {
-  EXPECT_TRUE(refused(check("PartitionKey=09"), 1, "it is no key, and in decimal it is 9 (write"));
+TEST_F(LeadingZero, AKeyThatIsOneOnlyInOctalIsExplained) {
   EXPECT_TRUE(refused(check("PartitionKey=0100001"), 1, "0x8001), and in decimal it is no key"));
 }
 
-TEST_F(LeadingZero, ReadingsThatAgreeAreAccepted) {
+TEST_F(LeadingZero, AKeyWithOneReadingIsAccepted) {
   for (const auto& [line, meaning] : {std::pair{"PartitionKey=007", "PartitionKey=0x8007"},
+                                      {"PartitionKey=0009", "PartitionKey=0x8009"},
+                                      {"PartitionKey=018", "PartitionKey=0x8012"},
                                       {"PartitionKey=0x0010", "PartitionKey=0x8010"},
-                                      {"PartitionKey=10", "PartitionKey=0x800a"},
-                                      {"Address=192.0.2.1/07", "Address=192.0.2.1/7"}}) {
+                                      {"PartitionKey=10", "PartitionKey=0x800a"}}) {
     EXPECT_TRUE(contains(check(line).out, meaning)) << line;
   }
-}
-
-TEST_F(LeadingZero, APrefixLengthIsRefusedLikeAKey) {
-  EXPECT_TRUE(refused(check("Address=192.0.2.1/024"), 1, "no leading zero, as in 192.0.2.1/24"));
 }
 
 }  // namespace

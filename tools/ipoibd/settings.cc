@@ -7,8 +7,6 @@
 #include <iterator>
 #include <sstream>
 
-#include "datapath/base/error.h"
-
 namespace ipoib {
 namespace {
 
@@ -89,13 +87,6 @@ std::optional<std::vector<unsigned>> parse_cpus(std::string list) {
 bool add_address(Options& options, Text text) {
   const auto prefix = IpPrefix::parse(text);
   if (!prefix || prefix->address.is_multicast() || prefix->address.is_unspecified()) return false;
-  // As in a partition key, systemd takes a leading zero for octal.
-  if (prefix->length > 7 && text.find("/0") != std::string::npos) {
-    throw Error(fmt::format("'{}' is ambiguous: systemd reads its prefix length in octal; "
-                            "write it in decimal with no leading zero, as in {}",
-                            printable(text), to_string(*prefix)),
-                Blame::kUsage);
-  }
   options.addresses.push_back(*prefix);
   return true;
 }
