@@ -112,6 +112,10 @@ stop() {
   for host in "$@"; do ends "$host" 0; done
 }
 
+# write_ipoib_mode HOST MODE, for the kernel's driver. Through netlink that fails with EBUSY
+# whenever another process asks for the RTNL lock meanwhile.
+write_ipoib_mode() { ip netns exec "$1" tee "/sys/class/net/$1/mode" <<<"$2" >/dev/null; }
+
 forget_path_mtus() {
   for version in -4 -6; do at "$1" ip $version route flush cache; done
 }
