@@ -415,7 +415,7 @@ TEST_F(SharedFabric, RunningOutOfDescriptorsAtAnyStepLeavesNothingBehind) {
   // UBSan opens a pipe when it first meets each class, so it meets them all before the limit.
   ASSERT_EQ(refusal(), "no error");
   ASSERT_EQ(error_from([] { throw_system_error(EMFILE, "go on"); }),
-            "cannot go on: Too many open files");
+            "cannot go on: Too many open files; raise the limit on open files");
 
   const int lowest_free = FileDescriptor(::dup(STDERR_FILENO)).get();
   std::string error;
