@@ -18,6 +18,8 @@ struct AddressStudy {
   std::vector<IpAddress> confirmed{};
   // Those that it was asked about since `round_began_at`, with no answer.
   std::vector<IpAddress> asked{};
+  // Those that it was asked about in a peer's name since then.
+  std::vector<IpAddress> asked_for_peer{};
   TimePoint round_began_at{};
 };
 

@@ -3,9 +3,14 @@
 namespace ipoib {
 namespace {
 
-// Until it answers. Linux drops what it sends in the first moments of carrier, and whatever finds
-// the TAP's queue full.
-constexpr std::array<Duration, 8> kQuestions = {0ms, 10ms, 50ms, 150ms, 350ms, 700ms, 1500ms, 3s};
+// Both addresses of such a subnet are in use (RFC 3021).
+constexpr unsigned kPointToPoint = 31;
+
+IpAddress first_of_subnet(const IpAddress& address, unsigned length) {
+  std::array<uint8_t, 4> bytes{};
+  store32(bytes, 0, load32(address.bytes(), 0) & ~(UINT32_MAX >> length));
+  return IpAddress::v4(bytes);
+}
 
 }  // namespace
 
@@ -18,6 +23,13 @@ void HostAddresses::set_host(const HostState& host, TimePoint now) {
   }
   for (const auto& [removed, entry] : addresses_) announcer_.withdraw(removed);
   addresses_ = std::move(current);
+  subnets_.clear();
+  for (const auto& [address, length] : host.subnets) {
+    if (address.is_v6() || length > kPointToPoint) continue;
+    unsigned& shortest =
+        subnets_.try_emplace(first_of_subnet(address, length), length).first->second;
+    shortest = std::min(shortest, length);
+  }
   are_declared_ = host.are_addresses_declared;
   if (std::exchange(mac_, host.mac) != host.mac) start_over(now);
   alarm_.ring_by(now);
@@ -49,6 +61,25 @@ std::optional<IpAddress> HostAddresses::choose_source(const IpAddress& target) {
   return best->first;
 }
 
+// Linux answers 0.0.0.0 without the tests of arp_ignore=2, arp_filter and rp_filter, and a rule may
+// name the subnet. So we ask from within it, as a peer would. The host remembers the asker under
+// kLinkMac, so that is the subnet's first address, which by custom nobody has.
+IpAddress HostAddresses::asker_for(const Mac& owner, const IpAddress& address) const {
+  if (owner != mac_ || address.is_v6() || !is_listed(address) || subnets_.empty()) return {};
+  auto subnet = subnets_.begin();
+  for (unsigned length = 0; length <= kPointToPoint; ++length) {
+    const auto found = subnets_.find(first_of_subnet(address, length));
+    if (found != subnets_.end() && found->second == length) {
+      subnet = found;
+      break;
+    }
+  }
+  const auto& [first, length] = *subnet;
+  const bool is_taken =
+      length == kPointToPoint || is_listed(first) || neighbours_.find(first) != nullptr;
+  return is_taken ? IpAddress{} : first;
+}
+
 void HostAddresses::note_answer(const IpAddress& address, bool is_router, TimePoint now) {
   const auto found = addresses_.find(address);
   if (found == addresses_.end()) return;
@@ -61,20 +92,22 @@ bool HostAddresses::poll(TimePoint now) {
   if (due_.empty() && alarm_.take(now) && has_carrier_) list_due_questions(now);
   const size_t count = std::min(due_.size(), kQuestionsPerTurn);
   for (size_t left = count; left > 0; --left, due_.pop_front()) {
-    are_declared_ ? note_answer(due_.front(), false, now)
-                  : ask_owner(host_, mac_, due_.front(), counters_);
+    const IpAddress& address = due_.front();
+    are_declared_ ? note_answer(address, false, now)
+                  : ask_owner(host_, mac_, address, asker_for(mac_, address), counters_);
   }
   return count > 0;
 }
 
 void HostAddresses::list_due_questions(TimePoint now) {
   for (auto& [address, entry] : addresses_) {
-    if (entry.is_announced || entry.questions == kQuestions.size()) continue;
-    if (now >= entry.started_at + kQuestions[entry.questions]) {
+    if (entry.is_announced) continue;
+    if (now >= entry.ask_at) {
       due_.push_back(address);
-      if (++entry.questions == kQuestions.size()) continue;
+      entry.ask_at =
+          now < entry.started_at + kPatience ? next_question_at(entry.started_at, now) : kNever;
     }
-    alarm_.ring_by(entry.started_at + kQuestions[entry.questions]);
+    alarm_.ring_by(entry.ask_at);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "netif/announcer.h"
+#include "netif/neighbour_table.h"
 
 namespace ipoib {
 
@@ -14,8 +15,12 @@ class HostAddresses {
   // The host answers each at once, and its queue must hold the answers.
   static constexpr size_t kQuestionsPerTurn = 16;
 
-  HostAddresses(Announcer& announcer, HostPort& host, Counters& counters)
-      : announcer_(announcer), host_(host), counters_(counters) {}
+  // An address that is not answered for in this time is hidden.
+  static constexpr Duration kPatience = 30s;
+
+  HostAddresses(const NeighbourTable& neighbours, Announcer& announcer, HostPort& host,
+                Counters& counters)
+      : neighbours_(neighbours), announcer_(announcer), host_(host), counters_(counters) {}
 
   void set_host(const HostState& host, TimePoint now);
   void set_carrier(bool carrier, TimePoint now);
@@ -25,6 +30,8 @@ class HostAddresses {
   // The one most like `target`, of those that the host answered for last time, or else of all. The
   // caller is about to ask again.
   std::optional<IpAddress> choose_source(const IpAddress& target);
+  // The source of an ARP request that asks `owner` about the address.
+  IpAddress asker_for(const Mac& owner, const IpAddress& address) const;
   void note_answer(const IpAddress& address, bool is_router, TimePoint now);
 
   // True if it asked about any.
@@ -34,7 +41,7 @@ class HostAddresses {
  private:
   struct Entry {
     TimePoint started_at{};
-    size_t questions = 0;
+    TimePoint ask_at = kAtOnce;
     bool is_announced = false;
     bool was_answered_for = false;
   };
@@ -42,6 +49,7 @@ class HostAddresses {
   void start_over(TimePoint now);
   void list_due_questions(TimePoint now);
 
+  const NeighbourTable& neighbours_;
   Announcer& announcer_;
   HostPort& host_;
   Counters& counters_;
@@ -49,6 +57,8 @@ class HostAddresses {
   bool are_declared_ = false;
   bool has_carrier_ = false;
   std::map<IpAddress, Entry> addresses_;
+  // The first address of each IPv4 subnet, with the shortest prefix that starts there.
+  std::map<IpAddress, unsigned> subnets_;
   std::deque<IpAddress> due_;
   Alarm alarm_;
 };

@@ -25,7 +25,9 @@ struct HostState {
   Mac mac{};
   // Those in use: none that is still being tested for duplicates.
   std::vector<IpAddress> addresses{};
-  // The user gave them only to have them announced, so the host is not asked about them.
+  // The same with their prefixes, if the host takes a subnet's first address for unicast.
+  std::vector<IpPrefix> subnets{};
+  // The user gave the addresses only to have them announced, so the host is not asked about them.
   bool are_addresses_declared = false;
 
   // Whether frames for the host may leave checksums open, and be runs of TCP segments.

@@ -135,9 +135,11 @@ void Inbound::translate_dhcp(const Frame& frame) {
   auto message = DhcpMessage::parse(frame.payload, *frame.ip);
   if (!message) return;
   const Neighbour* sender = neighbours_.find(frame.ethernet.source);
-  const bool is_from_router = !is_to_group(frame.arrival) && sender != nullptr &&
-                              !sender->ips.empty() &&
-                              neighbours_.find(frame.ip->source(frame.payload)) != sender;
+  const IpAddress source = frame.ip->source(frame.payload);
+  const bool is_from_elsewhere =
+      sender != nullptr && !sender->ips.empty() && neighbours_.find(source) != sender;
+  const bool has_passed_nat = message->client_has_address() && message->client_address() != source;
+  const bool is_from_router = !is_to_group(frame.arrival) && (is_from_elsewhere || has_passed_nat);
   if (bridge_.dhcp.to_host(*message, is_from_router)) message->seal();
 }
 
@@ -167,10 +169,7 @@ std::optional<Drop> Inbound::translate_arp(Frame& frame, TimePoint now) {
                       kind_of(*arp, frame.arrival)};
   const auto sender = neighbours_.learn(seen, now);
   if (!sender) return Drop::kRxMacCollision;
-  // If it has restarted, its host and its guests still hold our MAC, which it no longer knows.
-  if (seen.is_hello() && control_.paths().entries().contains(arp->sender.id.gid)) {
-    announcer_.send({.asker = endpoints_.host().mac, .to = sender});
-  }
+  if (seen.is_hello()) answer_hello(arp->sender.id.gid, *sender);
   if (arp->sender_ip.is_unspecified()) bridge_.local_groups.take_notice(arp->target_ip, now);
   bridge_.addresses.forget(arp->sender_ip);
 
@@ -183,6 +182,18 @@ std::optional<Drop> Inbound::translate_arp(Frame& frame, TimePoint now) {
   frame.payload = frame.payload.first(EthernetArp::kSize);
   EthernetArp{arp->operation, *sender, arp->sender_ip, target, arp->target_ip}.write(frame.payload);
   return std::nullopt;
+}
+
+// If the peer has restarted, its host and its guests still hold our MACs, which it no longer knows.
+void Inbound::answer_hello(const Gid& port, const Mac& peer) {
+  std::set<Qpn> senders = neighbours_.senders_to(port);
+  if (control_.paths().entries().contains(port)) senders.insert(endpoints_.host().address.id.qpn);
+  for (const Qpn qpn : senders) {
+    if (const Endpoint* sender = endpoints_.find(qpn)) {
+      announcer_.send({.asker = sender->mac, .to = peer});
+    }
+  }
+  bridge_.local_groups.repeat_notices();
 }
 
 std::optional<Drop> Inbound::translate_ip(Frame& frame, TimePoint now) {

@@ -44,6 +44,7 @@ class Inbound {
 
   std::optional<Drop> deliver_oversized(const Frame& frame, MutableBytes whole, size_t mtu,
                                         TimePoint now);
+  void answer_hello(const Gid& port, const Mac& peer);
   void translate_dhcp(const Frame& frame);
 
   bool is_own_echo(const Arrival& arrival) const;

@@ -21,7 +21,7 @@ Link::Link(Adapter& adapter, HostPort& host, const LinkConfig& config)
       endpoints_(datapath_, host, counters_),
       neighbours_(control_),
       announcer_(endpoints_.host()),
-      host_addresses_(announcer_, host, counters_),
+      host_addresses_(neighbours_, announcer_, host, counters_),
       prober_(endpoints_.host(), host_addresses_, announcer_, host, counters_),
       bridge_{{endpoints_, neighbours_, host_addresses_, announcer_, host, counters_},
               {host, counters_},
@@ -187,6 +187,7 @@ void Link::follow_control_plane(TimePoint now) {
 
   const MemberRecord* broadcast = control_.broadcast();
   const bool carrier = broadcast != nullptr;
+  if (carrier && !has_carrier_) neighbours_.doubt_all(now);
   if (!teamwork_.is_first()) {
     has_carrier_ = carrier;
     return;

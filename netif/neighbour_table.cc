@@ -30,6 +30,7 @@ std::optional<Mac> NeighbourTable::learn(const Sighting& seen, TimePoint now) {
   if (!neighbour.is_used) overheard_.splice(overheard_.end(), overheard_, found->second);
 
   const bool is_first_hello = seen.is_hello() && !std::exchange(neighbour.has_said_hello, true);
+  if (seen.is_hello()) last_hello_at_ = now;
   if (is_new || is_first_hello) doubt_others_on_port(neighbour, now);
   if (seen.kind == Sighting::Kind::kAnnouncement) control_.connections().doubt_port(id.gid, now);
   if (seen.lid) {
@@ -37,6 +38,7 @@ std::optional<Mac> NeighbourTable::learn(const Sighting& seen, TimePoint now) {
     control_.paths().heard_from(id.gid, *seen.lid, now);
   }
   if (!seen.ip.is_unspecified()) assign(seen, neighbour, now);
+  neighbour.has_further_ips |= is_new && neighbour.ips.empty() && !seen.is_hello();
   return mac;
 }
 
@@ -54,17 +56,24 @@ void NeighbourTable::doubt_others_on_port(const Neighbour& newcomer, TimePoint n
   }
 }
 
+void NeighbourTable::doubt_all(TimePoint now) {
+  for (const auto& [mac, entry] : by_mac_) {
+    if (!entry->doubt || !entry->doubt->successor) entry->doubt = Doubt{now};
+  }
+  ++control_.port().revision;
+}
+
 void NeighbourTable::make_room() {
   if (by_mac_.size() < kMaxNeighbours) return;
   control_.port().counters.add(Count::kNeighboursEvicted);
   erase(overheard_.size() >= kOverheardReserve ? overheard_.begin() : used_.begin());
 }
 
-// Those that it speaks from go in at the front. The others go in at the back, and push nothing out
+// Those that it asks from go in at the front. The others go in at the back, and push nothing out
 // of the front half.
 void NeighbourTable::assign(const Sighting& seen, Neighbour& owner, TimePoint now) {
   std::vector<IpAddress>& ips = owner.ips;
-  const bool is_its_own = seen.kind != Sighting::Kind::kAnswer;
+  const bool is_its_own = seen.kind == Sighting::Kind::kQuestion;
   const auto [entry, is_new] = by_ip_.try_emplace(seen.ip, owner.mac);
   if (!is_new && entry->second == owner.mac) {
     const auto place = std::ranges::find(ips, seen.ip);
@@ -89,11 +98,10 @@ void NeighbourTable::hand_over(const IpAddress& ip, Neighbour& previous, const N
                                TimePoint now) {
   std::erase(previous.ips, ip);
   const bool is_within_port = previous.address.id.gid == owner.address.id.gid;
-  if (!is_within_port && (!previous.ips.empty() || (previous.doubt && previous.doubt->successor))) {
-    return;
-  }
+  const bool may_have_others = !previous.ips.empty() || previous.has_further_ips;
+  if (!is_within_port && (may_have_others || (previous.doubt && previous.doubt->successor))) return;
   previous.doubt = Doubt{previous.doubt ? previous.doubt->since : now, owner.mac, ip};
-  if (is_within_port && previous.ips.empty()) {
+  if (is_within_port && !may_have_others) {
     control_.connections().close_with(previous.address.id, now);
   }
 }
@@ -134,9 +142,23 @@ const Neighbour* NeighbourTable::successor_of(const Neighbour& neighbour) const 
   return latest;
 }
 
-void NeighbourTable::mark_used(const Neighbour& neighbour) {
+void NeighbourTable::mark_used(const Neighbour& neighbour, Qpn sender) {
   const auto entry = by_mac_.at(neighbour.mac);
   used_.splice(used_.end(), std::exchange(entry->is_used, true) ? used_ : overheard_, entry);
+  std::vector<Qpn>& senders = entry->senders;
+  if (std::ranges::find(senders, sender) != senders.end()) return;
+  if (senders.size() == Neighbour::kMaxSenders) senders.erase(senders.begin());
+  senders.push_back(sender);
+}
+
+std::set<Qpn> NeighbourTable::senders_to(const Gid& gid) const {
+  std::set<Qpn> all;
+  for (auto entry = by_port_.lower_bound({gid, {}}); entry != by_port_.end() && entry->first == gid;
+       ++entry) {
+    const std::vector<Qpn>& senders = find(entry->second)->senders;
+    all.insert(senders.begin(), senders.end());
+  }
+  return all;
 }
 
 Mac NeighbourTable::sender_at(Lid lid, Qpn qpn) const {

@@ -24,14 +24,18 @@ struct Doubt {
 };
 
 struct Neighbour {
-  // A peer may have more. The newest are kept, but those that it only answers for, as a proxy does,
-  // cannot crowd out those that it speaks from.
+  // A peer may have more. Those that it announces or answers for may be many and may move, so they
+  // crowd out neither the first few nor those that it asks from.
   static constexpr size_t kMaxIps = 8;
+  static constexpr size_t kMaxSenders = 256;
 
   Mac mac{};
   LinkAddress address{};
   std::vector<IpAddress> ips{};
+  // It may have addresses that we have forgotten, or have never heard of.
   bool has_further_ips = false;
+  // Our endpoints that have sent to it. The newest is last.
+  std::vector<Qpn> senders{};
   // Where its datagrams come from, if we have seen one.
   std::optional<Lid> lid{};
   bool is_used = false;
@@ -71,11 +75,17 @@ class NeighbourTable {
   const Neighbour* find(const IpAddress& ip) const;
   // The latest, if there has been more than one. Null if there is none.
   const Neighbour* successor_of(const Neighbour& neighbour) const;
-  void mark_used(const Neighbour& neighbour);
+  void mark_used(const Neighbour& neighbour, Qpn sender);
+  // Our endpoints that have sent to any neighbour on that port.
+  std::set<Qpn> senders_to(const Gid& gid) const;
+  // We could not hear for a while, so any of them may have restarted.
+  void doubt_all(TimePoint now);
   Mac sender_at(Lid lid, Qpn qpn) const;
   // For a sender whose QPN no ARP or ND message names, such as a further queue of ours: the owner
   // of its source address, or else the neighbour on that port which we sent to last.
   const Neighbour* guess_sender(const IpAddress& source, Lid lid) const;
+
+  TimePoint last_hello_at() const { return last_hello_at_; }
 
   // In order of MAC, less those that have been succeeded.
   std::vector<const Neighbour*> entries() const;
@@ -101,6 +111,7 @@ class NeighbourTable {
   std::map<IpAddress, Mac> by_ip_;
   std::set<std::pair<Gid, Mac>> by_port_;
   std::unordered_map<uint64_t, Mac> by_source_;
+  TimePoint last_hello_at_{};
 };
 
 }  // namespace ipoib

@@ -186,9 +186,12 @@ void Outbound::note_answer(Endpoint& from, const IpAddress& address, bool is_rou
 void Outbound::study(const Frame& frame, Endpoint& from, TimePoint now) {
   from.heard_at = now;
   const auto& ip = frame.packet.notes().ip;
-  if (ip && GuestAddresses::is_familiar(from.study, ip->source_bytes(frame.payload()), now)) return;
-  bridge_.addresses.note_source(from, ip ? ip->source(frame.payload()) : frame.arp->sender_ip,
-                                frame.arp || frame.nd, now);
+  if (frame.arp || frame.nd) {
+    const IpAddress source = ip ? ip->source(frame.payload()) : frame.arp->sender_ip;
+    bridge_.addresses.note_resolving(from, source, now);
+  } else if (!GuestAddresses::is_familiar(from.study, ip->source_bytes(frame.payload()), now)) {
+    bridge_.addresses.note_sent(from, ip->source(frame.payload()), frame.ethernet.destination, now);
+  }
 }
 
 void Outbound::translate_arp(Packet& packet, const EthernetArp& arp, const Endpoint& from) const {

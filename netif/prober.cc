@@ -1,16 +1,6 @@
 #include "netif/prober.h"
 
 namespace ipoib {
-namespace {
-
-std::optional<IpAddress> closest_to(const IpAddress& target, std::span<const IpAddress> sources) {
-  const auto best = std::ranges::max_element(sources, {}, [&target](const IpAddress& source) {
-    return std::pair(can_ask_for(source, target), common_prefix_bytes(source, target));
-  });
-  return best != sources.end() && can_ask_for(*best, target) ? std::optional(*best) : std::nullopt;
-}
-
-}  // namespace
 
 void Prober::probe(const IpAddress& target, const Endpoint& for_whom) {
   if (probe_elsewhere) return probe_elsewhere(target);
@@ -29,10 +19,9 @@ void Prober::probe(const IpAddress& target, const Endpoint& for_whom) {
 
 void Prober::await_answer(const Source& source, const IpAddress& target) {
   if (waiting_count_ == kMaxWaiting) return;
-  ++waiting_count_;
   Waiting& waiting = waiting_[source];
-  waiting.targets.push_back(target);
-  if (!waiting.asked_at) alarm_.ring_by(kAtOnce);
+  if (waiting.targets.insert(target).second) ++waiting_count_;
+  if (!waiting.first_asked_at) alarm_.ring_by(kAtOnce);
 }
 
 // Only IPv4 has such a probe (RFC 5227). It is a last resort, since no proxy answers it.
@@ -54,13 +43,16 @@ bool Prober::poll(TimePoint now) {
   bool worked = false;
   for (auto entry = waiting_.begin(); entry != waiting_.end();) {
     auto& [source, waiting] = *entry;
-    if (!waiting.asked_at) {
-      waiting.asked_at = now;
-      ask_owner(port_, source.first, source.second, counters_);
-      worked = true;
-    }
-    if (now < *waiting.asked_at + kAnswerWait) {
-      alarm_.ring_by(*waiting.asked_at + kAnswerWait);
+    const auto& [owner, address] = source;
+    if (!waiting.first_asked_at) waiting.first_asked_at = now;
+    const TimePoint ends_at = *waiting.first_asked_at + (address.is_v6() ? kIpv6Wait : kIpv4Wait);
+    if (now < ends_at) {
+      if (now >= waiting.ask_at) {
+        waiting.ask_at = std::min(next_question_at(*waiting.first_asked_at, now), ends_at);
+        ask_owner(port_, owner, address, host_addresses_.asker_for(owner, address), counters_);
+        worked = true;
+      }
+      alarm_.ring_by(waiting.ask_at);
       ++entry;
       continue;
     }

@@ -5,6 +5,8 @@
 // answered for it, as an announcement does.
 #pragma once
 
+#include <set>
+
 #include "netif/host_addresses.h"
 
 namespace ipoib {
@@ -13,7 +15,9 @@ class Prober {
  public:
   // Further probes are left out, and their callers ask again.
   static constexpr size_t kMaxWaiting = 1024;
-  static constexpr Duration kAnswerWait = 200ms;
+  // For the owner's answer. IPv6 has no other way to probe, so it waits out a long TAP queue.
+  static constexpr Duration kIpv4Wait = 200ms;
+  static constexpr Duration kIpv6Wait = 2s;
 
   Prober(const Endpoint& host, HostAddresses& host_addresses, Announcer& announcer, HostPort& port,
          Counters& counters)
@@ -36,9 +40,9 @@ class Prober {
  private:
   // The probes that wait for one owner's answer about one source address.
   struct Waiting {
-    std::vector<IpAddress> targets{};
-    // Empty until the owner has been asked.
-    std::optional<TimePoint> asked_at{};
+    std::set<IpAddress> targets{};
+    std::optional<TimePoint> first_asked_at{};
+    TimePoint ask_at = kAtOnce;
   };
   using Source = std::pair<Mac, IpAddress>;
 

@@ -30,9 +30,17 @@ MutableBytes Question::write(MutableBytes room) const {
   return room.first(kLargestFrame);
 }
 
-void ask_owner(HostPort& host, const Mac& owner, const IpAddress& address, Counters& counters) {
+std::optional<IpAddress> closest_to(const IpAddress& target, std::span<const IpAddress> sources) {
+  const auto best = std::ranges::max_element(sources, {}, [&target](const IpAddress& source) {
+    return std::pair(can_ask_for(source, target), common_prefix_bytes(source, target));
+  });
+  return best != sources.end() && can_ask_for(*best, target) ? std::optional(*best) : std::nullopt;
+}
+
+void ask_owner(HostPort& host, const Mac& owner, const IpAddress& address,
+               const IpAddress& ipv4_source, Counters& counters) {
   const Question question{.asker = kLinkMac,
-                          .source = address.is_v6() ? kLinkIpv6 : IpAddress{},
+                          .source = address.is_v6() ? kLinkIpv6 : ipv4_source,
                           .target = address,
                           .to = owner};
   std::array<uint8_t, Question::kLargestFrame> room;

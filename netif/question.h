@@ -31,9 +31,19 @@ inline size_t common_prefix_bytes(const IpAddress& one, const IpAddress& other) 
   return static_cast<size_t>(std::ranges::mismatch(bytes, other.bytes()).in1 - bytes.begin());
 }
 
-// Asks a local MAC whether the address is its own. The question and the answer pass its filters as
-// a peer's would. The answer is addressed to kLinkMac.
-void ask_owner(HostPort& host, const Mac& owner, const IpAddress& address, Counters& counters);
+// The one of `sources` that is most like `target`, if any can ask for it.
+std::optional<IpAddress> closest_to(const IpAddress& target, std::span<const IpAddress> sources);
+
+// Asks a local MAC whether the address is its own. The question and the answer pass its filters,
+// and the answer is addressed to kLinkMac. An IPv4 question comes from `ipv4_source`.
+void ask_owner(HostPort& host, const Mac& owner, const IpAddress& address,
+               const IpAddress& ipv4_source, Counters& counters);
+
+// Linux drops an answer in the first moments of carrier, and whenever the TAP's queue is full. So
+// questions are repeated: 19 times in the first second, and ever less often.
+inline TimePoint next_question_at(TimePoint first_at, TimePoint now) {
+  return now + std::max<Duration>(10ms, (now - first_at) / 4);
+}
 
 // An owner that was asked about an IPv6 address soon checks that the asker is reachable. With no
 // answer, it would list a failed neighbour.

@@ -79,10 +79,10 @@ Route Router::to_group(const IpAddress& address, TimePoint now) {
 Route Router::to_interface(const Packet& packet, CachedRoute& cache, TimePoint now) {
   const PacketNotes& notes = packet.notes();
   if (const Neighbour* neighbour = neighbours_.find(notes.next_hop)) {
-    neighbours_.mark_used(*neighbour);
+    neighbours_.mark_used(*neighbour, notes.endpoint);
     if (!neighbour->doubt) {
       cache.search_.reset();
-    } else if (const auto route = around_doubted(*neighbour, notes.endpoint, cache, now)) {
+    } else if (const auto route = around_doubted(*neighbour, packet, cache, now)) {
       return *route;
     }
     return to_neighbour(*neighbour, notes.endpoint, cache, now);
@@ -120,13 +120,15 @@ Route Router::to_neighbour(const Neighbour& neighbour, Qpn endpoint, CachedRoute
 }
 
 // Most doubts prove false, so a next hop that is sending goes on with it while we ask.
-std::optional<Route> Router::around_doubted(const Neighbour& doubted, Qpn endpoint,
+std::optional<Route> Router::around_doubted(const Neighbour& doubted, const Packet& packet,
                                             CachedRoute& cache, TimePoint now) {
   using Was = CachedRoute::Search::Was;
   const Doubt& doubt = *doubted.doubt;
   if (!cache.search_ || cache.search_->started_at < doubt.since) {
     const Was in_use = cache.route_.state == Reachability::kReady ? Was::kSending : Was::kWaiting;
-    cache.search_ = {.ip = host_.neighbour_at(doubted.mac).value_or(doubt.taken_ip),
+    const auto known = host_.neighbour_at(doubted.mac);
+    cache.search_ = {.ip = known.value_or(doubt.taken_ip),
+                     .is_certain = known.has_value(),
                      .started_at = now,
                      .was = now < doubt.since + kInUse ? in_use : Was::kIdle};
   }
@@ -138,7 +140,10 @@ std::optional<Route> Router::around_doubted(const Neighbour& doubted, Qpn endpoi
 
   const bool has_question = !search.ip.is_unspecified() || !doubted.ips.empty();
   if (is_time_to_probe(cache, now)) {
-    const Endpoint& sender = *endpoints_.find(endpoint);
+    const Endpoint& sender = *endpoints_.find(packet.notes().endpoint);
+    // It may be the address that we have forgotten.
+    if (doubted.has_further_ips && !search.is_certain)
+      prober_.probe(destination_of(packet), sender);
     if (!search.ip.is_unspecified()) prober_.probe(search.ip, sender);
     for (const IpAddress& ip : doubted.ips) {
       if (ip != search.ip) prober_.probe(ip, sender);
@@ -163,13 +168,16 @@ const Neighbour* Router::successor_for(const Neighbour& doubted, const CachedRou
   // A host that keeps an address at its MAC, though another port has claimed it, may mean to.
   const bool is_plain =
       is_on_its_port(successor) || search.was == CachedRoute::Search::Was::kWaiting;
-  return doubted.ips.empty() && owner == successor && is_plain ? successor : nullptr;
+  const bool has_nothing_left = doubted.ips.empty() && !doubted.has_further_ips;
+  return has_nothing_left && owner == successor && is_plain ? successor : nullptr;
 }
 
 Route Router::to_unknown_mac(const Packet& packet, CachedRoute& cache, TimePoint now) {
   auto& search = cache.search_;
   const PacketNotes& notes = packet.notes();
+  // Whoever has said hello may be the one that we are looking for.
   const bool starts = !search || now >= search->started_at + kSearchLife ||
+                      neighbours_.last_hello_at() >= search->started_at + kDoubtWait ||
                       (notes.resolves_addresses && !search->is_certain);
   if (starts) search = start_search(packet, now);
   if (!search->is_certain) {

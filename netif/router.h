@@ -63,7 +63,7 @@ class CachedRoute {
 
     // Unspecified if there is no telling.
     IpAddress ip{};
-    // If not, it is only the destination of a packet, and the MAC may be a router's.
+    // If not, the host did not say so: the MAC may be a router's, or have other addresses.
     bool is_certain = true;
     TimePoint started_at{};
     TimePoint probe_at = kAtOnce;
@@ -116,8 +116,8 @@ class Router {
   Route to_interface(const Packet& packet, CachedRoute& cache, TimePoint now);
   Route to_neighbour(const Neighbour& neighbour, Qpn endpoint, CachedRoute& cache, TimePoint now);
   // Nothing if the neighbour is to be sent to all the same.
-  std::optional<Route> around_doubted(const Neighbour& doubted, Qpn endpoint, CachedRoute& cache,
-                                      TimePoint now);
+  std::optional<Route> around_doubted(const Neighbour& doubted, const Packet& packet,
+                                      CachedRoute& cache, TimePoint now);
   const Neighbour* successor_for(const Neighbour& doubted, const CachedRoute::Search& search,
                                  TimePoint now) const;
   Route to_unknown_mac(const Packet& packet, CachedRoute& cache, TimePoint now);

@@ -80,7 +80,9 @@ bool DhcpMessage::find_options() {
 
 bool DhcpMessage::is_request() const { return udp_[kOperationAt] == kRequest; }
 uint32_t DhcpMessage::transaction() const { return load32(udp_, kTransactionAt); }
-bool DhcpMessage::client_has_address() const { return load32(udp_, kClientAddressAt) != 0; }
+IpAddress DhcpMessage::client_address() const {
+  return IpAddress::v4(load_array<4>(udp_, kClientAddressAt));
+}
 
 bool DhcpMessage::asks_for_broadcast() const {
   return (load16(udp_, kFlagsAt) & kBroadcastFlag) != 0;

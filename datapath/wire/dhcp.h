@@ -42,7 +42,8 @@ class DhcpMessage {
 
   bool is_request() const;
   uint32_t transaction() const;
-  bool client_has_address() const;
+  IpAddress client_address() const;
+  bool client_has_address() const { return !client_address().is_unspecified(); }
   bool asks_for_broadcast() const;
   DhcpHardware hardware() const;
   // Empty if there is none.

@@ -11,20 +11,40 @@ bool holds(const std::vector<IpAddress>& addresses, const IpAddress& address) {
 
 }  // namespace
 
-void GuestAddresses::note_source(Endpoint& from, const IpAddress& source, bool resolves_addresses,
-                                 TimePoint now) {
-  AddressStudy& study = from.study;
-  if (is_familiar(study, source.bytes(), now)) return;
+void GuestAddresses::note_sent(Endpoint& from, const IpAddress& source, const Mac& next_hop,
+                               TimePoint now) {
+  if (!is_worth_asking(from.study, source, now)) return;
+  const Neighbour* peer = source.is_v6() ? nullptr : neighbours_.find(next_hop);
+  const auto asker = peer != nullptr ? closest_to(source, peer->ips) : std::nullopt;
+  if (!asker) return probe(from, source, kQuestionsPerRound);
+
+  std::vector<IpAddress>& asked = from.study.asked_for_peer;
+  if (asked.size() == kQuestionsPerRound) return;
+  asked.push_back(source);
+  const Question question{.asker = next_hop, .source = *asker, .target = source, .to = from.mac};
+  std::array<uint8_t, Question::kLargestFrame> room;
+  tell_host(host_, question.write(room), Count::kRxGenerated, counters_);
+}
+
+void GuestAddresses::note_resolving(Endpoint& from, const IpAddress& source, TimePoint now) {
+  if (is_worth_asking(from.study, source, now)) probe(from, source, 2 * kQuestionsPerRound);
+}
+
+bool GuestAddresses::is_worth_asking(AddressStudy& study, const IpAddress& source,
+                                     TimePoint now) const {
   if (now >= study.round_began_at + kRound) {
     study.asked.clear();
+    study.asked_for_peer.clear();
     study.round_began_at = now;
   }
-  if (study.asked.size() >= kQuestionsPerRound * (resolves_addresses ? 2 : 1) ||
-      source.is_unspecified() || source.is_multicast() || listed_.is_listed(source)) {
-    return;
-  }
-  study.asked.push_back(source);
-  ask_owner(host_, from.mac, source, counters_);
+  return !holds(study.confirmed, source) && !holds(study.asked, source) &&
+         !source.is_unspecified() && !source.is_multicast() && !listed_.is_listed(source);
+}
+
+void GuestAddresses::probe(Endpoint& from, const IpAddress& source, size_t most_questions) {
+  if (from.study.asked.size() >= most_questions) return;
+  from.study.asked.push_back(source);
+  ask_owner(host_, from.mac, source, {}, counters_);
 }
 
 void GuestAddresses::note_answer(Endpoint& from, const IpAddress& address, bool is_router,
@@ -41,6 +61,7 @@ void GuestAddresses::note_answer(Endpoint& from, const IpAddress& address, bool 
 void GuestAddresses::forget(const IpAddress& address) {
   const auto forget_at = [&](Endpoint& endpoint) {
     std::erase(endpoint.study.asked, address);
+    std::erase(endpoint.study.asked_for_peer, address);
     if (std::erase(endpoint.study.confirmed, address) > 0 && !listed_.is_listed(address)) {
       announcer_.withdraw(address);
     }

@@ -3,6 +3,10 @@
 //
 // A source address proves nothing, since the guest may be a router. So we ask the guest about each
 // new one, with an ARP probe or a solicitation, and announce what it answers for.
+//
+// A guest may answer a probe for an address that it hides from real hosts. So where we know the
+// neighbour that it is sending to, we first ask in that neighbour's name. The probe follows when
+// the guest's answer passes us.
 #pragma once
 
 #include "netif/host_addresses.h"
@@ -28,21 +32,27 @@ class GuestAddresses {
         host_(host),
         counters_(counters) {}
 
-  // If so, note_source() would do nothing. Cheap enough for every packet.
+  // If so, note_sent() would do nothing. Cheap enough for every packet.
   static bool is_familiar(const AddressStudy& study, Bytes source, TimePoint now) {
     const auto holds_source = [source](const std::vector<IpAddress>& addresses) {
       return std::ranges::any_of(addresses,
                                  [source](const IpAddress& one) { return one.has_bytes(source); });
     };
     return holds_source(study.confirmed) ||
-           (now < study.round_began_at + kRound && holds_source(study.asked));
+           (now < study.round_began_at + kRound &&
+            (holds_source(study.asked) || holds_source(study.asked_for_peer)));
   }
-  void note_source(Endpoint& from, const IpAddress& source, bool resolves_addresses, TimePoint now);
+  // The source of an IP packet, and that of an ARP or ND message.
+  void note_sent(Endpoint& from, const IpAddress& source, const Mac& next_hop, TimePoint now);
+  void note_resolving(Endpoint& from, const IpAddress& source, TimePoint now);
   void note_answer(Endpoint& from, const IpAddress& address, bool is_router, TimePoint now);
   // Someone else has the address now.
   void forget(const IpAddress& address);
 
  private:
+  // Also starts a new round when that is due.
+  bool is_worth_asking(AddressStudy& study, const IpAddress& source, TimePoint now) const;
+  void probe(Endpoint& from, const IpAddress& source, size_t most_questions);
   void tell_other_guests(const Endpoint& guest, const IpAddress& address, bool is_router);
 
   Endpoints& endpoints_;

@@ -46,6 +46,10 @@ void LocalGroups::note_sent(const IpAddress& destination, TimePoint now) {
 
 void LocalGroups::take_notice(const IpAddress& group, TimePoint now) { renew(group, now); }
 
+void LocalGroups::repeat_notices() {
+  for (auto& [group, use] : in_use_) use.notice_due_at = {};
+}
+
 bool LocalGroups::poll(TimePoint now) {
   if (alarm_.take(now)) {
     has_changed_ |= std::erase_if(in_use_, [now](const auto& entry) {

@@ -21,6 +21,8 @@ class LocalGroups {
   // Both ignore any other address.
   void note_sent(const IpAddress& destination, TimePoint now);
   void take_notice(const IpAddress& group, TimePoint now);
+  // With each group's next packet, for a peer that has started afresh.
+  void repeat_notices();
 
   // True if groups() has changed since the last call.
   bool poll(TimePoint now);

@@ -4,13 +4,13 @@
 #include <linux/sockios.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
-#include <sys/utsname.h>
 
 #include <cerrno>
 #include <cstring>
 #include <vector>
 
 #include "datapath/base/error.h"
+#include "netif/tap/kernel_release.h"
 
 namespace ipoib {
 namespace {
@@ -68,10 +68,7 @@ class Features {
 
 // Linux takes merged UDP from a TAP since 6.2, but until 6.9 it loses what is bound for a VXLAN or
 // Geneve socket.
-bool kernel_takes_merged_udp() {
-  utsname system{};
-  return ::uname(&system) == 0 && ::strverscmp(system.release, "6.9") >= 0;
-}
+bool kernel_takes_merged_udp() { return is_linux_at_least("6.9"); }
 
 }  // namespace
 

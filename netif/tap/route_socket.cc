@@ -227,13 +227,13 @@ void RouteSocket::remove_address(int index, const IpPrefix& prefix) {
   }
 }
 
-std::vector<IpAddress> RouteSocket::usable_addresses(int index) {
-  std::vector<IpAddress> addresses;
+std::vector<IpPrefix> RouteSocket::usable_addresses(int index) {
+  std::vector<IpPrefix> addresses;
   for_each_listed<rtnl_addr>(socket_.get(), rtnl_addr_alloc_cache, [&](rtnl_addr* address) {
     const auto ip = ip_from(rtnl_addr_get_local(address));
     if (ip && !ip->is_multicast() && rtnl_addr_get_ifindex(address) == index &&
         (rtnl_addr_get_flags(address) & (IFA_F_TENTATIVE | IFA_F_DADFAILED)) == 0) {
-      addresses.push_back(*ip);
+      addresses.push_back({*ip, static_cast<unsigned>(rtnl_addr_get_prefixlen(address))});
     }
   });
   return addresses;

@@ -45,7 +45,7 @@ class RouteSocket {
   void add_address(int index, const IpPrefix& prefix);
   // The interface need not have it.
   void remove_address(int index, const IpPrefix& prefix);
-  std::vector<IpAddress> usable_addresses(int index);
+  std::vector<IpPrefix> usable_addresses(int index);
   std::optional<IpAddress> neighbour_at(int index, const Mac& mac);
 
   // Whether it listens for other unicast MACs than its own, as a macvlan's parent does.

@@ -5,6 +5,7 @@
 #include "datapath/base/error.h"
 #include "datapath/base/log.h"
 #include "netif/tap/gro_settings.h"
+#include "netif/tap/kernel_release.h"
 #include "netif/tap/memberships.h"
 
 namespace ipoib {
@@ -313,12 +314,15 @@ void TapPort::read_interface(Link& link, TimePoint now) {
     state = {.is_up = info->is_up,
              .mtu = info->mtu,
              .mac = info->mac,
-             .addresses = socket.usable_addresses(index_),
              .gro = read_gro_policy(socket.descriptor(), *info),
              .has_unlisted_users =
                  info->master != 0 || has_upper_listeners_ || socket.has_further_macs(*info),
              .is_bridge_port = info->master != 0,
              .guest_mtu = config_.guest_mtu};
+    std::vector<IpPrefix> prefixes = socket.usable_addresses(index_);
+    std::ranges::transform(prefixes, std::back_inserter(state->addresses), &IpPrefix::address);
+    // Before, a subnet's first address was a broadcast address.
+    if (is_linux_at_least("5.14")) state->subnets = std::move(prefixes);
   });
   // Renamed or moved in the meantime.
   if (!state) return interface_alarm_.ring_by(now + kRetryPause);

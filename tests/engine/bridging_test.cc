@@ -227,6 +227,20 @@ TEST_P(Bridging, AndAnyOtherOfThatBlockWhileSomeoneSendsToIt) {
   EXPECT_TRUE(is_in(a, group));
 }
 
+TEST_P(Bridging, ARestartedListenerIsToldOfSuchAGroupAtOnce) {
+  const IpAddress group = IpAddress::v4({224, 0, 0, 200});
+  Host& listener = add_guest(a);
+  listener.join(group);
+  b.host.send({.to = group});
+  world.settle();
+  World::kill(a);
+  world.start(a);
+  world.settle();
+  b.host.send({.to = group});
+  world.settle();
+  EXPECT_TRUE(delivers(b.host, listener, {.to = group}));
+}
+
 TEST_P(Bridging, WhatIsTooLongForAGuestIsCutOrAnswered) {
   Host& guest = world.add_guest(a);
   guest.port_mtu = 1500;

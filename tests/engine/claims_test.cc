@@ -71,6 +71,105 @@ TEST_F(Claims, H11_NorIsItTheSourceOfAProbeThoughItWasAnsweredForOnce) {
   expect_client_to_stay_with_director();
 }
 
+TEST_F(Claims, H11_NorIsOneThatOnlyAProbeIsAnsweredFor) {
+  let_director_take_over();
+  server.host.hidden = {kVirtual[1]};
+  server.host.hidden_from_peers = {kVirtual[0]};
+  give_virtual_addresses(server.host);
+  expect_client_to_stay_with_director();
+}
+
+TEST_F(Claims, H11_NorSuchAnAddressOfAGuest) {
+  let_director_take_over();
+  Host& guest = world.add_guest(server);
+  ASSERT_TRUE(world.resolve(guest, client.host.address()));
+  const auto send_from = [&](const IpAddress& source) {
+    guest.state.addresses[0] = source;
+    guest.send({.to = client.host.address()});
+    world.run_for(1s);
+  };
+  guest.hidden_from_peers = {kVirtual[0]};
+  send_from(kVirtual[0]);
+  expect_client_to_stay_with_director();
+
+  const IpAddress plain = IpAddress::v4({10, 0, 9, 10});
+  send_from(plain);
+  EXPECT_NE(director.link->neighbours().find(plain), nullptr);
+}
+
+TEST_F(Claims, TheHostIsAskedFromAnAddressThatNobodyHas) {
+  const auto asker_with = [&](std::vector<IpPrefix> subnets) {
+    HostState state = server.host.state;
+    state.subnets = std::move(subnets);
+    state.addresses = {server.host.address()};
+    for (const bool is_up : {false, true}) {
+      server.host.neighbours.clear();
+      state.is_up = is_up;
+      server.host.set_state(state);
+      world.run_for(2s);
+    }
+    return to_string(server.host.neighbour_at(kLinkMac).value_or(IpAddress{}));
+  };
+  const auto prefix = [](const char* text) { return IpPrefix::parse(text).value(); };
+  ASSERT_EQ(to_string(server.host.address()), "10.0.0.3");
+  EXPECT_EQ(asker_with({prefix("9.0.0.1/24"), prefix("10.0.0.3/24")}), "10.0.0.0");
+  EXPECT_EQ(asker_with({prefix("10.0.0.3/24"), prefix("11.0.0.1/6")}), "8.0.0.0");
+  EXPECT_EQ(asker_with({prefix("10.0.0.3/32"), prefix("192.0.2.77/26")}), "192.0.2.64");
+  EXPECT_EQ(asker_with({prefix("10.0.0.3/32")}), "0.0.0.0");
+  EXPECT_EQ(asker_with({prefix("9.0.0.1/24"), prefix("10.0.0.3/31")}), "0.0.0.0");
+  client.host.ask_for(client.host.state.addresses[0] = IpAddress::v4({10, 0, 0, 0}));
+  world.settle();
+  EXPECT_EQ(asker_with({prefix("10.0.0.3/24")}), "0.0.0.0");
+}
+
+TEST_F(Claims, H8_AnAddressIsAnnouncedInTimeThoughMostAnswersAreLost) {
+  HostState state = server.host.state;
+  state.addresses.push_back(kVirtual[0]);
+  server.host.answers_to_lose = 15;
+  server.host.set_state(state);
+  world.run_for(1s);
+  EXPECT_NE(client.link->neighbours().find(kVirtual[0]), nullptr);
+}
+
+TEST_F(Claims, AProbeOutlastsLostAnswers) {
+  const IpAddress target = client.host.address(true);
+  World::kill(client);
+  World::kill(server);
+  world.start(client);
+  world.run_for(5s);
+  world.start(server);
+  world.run_for(5s);
+  server.host.neighbours[target] = peer_mac({Qpn{0x99}, Gid::of_port(Guid{0x99})});
+  server.host.answers_to_lose = 12;
+  EXPECT_TRUE(all_arrive(burst(server, {.to = target}, 1), client, 1s));
+}
+
+TEST_F(Claims, APeerThatHandsOverManyVirtualAddressesKeepsItsOwnTraffic) {
+  Host& guest = world.add_guest(client);
+  ASSERT_TRUE(world.resolve(guest, server.host.address()));
+  for (Node* holder : {&server, &director}) {
+    HostState state = holder->host.state;
+    for (uint8_t number = 1; number <= 20; ++number) {
+      state.addresses.push_back(IpAddress::v4({10, 0, 9, number}));
+    }
+    holder->host.set_state(state);
+    world.run_for(2s);
+    // A host may also ask from its virtual addresses.
+    for (const IpAddress& address : std::span(state.addresses).last(20)) {
+      const IpAddress own = std::exchange(holder->host.state.addresses[0], address);
+      holder->host.ask_for(IpAddress::v4({10, 0, 8, 8}));
+      holder->host.state.addresses[0] = own;
+    }
+    world.run_for(2s);
+    holder->host.state.addresses.resize(2);
+    holder->host.set_state(holder->host.state);
+  }
+  for (int packet = 0; packet < 10; ++packet) {
+    EXPECT_TRUE(all_arrive({guest.send({.to = server.host.address()})}, server, 0s));
+    world.run_for(100ms);
+  }
+}
+
 TEST_F(Claims, AnAddressIsAnnouncedThoughTheFirstQuestionsAreLost) {
   HostState state = server.host.state;
   state.addresses.push_back(kVirtual[0]);

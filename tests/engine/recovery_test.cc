@@ -60,6 +60,19 @@ TEST_P(Recovery, H10_AfterEachKindOfOutageAtEitherEnd) {
   }
 }
 
+TEST_P(Recovery, H10_AlsoIfTheOtherEndRestartsMeanwhile) {
+  Host& guest = world.add_guest(a);
+  for (Host* sender : {&a.host, &guest}) {
+    for (const Kind kind : {Kind::kCable, Kind::kDown}) {
+      for (const bool strikes_sender : {false, true}) {
+        const Outage outage{kind, strikes_sender, 5s, 40, true, false, true};
+        EXPECT_NO_THROW(check_recovery(world, {a, *sender}, {b, b.host}, outage))
+            << to_string(outage);
+      }
+    }
+  }
+}
+
 TEST_P(Recovery, H10_EveryAddressOfARouterLeadsToItAfterEachRestart) {
   const std::vector<IpAddress> addresses = proxy_for_many();
   a.host.permanent = {addresses.begin(), addresses.end()};
@@ -93,13 +106,17 @@ TEST_P(Recovery, H10_AlsoIfItSaysNoHelloAsLinuxDoesNot) {
 
 TEST_P(Recovery, H10_AGuestReachesItsGatewayAfterOurOwnRestart) {
   Host& guest = world.add_guest(a);
-  ASSERT_TRUE(world.resolve(guest, b.host.address()));
   const IpAddress beyond = IpAddress::v4({172, 16, 0, 1});
-  guest.neighbours[beyond] = guest.neighbours.at(b.host.address());
-  b.host.takes_any_destination = true;
-  restart(a);
-  world.settle();
-  EXPECT_TRUE(all_arrive({guest.send({.to = beyond})}, b, 1s));
+  for (Host* gateway : {&b.host, &world.add_guest(b)}) {
+    ASSERT_TRUE(world.resolve(guest, gateway->address()));
+    guest.neighbours[beyond] = guest.neighbours.at(gateway->address());
+    gateway->takes_any_destination = true;
+    restart(a);
+    world.settle();
+    const MessageId id = guest.send({.to = beyond});
+    world.run_for(1s);
+    EXPECT_TRUE(world.ledger().has_arrived(id, gateway->id()));
+  }
 }
 
 TEST_P(Recovery, H10_WhatWaitedForTheOldMacDoesNotFollowLaterPackets) {

@@ -34,6 +34,7 @@ Host::Host(HostId id, Ledger& ledger) : id_(id), ledger_(ledger) {
            .mac = {{2, 0, 0, 0, high, low}},
            .addresses = {IpAddress::v4({10, 0, high, low}),
                          IpAddress::v6({0xfd, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, high, low})}};
+  state.subnets = {{address(), 16}};
   join(solicited_node_group(address(true)));
 }
 
@@ -244,7 +245,9 @@ void Host::take_arp(Bytes message) {
   require(arp.has_value(), "ARP arrives in Ethernet's form");
   // Linux answers a probe only for an address of its own.
   const bool is_probe = arp->sender_ip.is_unspecified();
-  const bool is_for_us = answers_for(arp->target_ip) && (!is_probe || has(arp->target_ip));
+  const bool is_for_us =
+      answers_for(arp->target_ip) &&
+      (is_probe ? has(arp->target_ip) : !hidden_from_peers.contains(arp->target_ip));
   if (!is_probe && (is_for_us || neighbours.contains(arp->sender_ip))) {
     learn(arp->sender_ip, arp->sender);
   }
@@ -254,7 +257,12 @@ void Host::take_arp(Bytes message) {
   auto frame = start_frame(arp->sender, EtherType::kArp, EthernetArp::kSize);
   EthernetArp{ArpOperation::kReply, state.mac, arp->target_ip, arp->sender, arp->sender_ip}.write(
       payload_of(frame));
-  send_frame(std::move(frame));
+  send_answer(std::move(frame));
+}
+
+void Host::send_answer(std::vector<uint8_t> frame) {
+  if (answers_to_lose == 0) return send_frame(std::move(frame));
+  --answers_to_lose;
 }
 
 bool Host::has(const IpAddress& address) const {
@@ -322,7 +330,7 @@ void Host::take_nd(Bytes packet, const IpHeader& header) {
   learn(asker, message->addresses.source.value());
   auto frame = start_frame(mac_for(asker), EtherType::kIpv6, kEthernetNdSize);
   write_solicited_advertisement(payload_of(frame), message->target_ip, state.mac, asker);
-  send_frame(std::move(frame));
+  send_answer(std::move(frame));
 }
 
 void Host::take_error(Bytes packet, const IpHeader& header) {

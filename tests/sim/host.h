@@ -59,6 +59,10 @@ class Host final : public HostPort {
   bool keeps_ipv6_address_elsewhere = false;
   // Those of its addresses that its filters keep out of all ARP and ND.
   std::set<IpAddress> hidden;
+  // Those that it answers for only to an ARP probe, as with arp_ignore=2.
+  std::set<IpAddress> hidden_from_peers;
+  // As a full queue does, it loses this many of its next answers to ARP and ND.
+  size_t answers_to_lose = 0;
   std::map<IpAddress, Mac> neighbours;
   // Those of `neighbours` that no message changes.
   std::set<IpAddress> permanent;
@@ -87,6 +91,7 @@ class Host final : public HostPort {
   Mac mac_for(const IpAddress& to) const;
   bool has(const IpAddress& address) const;
   bool answers_for(const IpAddress& address) const;
+  void send_answer(std::vector<uint8_t> frame);
   void learn(const IpAddress& address, const Mac& mac);
   bool listens_to(const IpAddress& destination) const;
   void take(std::vector<uint8_t> frame, const Offload& offload);

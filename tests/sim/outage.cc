@@ -23,7 +23,12 @@ class Trial {
   void run() {
     prepare();
     const size_t overtaken = world_.ledger().overtaken();
-    strike();
+    strike(victim_, outage_.kind);
+    if (outage_.hides_a_restart) {
+      Node& other = outage_.strikes_sender ? receiver_.node : sender_.node;
+      strike(other, Kind::kKill);
+      world_.start(other);
+    }
     if (outage_.has_traffic) {
       stream(outage_.length, std::max(kMessagePause, outage_.length / 100));
     } else {
@@ -57,16 +62,16 @@ class Trial {
     world_.run_for(outage_.has_traffic ? 0s : 2s);
   }
 
-  void strike() {
+  void strike(Node& node, Kind kind) {
     // As on an interface that systemd keeps.
-    const auto neighbours = victim_.host.neighbours;
-    switch (outage_.kind) {
-      case Kind::kCable: return world_.set_cable(victim_, false);
+    const auto neighbours = node.host.neighbours;
+    switch (kind) {
+      case Kind::kCable: return world_.set_cable(node, false);
       case Kind::kDown: return set_up(false);
-      case Kind::kKill: World::kill(victim_); break;
-      case Kind::kStop: world_.stop(victim_); break;
+      case Kind::kKill: World::kill(node); break;
+      case Kind::kStop: world_.stop(node); break;
     }
-    victim_.host.neighbours = neighbours;
+    node.host.neighbours = neighbours;
   }
 
   void mend() {
@@ -114,10 +119,11 @@ class Trial {
 
 std::string to_string(const Outage& outage) {
   constexpr std::array kNames = {"a pulled cable", "a downed link", "a kill", "a stop"};
-  return fmt::format("{} at the {} for {} ms, with {} proxied addresses{}{}",
+  return fmt::format("{} at the {} for {} ms, with {} proxied addresses{}{}{}",
                      kNames.at(raw(outage.kind)), outage.strikes_sender ? "sender" : "receiver",
                      outage.length / 1ms, outage.proxied_addresses,
-                     outage.has_traffic ? "" : ", idle", outage.loses_dreqs ? ", DREQs lost" : "");
+                     outage.has_traffic ? "" : ", idle", outage.loses_dreqs ? ", DREQs lost" : "",
+                     outage.hides_a_restart ? ", the other end restarted" : "");
 }
 
 void check_recovery(World& world, const Place& sender, const Place& receiver,

@@ -25,6 +25,8 @@ struct Outage {
   bool has_traffic = true;
   // For a cable: QP1 stays deaf for a while after it is back. The limit then runs from carrier.
   bool loses_dreqs = false;
+  // The other end's daemon is killed and started again as the outage begins.
+  bool hides_a_restart = false;
 };
 
 std::string to_string(const Outage& outage);

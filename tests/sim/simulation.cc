@@ -401,14 +401,18 @@ class Simulation {
     world_.run_for(kLongestConnectionBackoff + 10s);
 
     using Kind = Outage::Kind;
-    const Outage outage{
+    Outage outage{
         .kind = any_of({Kind::kCable, Kind::kCable, Kind::kDown, Kind::kKill, Kind::kStop}),
         .strikes_sender = one_in(4),
         // From 1 ms to over 2 minutes.
         .length = Duration(1ms) * (1024 + below(1024)) * (1U << below(17)) / 1024,
         .proxied_addresses = any_of<size_t>({0, 3, 40}),
         .has_traffic = !one_in(3),
-        .loses_dreqs = one_in(3)};
+        .loses_dreqs = one_in(3),
+        .hides_a_restart = one_in(4)};
+    // Once both daemons have restarted, nobody knows whom a guest's MAC stood for.
+    outage.hides_a_restart &=
+        &sender.host == &from.host || outage.kind == Kind::kCable || outage.kind == Kind::kDown;
     trace("host {} sends to host {} across {}", sender.host.id(), receiver.host.id(),
           to_string(outage));
     sim::check_recovery(world_, sender, receiver, outage);

@@ -249,6 +249,13 @@ TEST_F(Bridged, ARenewalThatIsOnlyRoutedOverTheLinkCrossesAsItWasSent) {
     renewal.replace(236, 12, "\x63\x82\x53\x63\x35\x01\x03\x3d\x02\xff\x09\xff");
     ASSERT_EQ(sender.send(renewal), 0);
     EXPECT_EQ(server.receive(), renewal);
+
+    // As NAT leaves it, with the router's own source address.
+    if (is_ethernet) continue;
+    const Socket router(a.name(), AF_INET, SOCK_DGRAM);
+    ASSERT_EQ(::connect(router.descriptor(), address, sizeof place), 0);
+    ASSERT_EQ(router.send(renewal), 0);
+    EXPECT_EQ(server.receive(), renewal);
   }
 }
 

@@ -58,6 +58,32 @@ TEST_F(HiddenAddress, H11_IsClaimedNeitherAtAStartNorAfterAFlap) {
   expect_client_to_stay(client, server, director);
 }
 
+TEST_F(SystemTest, H11_AnAddressThatIsHiddenOnlyFromRealAskersIsNotClaimed) {
+  const Interface& client = lab.start(a);
+  lab.start(b);
+  const std::string rules = lab.scratch() + "/rules";
+  std::ofstream(rules) << R"(table arp hide {
+    chain in { type filter hook input priority 0; arp saddr ip 192.0.2.0/24 arp daddr ip 192.0.2.100 drop; }
+  })";
+  must_run({"nft", "-f", rules}, {b.name()});
+  b.set("ipv4/conf/ib0/arp_ignore", 2);
+  b.set("ipv4/conf/ib0/arp_filter", 1);
+  for (const char* step :
+       {"link add other up type veth peer far", "link set far up",
+        "rule add from 192.0.2.101 table 7", "route add default dev other table 7",
+        "address add 192.0.2.100/32 dev ib0", "address add 192.0.2.101/32 dev ib0",
+        "address add 198.51.100.1/32 dev ib0", "address add 192.0.2.102/32 dev ib0"}) {
+    b.ip(step);
+  }
+  const auto knows = [&](std::string_view address) {
+    return contains(client.ask("neigh").dump(), address);
+  };
+  ASSERT_TRUE(eventually([&] { return knows("192.0.2.102"); }));
+  for (const char* hidden : {"192.0.2.100", "192.0.2.101", "198.51.100.1"}) {
+    EXPECT_FALSE(knows(hidden)) << hidden;
+  }
+}
+
 TEST_F(SystemTest, AskingTheHostAboutItsAddressesLeavesItNoFailedNeighbour) {
   lab.start(a);
   a.set("ipv6/neigh/ib0/delay_first_probe_time", 0);
