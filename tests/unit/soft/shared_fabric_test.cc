@@ -262,6 +262,76 @@ TEST_F(SharedFabric, AKilledPeerLeavesWholeFramesAndGivesUpAllThatItHeld) {
   }
 }
 
+// Its peer is a process that has read one frame, and has then been stopped.
+class StoppedReader : public SharedFabric {
+ protected:
+  void SetUp() override {
+    ASSERT_EQ(wait_for_frame(*medium_), 0U);
+    send(*medium_, kSecondSeat, 0);
+    child_.wait_until_stopped();
+  }
+
+  // As a daemon does, it wakes only at its deadlines.
+  void sleep_for(Duration time) {
+    const TimePoint end = now_ + time;
+    while (now_ < end) {
+      medium_->maintain(now_);
+      ASSERT_TRUE(medium_->prepare_to_sleep());
+      ASSERT_GT(medium_->maintenance_deadline(), now_);
+      now_ = std::min(medium_->maintenance_deadline(), end);
+    }
+  }
+
+  void send_three() {
+    for (const uint32_t number : {1U, 2U, 3U}) send(*medium_, kSecondSeat, number);
+  }
+
+  static uint64_t unrouted(soft::Medium& medium) {
+    return medium.discards().counts[raw(soft::Discard::kNoRoute)];
+  }
+
+  TimePoint now_{1s};
+  std::unique_ptr<soft::Medium> medium_ = fabric_.attach(Guid{1});
+  Child child_{[this] {
+    const auto medium = fabric_.attach(Guid{2});
+    send(*medium, kFirstSeat, 0);
+    return wait_for_frame(*medium) == 0U && ::raise(SIGSTOP) == 0;
+  }};
+};
+
+TEST_F(StoppedReader, WhatIsSentAfterItIsKilledIsCountedWithinASecond) {
+  child_.kill();
+  sleep_for(1s);
+  EXPECT_EQ(medium_->maintenance_deadline(), kNever) << "all was read";
+  send_three();
+  sleep_for(1s);
+  EXPECT_EQ(unrouted(*medium_), 3U);
+  EXPECT_EQ(medium_->maintenance_deadline(), kNever);
+  EXPECT_EQ(put(*medium_, kSecondSeat, 0), Passage::kNobodyThere);
+
+  const auto heir = fabric_.attach(Guid{2});
+  send(*medium_, kSecondSeat, 4);
+  EXPECT_EQ(take_all(*heir), Numbers{4});
+  EXPECT_EQ(unrouted(*medium_), 3U) << "each counts once";
+}
+
+TEST_F(StoppedReader, AFullLaneIsCountedOnlyOnceItIsKilled) {
+  const uint32_t sent = fill_lane(*medium_, kSecondSeat);
+  sleep_for(5s);
+  EXPECT_EQ(unrouted(*medium_), 0U);
+  child_.kill();
+  sleep_for(1s);
+  EXPECT_EQ(unrouted(*medium_), sent);
+}
+
+TEST_F(StoppedReader, ASenderThatLeavesJustAfterItIsKilledCountsWhatItSent) {
+  const auto witness = fabric_.attach(Guid{3});
+  child_.kill();
+  send_three();
+  medium_.reset();
+  EXPECT_EQ(unrouted(*witness), 3U);
+}
+
 TEST_F(SharedFabric, AFabricWhoseProcessesWereAllKilledIsTakenOverAndRemoved) {
   Child child([this] {
     const auto medium = fabric_.attach(Guid{1});

@@ -125,6 +125,11 @@ bool LanePair::grow_to(size_t size) {
   return true;
 }
 
+bool LanePair::take_progress() {
+  const uint64_t tail = read(theirs().tail);
+  return std::exchange(tail_seen_, tail) != tail;
+}
+
 size_t LanePair::abandon_sent() {
   const uint64_t head = writer_.head();
   const uint64_t first = std::max(writer_.origin(), std::exchange(abandoned_until_, head));
@@ -146,7 +151,7 @@ Bytes LanePair::peek() {
   return reader_.peek(known_head_, known_origin_);
 }
 
-void LanePair::publish() {
+bool LanePair::publish() {
   LaneControl& control = ours();
   const bool has_written = control.head.load(std::memory_order_relaxed) != writer_.head();
   const bool has_read = control.tail.load(std::memory_order_relaxed) != reader_.tail();
@@ -155,12 +160,13 @@ void LanePair::publish() {
     control.head = writer_.head();
   }
   if (has_read) control.tail = reader_.tail();
-  if (!has_written && (!has_read || read(theirs().wants_room) == 0)) return;
+  if (!has_written && (!has_read || read(theirs().wants_room) == 0)) return false;
 
   const uint64_t ticket = read(theirs().ticket);
-  if (ticket_served_ == ticket) return;
+  if (ticket_served_ == ticket) return has_written;
   // The bell says who rang, so that a sleeper need not look at every lane.
   if (::write(bell_.get(), &own_.index, sizeof own_.index) > 0) ticket_served_ = ticket;
+  return has_written;
 }
 
 bool LanePair::prepare_to_sleep() {

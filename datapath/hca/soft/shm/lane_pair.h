@@ -29,7 +29,8 @@ class LanePair {
   Bytes peek();
   size_t& messages_taken() { return reader_.messages_taken(); }
   void consume() { reader_.consume(); }
-  void publish();
+  // True if there were new frames of ours.
+  bool publish();
   bool take_corruption() { return reader_.take_corruption(); }
 
   // The errno that last kept our lane from growing, until it has grown that far.
@@ -38,6 +39,9 @@ class LanePair {
 
   // Whether the peer has opened its end.
   bool is_answered() const { return theirs().reader == own_.incarnation; }
+  bool has_unread_sent() const { return read(theirs().tail) != writer_.head(); }
+  // Whether the peer has read anything since the last call.
+  bool take_progress();
   // Each gives up the messages that will never be read, and returns their number.
   size_t abandon_sent();
   size_t abandon_received();
@@ -67,6 +71,7 @@ class LanePair {
   size_t wanted_ = 0;
   int shortage_ = 0;
   uint64_t abandoned_until_ = 0;
+  uint64_t tail_seen_ = 0;
   // The peer's head and origin as last read, which saves a cache miss for each frame.
   uint64_t known_head_ = 0;
   uint64_t known_origin_ = 0;

@@ -16,6 +16,8 @@ namespace {
 // A run of frames from one sender coalesces well. Then the next sender has its turn.
 constexpr size_t kMessagesPerVisit = 64;
 constexpr Duration kShortageRetry = 100ms;
+// It may take two checks to find that a reader was killed.
+constexpr Duration kReaderCheck = 400ms;
 
 // A set of seats that is cheap to walk and to empty.
 class SeatSet {
@@ -58,7 +60,9 @@ class SharedMedium final : public Medium {
   ~SharedMedium() override {
     for (uint16_t index = 0; index < kMaxSeats; ++index) {
       const auto& pair = pairs_[index];
-      if (pair && (!pair->is_answered() || has_departed(SeatIndex{index}))) {
+      const SeatIndex peer{index};
+      if (pair && pair->has_unread_sent() &&
+          (!pair->is_answered() || has_departed(peer) || !directory_.is_alive(peer))) {
         discards().add(Discard::kNoRoute, pair->abandon_sent());
       }
     }
@@ -89,10 +93,7 @@ class SharedMedium final : public Medium {
     if (pair.shortage() != 0) note_shortage(to, pair.shortage());
     if (reservation.passage != Passage::kFull) return reservation;
 
-    // A killed process leaves its seat marked, and a full lane is the first sign of it.
-    if (!was_full && !directory_.is_alive(to)) {
-      dead_[raw(to)] = true;
-      discards().add(Discard::kNoRoute, pair.abandon_sent());
+    if (!was_full && abandon_if_killed(to)) {
       reservation.passage = Passage::kNobodyThere;
     } else {
       watched_.insert(to);
@@ -131,21 +132,22 @@ class SharedMedium final : public Medium {
 
   void flush() override {
     unpublished_.erase_if([this](SeatIndex seat) {
-      if (pairs_[raw(seat)]) pairs_[raw(seat)]->publish();
+      if (pairs_[raw(seat)] && pairs_[raw(seat)]->publish()) unread_.insert(seat);
       return true;
     });
   }
 
   void maintain(TimePoint now) override {
     close_departed_pairs();
-    if (now < maintenance_deadline()) return;
+    check_readers(now);
+    if (now < retry_deadline()) return;
     retry_at_ = now + kShortageRetry;
     retry_lacking();
     shortage_.update(lacking_.seats().empty(), now);
   }
 
   TimePoint maintenance_deadline() const override {
-    return shortage_.is_active() ? retry_at_ : kNever;
+    return std::min(retry_deadline(), unread_.seats().empty() ? kNever : check_at_);
   }
 
   bool prepare_to_sleep() override {
@@ -155,6 +157,7 @@ class SharedMedium final : public Medium {
     });
     if (!watched_.seats().empty()) return false;
     close_departed_pairs();
+    unread_.erase_if([this](SeatIndex seat) { return !awaits_reader(seat); });
     return true;
   }
 
@@ -200,6 +203,29 @@ class SharedMedium final : public Medium {
   bool has_departed(SeatIndex peer) {
     return pairs_[raw(peer)]->incarnation() != subnet()[peer].incarnation;
   }
+
+  bool awaits_reader(SeatIndex peer) const {
+    return pairs_[raw(peer)] && !dead_[raw(peer)] && pairs_[raw(peer)]->has_unread_sent();
+  }
+
+  // A killed process leaves its seat marked. The only sign is a lane that fills or stands still.
+  [[gnu::cold]] bool abandon_if_killed(SeatIndex peer) {
+    if (directory_.is_alive(peer)) return false;
+    dead_[raw(peer)] = true;
+    discards().add(Discard::kNoRoute, pairs_[raw(peer)]->abandon_sent());
+    return true;
+  }
+
+  void check_readers(TimePoint now) {
+    if (!unread_.seats().empty() && now < check_at_) return;
+    check_at_ = now + kReaderCheck;
+    unread_.erase_if([this](SeatIndex peer) {
+      return !awaits_reader(peer) ||
+             (!pairs_[raw(peer)]->take_progress() && abandon_if_killed(peer));
+    });
+  }
+
+  TimePoint retry_deadline() const { return shortage_.is_active() ? retry_at_ : kNever; }
 
   void note_shortage(SeatIndex peer, int error) {
     shortage_.note(error);
@@ -259,6 +285,7 @@ class SharedMedium final : public Medium {
   FabricDirectory directory_;
   ShortageReporter shortage_;
   TimePoint retry_at_{};
+  TimePoint check_at_{};
   FileDescriptor lanes_;
   FileDescriptor bell_;
   std::vector<std::unique_ptr<LanePair>> pairs_;
@@ -266,6 +293,8 @@ class SharedMedium final : public Medium {
   // The seats that we look at each turn. Any other rings the bell first.
   SeatSet watched_;
   SeatSet unpublished_;
+  // They may have yet to read what we sent.
+  SeatSet unread_;
   // Their lanes could not be opened or grown. One that has rung will not ring again.
   SeatSet lacking_;
   size_t visiting_ = 0;
