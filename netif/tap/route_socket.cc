@@ -210,13 +210,15 @@ void RouteSocket::change_interface(int index, const InterfaceChange& change) {
   check(rtnl_link_change(socket_.get(), link.get(), wanted.get(), 0), "configure the interface");
 }
 
-void RouteSocket::add_address(int index, const IpPrefix& prefix) {
+bool RouteSocket::add_address(int index, const IpPrefix& prefix) {
   const bool is_v6 = prefix.address.is_v6();
   const auto address = to_netlink(index, prefix);
   if (is_v6) rtnl_addr_set_flags(address.get(), IFA_F_NODAD);
 
-  check(rtnl_addr_add(socket_.get(), address.get(), NLM_F_REPLACE),
-        "add the address " + to_string(prefix), is_v6 ? "check that IPv6 is enabled" : "");
+  const int result = rtnl_addr_add(socket_.get(), address.get(), NLM_F_EXCL);
+  if (result == -NLE_EXIST) return false;
+  check(result, "add the address " + to_string(prefix), is_v6 ? "check that IPv6 is enabled" : "");
+  return true;
 }
 
 void RouteSocket::remove_address(int index, const IpPrefix& prefix) {

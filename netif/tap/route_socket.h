@@ -42,7 +42,9 @@ class RouteSocket {
   void change_interface(int index, const InterfaceChange& change);
 
   // An IPv6 address is usable at once, with no duplicate address detection.
-  void add_address(int index, const IpPrefix& prefix);
+  // False if the interface has it already, which for IPv6 is with any prefix length. It then stays
+  // as it is.
+  bool add_address(int index, const IpPrefix& prefix);
   // The interface need not have it.
   void remove_address(int index, const IpPrefix& prefix);
   std::vector<IpPrefix> usable_addresses(int index);

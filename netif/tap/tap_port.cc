@@ -185,22 +185,23 @@ void TapPort::set_addresses(const std::vector<IpPrefix>& addresses) {
   const NamespaceVisit visit(device_.network_namespace());
   RouteSocket socket;
   const InterfaceInfo info = look_up(socket, device_.name());
-  const auto remove_all_but = [&](const auto& candidates, const auto& kept) {
-    for (const IpPrefix& prefix : candidates) {
-      if (std::ranges::count(kept, prefix) == 0) remove_only(socket, info, prefix);
-    }
-  };
+  std::vector<IpPrefix> added;
   try {
     for (const IpPrefix& prefix : addresses) {
       // restore_addresses() sees to the others.
-      if (had_ipv6_ || !prefix.address.is_v6()) socket.add_address(index_, prefix);
+      if (!had_ipv6_ && prefix.address.is_v6()) continue;
+      if (socket.add_address(index_, prefix)) added.push_back(prefix);
     }
   } catch (const Error&) {
-    remove_all_but(addresses, config_.addresses);
+    for (const IpPrefix& prefix : added) remove_only(socket, info, prefix);
     throw;
   }
-  remove_all_but(config_.addresses, addresses);
+  for (const IpPrefix& prefix : config_.addresses) {
+    if (std::ranges::count(addresses, prefix) == 0) remove_only(socket, info, prefix);
+  }
   config_.addresses = addresses;
+  // An IPv6 address can take a new prefix length only now that the old one has gone.
+  if (had_ipv6_) restore_addresses(socket);
 }
 
 std::optional<IpAddress> TapPort::neighbour_at(const Mac& mac) {

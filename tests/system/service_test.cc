@@ -110,6 +110,16 @@ TEST_F(Service, FailedReloadChangesNothing) {
   }
 }
 
+TEST_F(Service, FailedReloadRemovesNoAddressThatWasThere) {
+  a.set("ipv6/conf/default/disable_ipv6", 1);
+  configure("");
+  const Interface& at_a = lab.start_bare(a, "ib0", "--config " + file);
+  a.ip("address add 192.0.2.1/24 dev ib0");
+  EXPECT_TRUE(
+      contains(reload(at_a.daemon, "Address=192.0.2.1/24 2001:db8::1/64\n"), "changed nothing"));
+  EXPECT_TRUE(contains(a.ip("address show ib0"), "192.0.2.1/24"));
+}
+
 TEST_F(Service, CheckingTheFileStartsNothing) {
   configure("mode = Connected\n");
   const Result checked = a.ctl("up ib0 --check-config --pkey 1 --config " + file);
@@ -189,6 +199,34 @@ TEST_F(Unit, RestartAndCrashKeepTheInterfaceAndItsConnections) {
   systemd.end();
   systemd.release_store();
   EXPECT_NE(a.run("ip link show ib0").status, 0);
+}
+
+TEST_F(Unit, RestartAndReloadLeaveTheAttributesOfTheFilesAddresses) {
+  const std::string lines = fmt::format("HCA=soft:{}\n{}", lab.fabric(), addressed);
+  const Process& daemon = start(addressed);
+  a.ip("address change 192.0.2.1/24 dev ib0 metric 500 valid_lft 900 preferred_lft 900");
+  a.ip("address change 2001:db8::1/64 dev ib0 nodad preferred_lft 0 noprefixroute");
+  const auto expect_attributes = [&] {
+    const std::string listed = a.ip("address show ib0 scope global");
+    for (const char* word : {"metric 500", "dynamic", "deprecated", "noprefixroute"}) {
+      EXPECT_TRUE(contains(listed, word)) << word << " in\n" << listed;
+    }
+  };
+  reload(daemon, lines);
+  expect_attributes();
+  reload(daemon, lines + "Address=198.51.100.1/24\n");
+  expect_attributes();
+  restart(addressed);
+  expect_attributes();
+}
+
+TEST_F(Unit, RestartAndReloadChangeAPrefixLength) {
+  const Process& daemon = start(addressed);
+  reload(daemon,
+         fmt::format("HCA=soft:{}\n{}Address=192.0.2.1/25 2001:db8::1/48\n", lab.fabric(), in_a));
+  EXPECT_EQ(addresses(), (Words{"192.0.2.1/25", "2001:db8::1/48"}));
+  restart(addressed);
+  EXPECT_EQ(addresses(), (Words{"192.0.2.1/24", "2001:db8::1/64"}));
 }
 
 TEST_F(Unit, RestartLeavesAnMtuThatAnotherProgramSet) {
