@@ -215,9 +215,12 @@ Options load_options(const CommandLine& command_line) {
     std::erase_if(assignments, [&](const auto& stored) { return stored.setting == given.setting; });
   }
   std::ranges::copy(command_line.assignments, std::back_inserter(assignments));
+  const bool names_mtu = std::ranges::any_of(
+      assignments, [](const Assignment& own) { return own.setting->option == "--mtu"; });
   inherit(assignments);
 
   Options options = options_from(assignments);
+  options.inherits_mtu = options.mtu && !names_mtu;
   options.name = command_line.name;
   options.in_background = command_line.in_background;
   return options;

@@ -29,6 +29,8 @@ struct Options {
   bool refuses_connections = false;
   std::optional<Pkey> pkey;
   std::optional<size_t> mtu;
+  // The MTU is the parent's, and neither the file nor the command line names one.
+  bool inherits_mtu = false;
   std::vector<IpPrefix> addresses;
   std::optional<std::string> netns;
   std::optional<Guid> guid;

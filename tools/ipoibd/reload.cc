@@ -36,9 +36,9 @@ void reload(const Subject& subject, const Options& wanted) {
   const bool has_drifted = wanted.mtu && wanted.mtu != subject.link.host().mtu;
   const bool has_changed = wanted.mode != running.mode || wanted.mtu != running.mtu;
   // One that another program has set stays, unless the file names one.
-  const bool is_ours = wanted.mtu || own_mtu(subject.link, running) != 0;
+  const bool is_ours = (wanted.mtu && !wanted.inherits_mtu) || own_mtu(subject.link, running) != 0;
   if (wanted.mode != running.mode) subject.link.set_mode(wanted.mode);
-  if (has_drifted || (has_changed && is_ours)) subject.link.set_mtu(wanted.mtu);
+  if (is_ours && (has_drifted || has_changed)) subject.link.set_mtu(wanted.mtu);
   log::set_threshold(wanted.log_level);
   running = wanted;
 }

@@ -163,6 +163,29 @@ TEST_F(Children, InheritWhatTheirFileLeavesOpenAlsoAtAReload) {
   EXPECT_TRUE(has("Mode=connected"));
 }
 
+TEST_F(Children, KeepAnotherProgramsMtuAtAReloadUnlessTheirFileNamesOne) {
+  lab.start(b, "--mtu 1496");
+  const std::string file = lab.scratch() + "/child.conf";
+  std::ofstream(file) << "Mode=datagram\n";
+  ASSERT_TRUE(done(b.ctl("child add ib0 1 --config " + file)));
+  const auto mtu_after_reload = [&](const std::string& lines) {
+    // The reload undoes this, which shows that it has happened.
+    EXPECT_TRUE(done(b.ctl("set ib0.8001 poll event")));
+    std::ofstream(file) << lines;
+    ::kill(shown(b, "ib0.8001")["pid"], SIGHUP);
+    EXPECT_TRUE(eventually([&] { return shown(b, "ib0.8001")["poll"] == "adaptive"; }));
+    return shown(b, "ib0.8001")["mtu"].get<size_t>();
+  };
+
+  b.ip("link set ib0.8001 mtu 2000");
+  EXPECT_EQ(mtu_after_reload(""), 2000);
+  EXPECT_EQ(mtu_after_reload("Mode=connected\n"), 2000);
+  EXPECT_EQ(mtu_after_reload("MTUBytes=1400\n"), 1400);
+  EXPECT_EQ(mtu_after_reload(""), 1496);
+  ASSERT_TRUE(done(b.ctl("set ib0.8001 mtu 1300")));
+  EXPECT_EQ(mtu_after_reload(""), 1496);
+}
+
 TEST_F(Children, ANamesakeInAnotherPartitionIsNotDeleted) {
   const Interface& namesake = lab.start_bare(a, "ib0.8007", "--pkey 0x55");
   EXPECT_TRUE(refused(a.ctl("child del ib0 7"), 2, "is in partition 0x8055"));
