@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 
 #include "datapath/base/error.h"
+#include "netif/dpdk/secrets.h"
 
 namespace ipoib {
 
@@ -19,7 +20,8 @@ inline bool parse_command_line(CLI::App& app, int count, const char* const* argu
     app.exit(request);
     return false;
   } catch (const CLI::ParseError& error) {
-    throw Error(fmt::format("{}; see {} --help", printable(error.what()), app.get_name()),
+    throw Error(fmt::format("{}; see {} --help", dpdk::printable_without_secrets(error.what()),
+                            app.get_name()),
                 Blame::kUsage);
   }
 }

@@ -15,6 +15,7 @@
 
 #include "datapath/base/log.h"
 #include "datapath/base/time.h"
+#include "netif/dpdk/secrets.h"
 
 namespace ipoib::dpdk {
 namespace {
@@ -33,7 +34,7 @@ struct Transcript {
     const std::scoped_lock lock(mutex);
     text = text.substr(0, text.find_last_not_of(".\n ") + 1);
     if (text.empty() || phase == Phase::kEnded) return;
-    const std::string line = printable(text);
+    const std::string line = printable_without_secrets(text);
     if (is_complaint && phase == Phase::kRunning) return warn(line);
     log::debug("DPDK: {}", line);
     if (is_complaint && complaints.size() < kMaxComplaints) complaints.push_back(line);
@@ -185,7 +186,7 @@ Eal::Eal(const std::string& arguments) {
   }
   if (static_cast<size_t>(taken) + 1 < words.size()) {
     throw Error(fmt::format("'{}' in --eal is no option of DPDK's; leave it out",
-                            printable(pointers[taken + 1])),
+                            printable_without_secrets(pointers[taken + 1])),
                 Blame::kUsage);
   }
   forget_complaints();

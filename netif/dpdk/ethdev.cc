@@ -10,6 +10,7 @@
 #include <sys/un.h>
 
 #include "netif/dpdk/eal.h"
+#include "netif/dpdk/secrets.h"
 
 namespace ipoib::dpdk {
 namespace {
@@ -74,7 +75,7 @@ void check_socket(const std::string& spec) {
 }
 
 void probe(std::string spec) {
-  const std::string action = fmt::format("make the port '{}'", printable(spec));
+  const std::string action = fmt::format("make the port '{}'", printable_without_secrets(spec));
   check_socket(spec);
   // Otherwise vhost offers its guests no TSO.
   if (is_vhost(spec) && !argument_of(spec, "tso")) spec += ",tso=1";

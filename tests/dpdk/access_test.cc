@@ -165,6 +165,25 @@ TEST_F(DpdkAccess, OtherUsersAreNotShownAMemifSecret) {
                       "only root may read the secret of ib0"));
 }
 
+TEST_F(DpdkAccess, NoErrorOrLineOfLogHasAMemifSecret) {
+  for (const char* options : {
+           "--vdev net_memif0,secret=sesame,rsize=99",
+           "--vdev net_memif0,secret=[open,sesame],rsize=99",
+           "--vdev net_nothing0,secret=sesame",
+           "--vdev net_nothing0,secret=sesame --log-level debug --eal=--log-level=*:debug",
+           "--eal=--vdev=net_nothing0,secret=sesame",
+           "--vdev net_memif0 --eal net_memif0,secret=sesame",
+           "--vdev net_memif0 --eal=--vdve=net_memif0,secret=sesame",
+           "--vdev net_memif0,secret=sesame\"",
+           "--vdve net_memif0,secret=sesame",
+       }) {
+    const Result result = attempt(options);
+    EXPECT_NE(result.status, 0) << options;
+    EXPECT_TRUE(contains(result.err, "secret=***") && !contains(result.err, "sesame"))
+        << result.err;
+  }
+}
+
 TEST_F(DpdkAccess, APcapFileIsPrivate) {
   const std::string file = lab.scratch() + "/port.pcap";
   start_front(lab, b, "net_pcap0,tx_pcap=" + file);

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "netif/dpdk/secrets.h"
 #include "netif/tap/tap_device.h"
 #include "tools/command_line.h"
 #include "tools/ipoibd/settings.h"
@@ -21,7 +22,7 @@ void check_name(const std::string& name) {
   if (is_interface_name(name)) return;
   throw Error(fmt::format("'{}' cannot name an interface; use 1 to 15 printable characters, with "
                           "no space, /, : or %, and not 'all' or 'default'",
-                          printable(name)),
+                          dpdk::printable_without_secrets(name)),
               Blame::kUsage);
 }
 

@@ -4,6 +4,7 @@
 
 #include "datapath/base/error.h"
 #include "datapath/hca/soft/shm/fabric_directory.h"
+#include "netif/dpdk/secrets.h"
 #include "tools/ipoibd/config_file.h"
 #include "tools/ipoibd/inheritance.h"
 #include "tools/ipoibd/settings.h"
@@ -121,7 +122,8 @@ void assign(Options& options, const Assignment& assignment) {
   std::string problem;
   try {
     if (setting->read(options, value)) return;
-    problem = fmt::format("'{}' is not {}", printable(value), setting->expected);
+    problem =
+        fmt::format("'{}' is not {}", dpdk::printable_without_secrets(value), setting->expected);
   } catch (const Error& ambiguity) {
     problem = ambiguity.what();
   }
