@@ -9,10 +9,11 @@ target_link_libraries(ipoib_mbufs PUBLIC ipoib_netif PkgConfig::libdpdk
 ipoib_on_packet_path(ipoib_mbufs)
 
 # Part of ipoibd itself, since libc's functions come before those of a module.
-add_library(ipoib_dpdk_peer_check OBJECT peer_check.cc)
-target_link_libraries(ipoib_dpdk_peer_check PUBLIC ipoib_datapath)
-target_link_options(ipoib_dpdk_peer_check INTERFACE
-                    LINKER:--export-dynamic-symbol=accept,--export-dynamic-symbol=connect)
+add_library(ipoib_dpdk_hooks OBJECT peer_check.cc shortage.cc)
+target_link_libraries(ipoib_dpdk_hooks PUBLIC ipoib_datapath)
+foreach(function IN ITEMS accept connect epoll_create)
+  target_link_options(ipoib_dpdk_hooks INTERFACE LINKER:--export-dynamic-symbol=${function})
+endforeach()
 
 # ipoibd loads this for --front dpdk, and so itself needs no DPDK.
 add_library(front-dpdk MODULE eal.cc ethdev.cc ethdev_front.cc interrupt_gate.cc)

@@ -225,7 +225,8 @@ bool Ethdev::has_link() const {
 
 std::optional<ClientAbilities> Ethdev::look_for_client() {
   if (is_memif_ && (gate_.is_closed() || has_link())) gate_.close();
-  if (has_link() && (!is_memif_ || gate_.is_closed())) return abilities();
+  // In this order, since the link can change until the gate has closed.
+  if ((!is_memif_ || gate_.is_closed()) && has_link()) return abilities();
   gate_.open();
   return std::nullopt;
 }

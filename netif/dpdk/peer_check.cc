@@ -15,9 +15,11 @@
 #include <cstring>
 #include <filesystem>
 
+#include "datapath/base/error.h"
 #include "datapath/base/file_descriptor.h"
 #include "datapath/base/log.h"
 #include "datapath/base/time.h"
+#include "netif/dpdk/shortage.h"
 
 namespace ipoib::dpdk {
 namespace {
@@ -105,6 +107,7 @@ int refuse(std::string_view role, uid_t user, std::string_view remedy) noexcept 
 // A socket with a path needs no check, since its file's permissions say who may connect.
 int accept_trusted(int listener, sockaddr* address, socklen_t* size) {
   const int client = from_libc<decltype(::accept)>("accept")(listener, address, size);
+  if (client < 0 && is_shortage(errno)) pause_accepting();
   if (client < 0 || !is_abstract(client)) return client;
   const uid_t user = peer_of(client);
   if (is_trusted(user)) return client;

@@ -16,7 +16,7 @@ add_executable(ipoib-echo ${PROJECT_SOURCE_DIR}/tools/libipoib-dpdk/example/echo
 target_link_libraries(ipoib-echo PRIVATE ipoib-dpdk PkgConfig::libdpdk)
 
 ipoib_add_tests(dpdk
-  SOURCES access_test.cc front_test.cc library_test.cc
+  SOURCES access_test.cc front_test.cc library_test.cc shortage_test.cc
   LIBRARIES ipoib_lab ipoib-dpdk PkgConfig::libdpdk
   PROPERTIES FIXTURES_REQUIRED kernel)
 target_compile_definitions(dpdk_tests PRIVATE CMAKE_PATH="${CMAKE_COMMAND}"

@@ -1,6 +1,4 @@
 // A daemon outlasts a lack of descriptors or memory, and then does what it could not do meanwhile.
-#include <sys/resource.h>
-
 #include <filesystem>
 #include <fstream>
 #include <ranges>
@@ -9,6 +7,7 @@
 #include "tests/system/fixture.h"
 #include "tests/system/lab/sanitizer.h"
 #include "tests/system/lab/service_stand_in.h"
+#include "tests/system/limit.h"
 
 namespace ipoib::lab {
 namespace {
@@ -16,27 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kGroup = "239.1.2.3";
-
-// Lowers one of a process's limits for as long as it lives.
-class Limit {
- public:
-  using Resource = decltype(RLIMIT_AS);
-
-  Limit(const Process& process, Resource resource, rlim_t value)
-      : process_(process.id()), resource_(resource) {
-    EXPECT_EQ(::prlimit(process_, resource, nullptr, &before_), 0);
-    const rlimit lowered{value, before_.rlim_max};
-    EXPECT_EQ(::prlimit(process_, resource, &lowered, nullptr), 0);
-  }
-  Limit(const Limit&) = delete;
-  Limit& operator=(const Limit&) = delete;
-  ~Limit() { ::prlimit(process_, resource_, &before_, nullptr); }
-
- private:
-  pid_t process_;
-  Resource resource_;
-  rlimit before_{};
-};
 
 // The limit under which the process can open that many more.
 rlim_t limit_with_spare(const Process& process, unsigned spare) {
@@ -47,12 +25,6 @@ rlim_t limit_with_spare(const Process& process, unsigned spare) {
 }
 
 bool has_warned(const Process& daemon) { return contains(daemon.err(), "keeps trying"); }
-
-void expect_rest(const Process& daemon) {
-  const Duration before = daemon.cpu_time();
-  std::this_thread::sleep_for(1s);
-  EXPECT_LT(daemon.cpu_time() - before, 300ms);
-}
 
 // Its parameter is the number of queues.
 class Lack : public SystemTest, public testing::WithParamInterface<int> {

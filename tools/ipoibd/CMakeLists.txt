@@ -14,7 +14,7 @@ target_link_libraries(ipoib_daemon PUBLIC ipoib_capture ipoib_control ipoib_opti
                                            PkgConfig::daemon_libraries)
 
 add_executable(ipoibd main.cc)
-target_link_libraries(ipoibd PRIVATE ipoib_daemon $<TARGET_NAME_IF_EXISTS:ipoib_dpdk_peer_check>)
+target_link_libraries(ipoibd PRIVATE ipoib_daemon $<TARGET_NAME_IF_EXISTS:ipoib_dpdk_hooks>)
 install(TARGETS ipoibd)
 
 # Relative, so that an installation can be moved.
