@@ -9,9 +9,9 @@ target_link_libraries(ipoib_mbufs PUBLIC ipoib_netif PkgConfig::libdpdk
 ipoib_on_packet_path(ipoib_mbufs)
 
 # Part of ipoibd itself, since libc's functions come before those of a module.
-add_library(ipoib_dpdk_hooks OBJECT peer_check.cc shortage.cc)
+add_library(ipoib_dpdk_hooks OBJECT memif_hang_up.cc peer_check.cc shortage.cc)
 target_link_libraries(ipoib_dpdk_hooks PUBLIC ipoib_datapath)
-foreach(function IN ITEMS accept connect epoll_create)
+foreach(function IN ITEMS accept connect epoll_create sendmsg)
   target_link_options(ipoib_dpdk_hooks INTERFACE LINKER:--export-dynamic-symbol=${function})
 endforeach()
 

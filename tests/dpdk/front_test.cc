@@ -46,6 +46,16 @@ TEST_F(DpdkFront, TestpmdAnswersPingsEachTimeItComesBack) {
   }
 }
 
+TEST_F(DpdkFront, AMemifClientThatHangsUpBeforeItIsGreetedDoesNoHarm) {
+  lab.start(a);
+  const Interface& front = start_front(lab, b, std::string(kMemif) + ",socket=port");
+  front.daemon.pause();
+  EXPECT_EQ(b.run("socat -u /dev/null ABSTRACT-CONNECT:port,type=5").status, 0);
+  front.daemon.resume();
+  const Process testpmd = start_testpmd(b, "net_memif0,socket=port");
+  EXPECT_TRUE(a.pings(b.v4()));
+}
+
 TEST_F(DpdkFront, AQuietClientCostsLittleAndAFullOneIsCounted) {
   lab.start(a);
   Interface& front = start_front(lab, b, kMemif);
