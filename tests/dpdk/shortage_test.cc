@@ -33,7 +33,7 @@ TEST_F(DpdkLack, AMemifClientLeavesAndTheNextIsServedAfterwards) {
     first.stop(SIGKILL);
     ASSERT_TRUE(logs(front, "DPDK cannot watch the port's sockets"));
     ASSERT_TRUE(logs(front, "has lost its client")) << "the main thread goes on";
-    expect_rest(front.daemon);
+    expect_rest(front.daemon, 50ms);
   }
   const Process second = start_testpmd(b);
   EXPECT_TRUE(a.pings(b.v4()));
@@ -55,7 +55,7 @@ TEST_F(DpdkLack, AMemifClientWaitsAndIsServedAfterwards) {
   std::optional<Limit> limit(std::in_place, front.daemon, RLIMIT_NOFILE, 3);
   const Process testpmd = start_testpmd(b);
   ASSERT_TRUE(logs(front, "accept"));
-  expect_rest(front.daemon);
+  expect_rest(front.daemon, 50ms);
   limit.reset();
   EXPECT_TRUE(a.pings(b.v4()));
 }
@@ -78,7 +78,7 @@ TEST_F(DpdkLack, AVhostClientWaitsAndIsServedAfterwards) {
   const Process testpmd = start_testpmd(b, "net_virtio_user0,path=" + socket);
   // The third column is the number of clients that wait.
   ASSERT_TRUE(eventually([&] { return split(b.run("ss -Hxl src " + socket).out).at(2) == "1"; }));
-  expect_rest(front.daemon);
+  expect_rest(front.daemon, 50ms);
   limit.reset();
   EXPECT_TRUE(a.pings(b.v4()));
 }

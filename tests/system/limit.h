@@ -31,10 +31,10 @@ class Limit {
   rlimit before_{};
 };
 
-inline void expect_rest(const Process& daemon) {
+inline void expect_rest(const Process& daemon, Duration most = 300ms) {
   const Duration before = daemon.cpu_time();
   std::this_thread::sleep_for(1s);
-  EXPECT_LT(daemon.cpu_time() - before, 300ms);
+  EXPECT_LT(daemon.cpu_time() - before, most);
 }
 
 }  // namespace ipoib::lab
