@@ -88,8 +88,8 @@ void HostAddresses::note_answer(const IpAddress& address, bool is_router, TimePo
   announcer_.announce({mac_, address, address, is_router}, now);
 }
 
-bool HostAddresses::poll(TimePoint now) {
-  if (due_.empty() && alarm_.take(now) && has_carrier_) list_due_questions(now);
+bool HostAddresses::poll(bool is_host_busy, TimePoint now) {
+  if (due_.empty() && alarm_.take(now) && has_carrier_) list_due_questions(is_host_busy, now);
   const size_t count = std::min(due_.size(), kQuestionsPerTurn);
   for (size_t left = count; left > 0; --left, due_.pop_front()) {
     const IpAddress& address = due_.front();
@@ -99,13 +99,13 @@ bool HostAddresses::poll(TimePoint now) {
   return count > 0;
 }
 
-void HostAddresses::list_due_questions(TimePoint now) {
+void HostAddresses::list_due_questions(bool is_host_busy, TimePoint now) {
   for (auto& [address, entry] : addresses_) {
     if (entry.is_announced) continue;
     if (now >= entry.ask_at) {
       due_.push_back(address);
-      entry.ask_at =
-          now < entry.started_at + kPatience ? next_question_at(entry.started_at, now) : kNever;
+      entry.ask_at = is_host_busy ? now + kPauseWhenBusy : next_question_at(entry.started_at, now);
+      if (now >= entry.started_at + kPatience) entry.ask_at = kNever;
     }
     alarm_.ring_by(entry.ask_at);
   }

@@ -17,6 +17,8 @@ class HostAddresses {
 
   // An address that is not answered for in this time is hidden.
   static constexpr Duration kPatience = 30s;
+  // Between questions to a host whose queue may be full, which loses nearly every answer.
+  static constexpr Duration kPauseWhenBusy = 2ms;
 
   HostAddresses(const NeighbourTable& neighbours, Announcer& announcer, HostPort& host,
                 Counters& counters)
@@ -35,7 +37,7 @@ class HostAddresses {
   void note_answer(const IpAddress& address, bool is_router, TimePoint now);
 
   // True if it asked about any.
-  bool poll(TimePoint now);
+  bool poll(bool is_host_busy, TimePoint now);
   TimePoint next_deadline() const { return alarm_.deadline(); }
 
  private:
@@ -47,7 +49,7 @@ class HostAddresses {
   };
 
   void start_over(TimePoint now);
-  void list_due_questions(TimePoint now);
+  void list_due_questions(bool is_host_busy, TimePoint now);
 
   const NeighbourTable& neighbours_;
   Announcer& announcer_;

@@ -155,7 +155,7 @@ bool Link::poll(TimePoint now) {
   follow_control_plane(now);
   worked |= inbound_.poll(has_carrier_, now);
   worked |= transmitter_.poll(now);
-  worked |= host_addresses_.poll(now);
+  worked |= host_addresses_.poll(transmitter_.is_behind_host(now), now);
   worked |= prober_.poll(now);
   worked |= follow_guests(now);
   worked |= continue_shutdown(now);

@@ -52,7 +52,7 @@ bool Transmitter::poll(TimePoint now) {
   if (!datapath_.pool().has_large()) reclaim_buffers(now);
   bool moved = release_waiting(now);
   if (from_host_.empty()) {
-    if (is_reading_ && unstaged_.empty()) moved |= read_host();
+    if (is_reading_ && unstaged_.empty()) moved |= read_host(now);
     moved |= stage_host_frames(now);
   }
   moved |= release_early_frames(now);
@@ -91,9 +91,10 @@ size_t Transmitter::backlog() const {
   return packets;
 }
 
-bool Transmitter::read_host() {
+bool Transmitter::read_host(TimePoint now) {
   const bool took_any = teamwork_.read_host(host_, unstaged_);
   if (!took_any) hold_.note_caught_up();
+  behind_since_ = took_any ? std::min(behind_since_, now) : kNever;
   return took_any;
 }
 

@@ -36,6 +36,9 @@ class Transmitter {
   bool poll(TimePoint now);
   TimePoint next_deadline(TimePoint now) const;
 
+  // Whether the host's queue has held frames for so long that it may be full.
+  bool is_behind_host(TimePoint now) const { return behind_since_ < now - HostHold::kLongest; }
+
   void stop_reading() { is_reading_ = false; }
   // Packets that we have taken and not yet given to a send queue.
   size_t backlog() const;
@@ -59,7 +62,7 @@ class Transmitter {
   enum class Outcome { kGone, kDatagramsFull, kConnectionFull, kNoWayYet, kAliased };
 
   void stage(Packet frame, Outbound::Origin origin, TimePoint now);
-  bool read_host();
+  bool read_host(TimePoint now);
   bool stage_host_frames(TimePoint now);
   void stage_up_to_a_run(PacketList& frames, TimePoint now);
   bool release_early_frames(TimePoint now);
@@ -93,6 +96,7 @@ class Transmitter {
   Outbound& outbound_;
 
   bool is_reading_ = true;
+  TimePoint behind_since_ = kNever;
   HostHold hold_;
   UdpSplitter splitter_;
   // The rest of a batch, from a run of UDP datagrams that has not all been staged.

@@ -131,6 +131,26 @@ TEST_F(Claims, H8_AnAddressIsAnnouncedInTimeThoughMostAnswersAreLost) {
   EXPECT_NE(client.link->neighbours().find(kVirtual[0]), nullptr);
 }
 
+TEST_F(Claims, ABusyHostIsAskedFarMoreOftenButNotForEver) {
+  const auto questions_in = [&](Duration time, bool is_busy) {
+    Counters counters;
+    const Endpoint endpoint;
+    Announcer announcer(endpoint);
+    HostAddresses addresses(server.link->neighbours(), announcer, server.host, counters);
+    server.host.refuses_frames = true;
+    addresses.set_host({.addresses = {kVirtual[0]}}, world.now());
+    addresses.set_carrier(true, world.now());
+    size_t questions = 0;
+    for (Duration passed{}; passed < time; passed += 1ms) {
+      if (addresses.poll(is_busy, world.now() + passed)) ++questions;
+    }
+    return questions;
+  };
+  EXPECT_EQ(questions_in(1s, false), 19U);
+  EXPECT_EQ(questions_in(1s, true), 500U);
+  EXPECT_EQ(questions_in(2min, true), questions_in(HostAddresses::kPatience + 1s, true));
+}
+
 TEST_F(Claims, AProbeOutlastsLostAnswers) {
   const IpAddress target = client.host.address(true);
   World::kill(client);
