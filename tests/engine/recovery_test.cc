@@ -111,6 +111,8 @@ TEST_P(Recovery, H10_AGuestReachesItsGatewayAfterOurOwnRestart) {
     ASSERT_TRUE(world.resolve(guest, gateway->address()));
     guest.neighbours[beyond] = guest.neighbours.at(gateway->address());
     gateway->takes_any_destination = true;
+    // Until its own announcements are over.
+    world.run_for(2s);
     restart(a);
     world.settle();
     const MessageId id = guest.send({.to = beyond});
