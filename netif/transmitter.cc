@@ -16,12 +16,18 @@ constexpr size_t kSplitDatagramsPerTurn = 64;
 static_assert(Transmitter::kMaxNextHops > PacketPool::kLargeCount + PacketPool::kSmallCount,
               "some next hop must have nothing waiting");
 
-// Ports are left out, since a fragment has none.
+// Of an IP packet. Ports are left out, since a fragment has none.
+uint64_t flow_hash(const Packet& packet) {
+  const IpHeader& ip = *packet.notes().ip;
+  return hash_bytes(ip.addresses(payload_of(packet)), raw(ip.is_v6 ? IpProtocol{} : ip.protocol));
+}
+
 uint64_t flow_bit(const Packet& packet) {
-  const PacketNotes& notes = packet.notes();
-  if (notes.resolves_addresses) return 1;
-  const IpProtocol protocol = notes.ip->is_v6 ? IpProtocol{} : notes.ip->protocol;
-  return uint64_t{2} << hash_bytes(notes.ip->addresses(payload_of(packet)), raw(protocol)) % 63;
+  return packet.notes().resolves_addresses ? 1 : uint64_t{2} << flow_hash(packet) % 63;
+}
+
+uint64_t flow_and_next_hop(const Packet& packet) {
+  return hash_combine(flow_hash(packet), packet.notes().next_hop.hash());
 }
 
 // As against what every host sends to keep its place on the link.
@@ -159,7 +165,7 @@ bool Transmitter::place_first(PacketList& staged, TimePoint now) {
     return true;
   }
   if (is_own_traffic(staged.front())) hold_.note_packet(&hop, now);
-  note_taken(staged.front(), hop, now);
+  note_taken(staged.front(), now);
   if (may_pass) {
     const Outcome outcome = send_first(staged, hop, now);
     if (outcome == Outcome::kConnectionFull) return hold_or_shed(staged, Drop::kTxPeerStalled, now);
@@ -217,9 +223,8 @@ void Transmitter::readdress_waiting(Hop& hop, const Mac& alias) {
   while (!hop.waiting.empty()) {
     Packet packet = hop.waiting.pop();
     packet.notes().next_hop = alias;
-    const auto other = hops_.find(NextHop::of(packet));
-    if (other != hops_.end() && other->second.taken_at >= hop.waiting_since &&
-        (other->second.taken_flows & flow_bit(packet)) != 0) {
+    if (!packet.notes().resolves_addresses &&
+        recent_flows_.has_sent_since(flow_and_next_hop(packet), hop.waiting_since)) {
       counters_.add(Drop::kTxOvertaken);
     } else {
       readdressed_.push(std::move(packet));
@@ -227,10 +232,9 @@ void Transmitter::readdress_waiting(Hop& hop, const Mac& alias) {
   }
 }
 
-void Transmitter::note_taken(const Packet& packet, Hop& hop, TimePoint now) {
+void Transmitter::note_taken(const Packet& packet, TimePoint now) {
   if (waiting_hops_.empty() || packet.notes().resolves_addresses) return;
-  if (std::exchange(hop.taken_at, now) < waiting_hops_.front()->waiting_since) hop.taken_flows = 0;
-  hop.taken_flows |= flow_bit(packet);
+  recent_flows_.note(flow_and_next_hop(packet), now);
 }
 
 // Each dead peer holds only its share of the pool, but enough of them could hold it all.
@@ -298,7 +302,7 @@ Transmitter::Outcome Transmitter::send_first(PacketList& packets, Hop& hop, Time
   };
   if (is_data && hop.waiting.empty() && NextHop::is_named_by(next_hop)) {
     while (!packets.empty() && follows(packets.front().notes())) {
-      note_taken(packets.front(), hop, now);
+      note_taken(packets.front(), now);
       send(packets.pop(), route, queue, now);
     }
   }

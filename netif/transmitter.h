@@ -13,6 +13,7 @@
 #include "netif/offload/udp_splitter.h"
 #include "netif/outbound.h"
 #include "netif/queues/teamwork.h"
+#include "netif/recent_flows.h"
 
 namespace ipoib {
 
@@ -51,10 +52,6 @@ class Transmitter {
     uint64_t waiting_flows = 0;
     TimePoint waiting_since{};
     TimePoint progress_at{};
-    // While any next hop has packets waiting: the flows that this one has taken, and when it last
-    // did.
-    uint64_t taken_flows = 0;
-    TimePoint taken_at{};
     // RC waits until the datagrams before this number have left, or it could overtake them.
     uint64_t datagrams_end = 0;
   };
@@ -71,7 +68,7 @@ class Transmitter {
   bool hold_or_shed(PacketList& staged, Drop reason, TimePoint now);
   bool release_waiting(TimePoint now);
   void readdress_waiting(Hop& hop, const Mac& alias);
-  void note_taken(const Packet& packet, Hop& hop, TimePoint now);
+  void note_taken(const Packet& packet, TimePoint now);
   void reclaim_buffers(TimePoint now);
   Hop& hop_of(const Packet& packet);
   Hop& look_up(const NextHop& key);
@@ -97,6 +94,8 @@ class Transmitter {
 
   bool is_reading_ = true;
   TimePoint behind_since_ = kNever;
+  // Kept while any next hop has packets waiting.
+  RecentFlows recent_flows_;
   HostHold hold_;
   UdpSplitter splitter_;
   // The rest of a batch, from a run of UDP datagrams that has not all been staged.

@@ -138,6 +138,23 @@ TEST_P(Recovery, H10_WhatWaitedForTheOldMacDoesNotFollowLaterPackets) {
   EXPECT_EQ(world.ledger().overtaken(), 0U);
 }
 
+TEST_P(Recovery, H10_NorIsItDroppedForTheSakeOfOtherFlows) {
+  const std::vector<IpAddress> addresses = proxy_for_many();
+  restart(b);
+  world.run_for(2s);
+  world.set_fault(Fault::kLoss, kCertain);
+  Ids waiting;
+  for (size_t at = 0; at < 20; ++at) waiting.push_back(a.host.send({.to = addresses[at]}));
+  world.run_for(10ms);
+  world.set_fault(Fault::kLoss, 0);
+
+  for (size_t at = 20; at < 40; ++at) {
+    a.host.neighbours[addresses[at]] = peer_mac(b.link->address().id);
+    a.host.send({.to = addresses[at]});
+  }
+  EXPECT_TRUE(all_arrive(waiting, b, 1s));
+}
+
 TEST_P(Recovery, ANewInterfaceOnAPeersPortCostsItsTrafficNothing) {
   warm_up(a, b);
   world.add({.guid = b.link->address().id.gid.guid()});
