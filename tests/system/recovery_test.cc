@@ -1,5 +1,6 @@
 // What peers are told of a host's addresses, and how they find it again after an outage.
 #include <fstream>
+#include <thread>
 
 #include "tests/system/fixture.h"
 
@@ -105,6 +106,8 @@ TEST_P(Outages, H10_TheFirstPacketAfterAFlapArrives) {
   const std::string port = "port " + at_b.show()["guid"].get<std::string>();
   lab.set_fabric(port + " down");
   ASSERT_TRUE(eventually([&] { return at_b.show()["carrier"] == false; }));
+  // Longer than a DREQ is repeated for.
+  std::this_thread::sleep_for(1s);
   lab.set_fabric(port + " up");
   at_b.wait_until_ready();
   ASSERT_TRUE(eventually([&] { return at_a.ask("conns").empty(); }));
@@ -119,6 +122,8 @@ TEST_P(Outages, H10_EveryAddressThatARouterAnswersForLeadsToItAfterItsRestart) {
   start(a, "--queues 2");
   Interface& router = start(b);
   b.ip("link set lo up");
+  // Once it has announced its own addresses, these are the newest that its peer has heard of.
+  std::this_thread::sleep_for(3s);
   Words addresses;
   for (int number = 130; number < 150; ++number) {
     addresses.push_back(fmt::format("192.0.2.{}", number));
