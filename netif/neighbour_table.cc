@@ -82,8 +82,7 @@ void NeighbourTable::assign(const Sighting& seen, Neighbour& owner, TimePoint no
   }
   if (!is_new) hand_over(seen.ip, *by_mac_.at(std::exchange(entry->second, owner.mac)), owner, now);
   if (ips.size() == Neighbour::kMaxIps) {
-    const auto oldest =
-        ips.begin() + (is_its_own ? Neighbour::kMaxIps - 1 : Neighbour::kMaxIps / 2);
+    const auto oldest = is_its_own ? std::prev(ips.end()) : ips.begin() + Neighbour::kMaxIps / 2;
     by_ip_.erase(*oldest);
     ips.erase(oldest);
     owner.has_further_ips = true;

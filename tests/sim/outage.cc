@@ -48,7 +48,8 @@ class Trial {
  private:
   void prepare() {
     addresses_ = {receiver_.host.address(), receiver_.host.address(true)};
-    for (uint8_t number = 1; number <= outage_.proxied_addresses; ++number) {
+    for (size_t count = 1; count <= outage_.proxied_addresses; ++count) {
+      const auto number = static_cast<uint8_t>(count);
       addresses_.push_back(number % 2 == 0 ? IpAddress::v4({10, 200, 0, number})
                                            : IpAddress::v6({0xfd, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
                                                             0, 0x20, 0, number}));
