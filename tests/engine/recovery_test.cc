@@ -165,6 +165,20 @@ TEST_P(Recovery, ANewInterfaceOnAPeersPortCostsItsTrafficNothing) {
   EXPECT_EQ(a[Count::kConnectionsOpened], GetParam() == Mode::kConnected ? 1U : 0U);
 }
 
+TEST(RecentFlows, FlowsThatShareABucketAreKeptApartAndTheOldestGoesFirst) {
+  RecentFlows flows;
+  const TimePoint start = TimePoint{} + 1h;
+  const auto flow = [](size_t number) { return number * RecentFlows::kBuckets + 7; };
+  for (size_t number = 0; number <= RecentFlows::kBucketSize; ++number) {
+    EXPECT_FALSE(flows.has_sent_since(flow(number), start));
+    for (int again = 0; again < 2; ++again) flows.note(flow(number), start + number * 1ms);
+  }
+  for (size_t number = 0; number <= RecentFlows::kBucketSize; ++number) {
+    EXPECT_EQ(flows.has_sent_since(flow(number), start), number != 0) << number;
+  }
+  EXPECT_FALSE(flows.has_sent_since(flow(1), start + 2ms));
+}
+
 TEST_F(Scene, AConnectionThatHasWorkedSinceAnAnnouncementRidesOutAPause) {
   Node& a = add(in_mode(Mode::kConnected));
   Node& b = add(in_mode(Mode::kConnected));
