@@ -61,17 +61,19 @@ TEST_F(DpdkFront, AQuietClientCostsLittleAndAFullOneIsCounted) {
   Interface& front = start_front(lab, b, kMemif);
   const Process testpmd = start_testpmd(b);
   ASSERT_TRUE(a.pings(b.v4()));
+  // A memif client is connected some time before its first poll offers any room.
+  const uint64_t before_first_poll = front.count("rx_client_full");
   testpmd.pause();
   EXPECT_LT(watch_at_rest(front).first, 0.2);
 
   const UdpSocket socket(a.name(), a.v4());
-  EXPECT_EQ(front.count("rx_client_full"), 0U);
+  EXPECT_EQ(front.count("rx_client_full"), before_first_poll);
   // Its ring has 1024 entries.
   for (int count = 0; count < 2000; ++count) socket.send_to(b.v4(), "more");
   EXPECT_TRUE(eventually([&] {
     const Json stats = front.ask("stats");
     const uint64_t lost = stats.at("rx_client_full");
-    return lost >= 2000 - 1024 &&
+    return lost - before_first_poll >= 2000 - 1024 &&
            stats.at("rx_drop_host_refused") == lost + stats.at("rx_client_absent").get<uint64_t>();
   }));
   testpmd.resume();
