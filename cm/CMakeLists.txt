@@ -1,5 +1,5 @@
 add_library(ipoib_cm STATIC
-  carrier.cc
+  cm_transport.cc
   connection_table.cc
   control_plane.cc
   group_table.cc

@@ -34,24 +34,24 @@ Duration wait_asked_by(const CmMessage& message) {
 void ConnectionTable::listen() {
   if (!port_.datapath.supports_connections()) return;
   hears_qp1_ = port_.adapter.claim_connection_management();
-  if (!hears_qp1_) broker_ = port_.adapter.broker();
+  if (!hears_qp1_) kernel_cm_ = port_.adapter.kernel_cm();
 }
 
 void ConnectionTable::listen_through_first_queue(bool hears_qp1) {
   hears_qp1_ = hears_qp1;
-  if (!hears_qp1_ && port_.datapath.supports_connections()) broker_ = port_.adapter.broker();
+  if (!hears_qp1_ && port_.datapath.supports_connections()) kernel_cm_ = port_.adapter.kernel_cm();
 }
 
-Carrier ConnectionTable::standard_carrier() const {
-  if (hears_qp1_) return Carrier::kQp1;
-  return broker_ != nullptr ? Carrier::kKernel : Carrier::kDatagram;
+CmTransport ConnectionTable::standard_transport() const {
+  if (hears_qp1_) return CmTransport::kQp1;
+  return kernel_cm_ != nullptr ? CmTransport::kKernel : CmTransport::kDatagram;
 }
 
 std::string ConnectionTable::explain_reach() const {
   if (!port_.datapath.supports_connections()) return "no connections, since they are turned off";
   if (hears_qp1_) return "RC both ways with every peer, since we listen on QP1";
   return fmt::format("RC both ways with ipoibd; {}. {}",
-                     broker_ != nullptr ? "RC out and UD in with others" : "UD with others",
+                     kernel_cm_ != nullptr ? "RC out and UD in with others" : "UD with others",
                      port_.adapter.why_claim_failed());
 }
 
@@ -62,8 +62,8 @@ const Connection* ConnectionTable::connect(Qpn endpoint, const LinkAddress& peer
   if (const auto known = outbound_.find(key); known != outbound_.end()) {
     const Connection& existing = connections_.at(known->second);
     // The caller is about to send on it.
-    if (existing.doubted_at_packet) alarm_.ring_by(now + kStallLook);
-    const bool has_moved = existing.correspondent.path.lid != path.vector.lid;
+    if (existing.doubted_at_packet) timer_.schedule(now + kStallLook);
+    const bool has_moved = existing.cm_peer.path.lid != path.vector.lid;
     if (!has_moved && (existing.state != State::kFailed || now < existing.deadline))
       return &existing;
     if (!has_moved) failures = existing.failures;
@@ -72,14 +72,14 @@ const Connection* ConnectionTable::connect(Qpn endpoint, const LinkAddress& peer
   RcChannel* channel = open_channel(Datapath::Role::kSender, endpoint, peer.id);
   if (channel == nullptr) return nullptr;
 
-  const Carrier carrier = peer.accepts_rc ? standard_carrier() : Carrier::kDatagram;
+  const CmTransport transport = peer.accepts_rc ? standard_transport() : CmTransport::kDatagram;
   const uint32_t id = outbound_[key] = free_id();
   const Connection& connection = connections_[id] = {
       .is_outbound = true,
       .peer = peer.id,
-      .correspondent = {carrier, path.vector, peer.id.qpn, endpoint},
+      .cm_peer = {transport, path.vector, peer.id.qpn, endpoint},
       .channel = channel,
-      .sent = make_request(port_, local_end(id, *channel), peer.id.qpn, path, carrier),
+      .sent = make_request(port_, local_end(id, *channel), peer.id.qpn, path, transport),
       .failures = failures};
   follow_adapter(id, now);
   return &connection;
@@ -95,7 +95,7 @@ void ConnectionTable::open(TimePoint now) {
 
 void ConnectionTable::close_all(TimePoint now) {
   is_open_ = is_suspended_ = false;
-  alarm_.ring_by(now);
+  timer_.schedule(now);
   for (const uint32_t id : ids()) disconnect(id, now);
 }
 
@@ -116,7 +116,7 @@ void ConnectionTable::doubt_port(const Gid& gid, TimePoint now) {
     } else {
       connection.doubted_at_packet = connection.channel->sent();
       ++port_.revision;
-      if (!connection.channel->queue()->is_idle()) alarm_.ring_by(now);
+      if (!connection.channel->queue()->is_idle()) timer_.schedule(now);
     }
   }
 }
@@ -127,7 +127,7 @@ void ConnectionTable::close_with(const PeerId& peer, TimePoint now) {
   }
 }
 
-void ConnectionTable::receive(Bytes mad, const Correspondent& from, TimePoint now) {
+void ConnectionTable::receive(Bytes mad, const CmPeer& from, TimePoint now) {
   const auto message = CmMessage::parse(mad);
   if (!message) return port_.counters.add(Drop::kMadMalformed);
   const unsigned queue = queue_for(*message);
@@ -142,13 +142,13 @@ unsigned ConnectionTable::queue_for(const CmMessage& message) const {
   return is_for_host ? message.local_id % port_.queue.count : 0;
 }
 
-void ConnectionTable::take(const CmMessage& message, const Correspondent& from, TimePoint now) {
+void ConnectionTable::take(const CmMessage& message, const CmPeer& from, TimePoint now) {
   if (message.kind == CmKind::kRequest) return take_request(message, from, now);
 
   const uint32_t id = message.remote_id;
   const auto found = connections_.find(id);
   if (found == connections_.end() || found->second.state == State::kFailed ||
-      !found->second.correspondent.is_same_as(from) ||
+      !found->second.cm_peer.is_same_as(from) ||
       (found->second.state != State::kConnecting && found->second.remote_id != message.local_id)) {
     return take_unmatched(message, from, now);
   }
@@ -179,8 +179,7 @@ void ConnectionTable::take(const CmMessage& message, const Correspondent& from, 
   }
 }
 
-void ConnectionTable::take_unmatched(const CmMessage& message, const Correspondent& from,
-                                     TimePoint now) {
+void ConnectionTable::take_unmatched(const CmMessage& message, const CmPeer& from, TimePoint now) {
   if (message.kind == CmKind::kDisconnectRequest) {
     // Always answered, in case our first answer was lost.
     return send_cm_message(
@@ -193,14 +192,13 @@ void ConnectionTable::take_unmatched(const CmMessage& message, const Corresponde
   }
 }
 
-void ConnectionTable::take_request(const CmMessage& request, const Correspondent& from,
-                                   TimePoint now) {
+void ConnectionTable::take_request(const CmMessage& request, const CmPeer& from, TimePoint now) {
   const auto refuse = [&](RejectReason reason) {
     port_.counters.add(Count::kConnectionsRefused);
     reject(request, reason, from, now);
   };
   if (!is_open_) return refuse(RejectReason::kInvalidServiceId);
-  if (const auto objection = objection_to(request, port_)) return refuse(*objection);
+  if (const auto objection = validate_request(request, port_)) return refuse(*objection);
   if (is_repeated(request, from, now)) return;
 
   make_room_for_inbound(now);
@@ -212,7 +210,7 @@ void ConnectionTable::take_request(const CmMessage& request, const Correspondent
   const uint32_t id = free_id();
   connections_[id] = {.state = State::kAccepting,
                       .peer = peer,
-                      .correspondent = {from.carrier, from.path, from.remote_endpoint, endpoint},
+                      .cm_peer = {from.transport, from.path, from.remote_endpoint, endpoint},
                       .remote_id = request.local_id,
                       .remote_qpn = request.qpn,
                       .mtu = kConnectedMtu,
@@ -237,7 +235,7 @@ void ConnectionTable::follow_adapter(uint32_t id, TimePoint now) {
   }
 
   const bool has_started = std::exchange(connection.awaits, Awaits::kPeer) == Awaits::kStart;
-  const Correspondent peer = connection.correspondent;
+  const CmPeer peer = connection.cm_peer;
   if (channel.failure() != nullptr) {
     if (is_inbound || has_started) {
       reject(connection.received,
@@ -262,8 +260,7 @@ void ConnectionTable::start_queue_pair(Connection& connection, const ConnectedSe
   port_.datapath.start_connection(*connection.channel, settings);
 }
 
-bool ConnectionTable::is_repeated(const CmMessage& request, const Correspondent& from,
-                                  TimePoint now) {
+bool ConnectionTable::is_repeated(const CmMessage& request, const CmPeer& from, TimePoint now) {
   const auto found = std::ranges::find_if(connections_, [&](const auto& entry) {
     const Connection& known = entry.second;
     return !known.is_outbound && known.peer.gid == request.path.local_gid &&
@@ -304,7 +301,7 @@ void ConnectionTable::make_room_for_inbound(TimePoint now) {
 void ConnectionTable::take_reply(uint32_t id, const CmMessage& reply, TimePoint now) {
   Connection& connection = connections_.at(id);
   if (!connection.is_outbound || connection.state == State::kClosing) return;
-  const Correspondent peer = connection.correspondent;
+  const CmPeer peer = connection.cm_peer;
   if (connection.state != State::kConnecting) {
     return send_cm_message(port_, peer,
                            make_answer(CmKind::kReadyToUse, reply, peer.local_endpoint), now);
@@ -321,7 +318,7 @@ void ConnectionTable::take_reply(uint32_t id, const CmMessage& reply, TimePoint 
   follow_adapter(id, now);
 }
 
-void ConnectionTable::take_from_broker(const ConnectionBroker::Answer& answer, TimePoint now) {
+void ConnectionTable::handle_kernel_answer(const KernelCm::Answer& answer, TimePoint now) {
   const auto found = connections_.find(answer.message.remote_id);
   if (found == connections_.end() || found->second.state == State::kFailed) return;
   Connection& connection = found->second;
@@ -329,15 +326,15 @@ void ConnectionTable::take_from_broker(const ConnectionBroker::Answer& answer, T
     connection.sent.starting_psn = answer.receive_psn;
     connection.sent.mtu = answer.mtu;
   }
-  take(answer.message, Correspondent{connection.correspondent}, now);
+  take(answer.message, CmPeer{connection.cm_peer}, now);
 }
 
 void ConnectionTable::poll(TimePoint now) {
-  while (const auto answer = broker_ != nullptr ? broker_->receive() : std::nullopt) {
-    take_from_broker(*answer, now);
+  while (const auto answer = kernel_cm_ != nullptr ? kernel_cm_->receive() : std::nullopt) {
+    handle_kernel_answer(*answer, now);
   }
   const bool has_news = port_.datapath.take_connection_news();
-  if (!alarm_.take(now) && !has_news) return;
+  if (!timer_.fire(now) && !has_news) return;
   for (const uint32_t id : ids()) step(id, now);
 }
 
@@ -352,7 +349,7 @@ void ConnectionTable::step(uint32_t id, TimePoint now) {
   if (connection.state == State::kFailed) {
     // The record outlasts its pause, so that the next failure waits longer.
     if (now >= connection.deadline + kLongestRetry) return erase(id, now);
-    return alarm_.ring_by(connection.deadline + kLongestRetry);
+    return timer_.schedule(connection.deadline + kLongestRetry);
   }
   if (is_suspended_) return;
   if (has_stalled_in_doubt(connection, now)) {
@@ -361,7 +358,7 @@ void ConnectionTable::step(uint32_t id, TimePoint now) {
               to_string(connection.peer));
     return disconnect(id, now);
   }
-  if (now < connection.deadline) return alarm_.ring_by(connection.deadline);
+  if (now < connection.deadline) return timer_.schedule(connection.deadline);
   if (connection.state == State::kEstablished) return check_activity(id, now);
 
   // Data proves that the REP arrived, even if every RTU was lost.
@@ -389,7 +386,7 @@ bool ConnectionTable::has_stalled_in_doubt(Connection& connection, TimePoint now
     connection.stalled_looks =
         queue.has_made_no_progress_for(kStallLook, now) ? connection.stalled_looks + 1 : 0;
   }
-  alarm_.ring_by(connection.next_look_at);
+  timer_.schedule(connection.next_look_at);
   return connection.stalled_looks == kStalledLooks;
 }
 
@@ -403,14 +400,14 @@ void ConnectionTable::check_activity(uint32_t id, TimePoint now) {
     return disconnect(id, now);
   }
   connection.deadline = now + kActivityCheck;
-  alarm_.ring_by(connection.deadline);
+  timer_.schedule(connection.deadline);
 }
 
 void ConnectionTable::establish(Connection& connection, TimePoint now) {
   connection.state = State::kEstablished;
   connection.established_at = connection.active_at = now;
   connection.deadline = now + kActivityCheck;
-  alarm_.ring_by(connection.deadline);
+  timer_.schedule(connection.deadline);
   ++port_.revision;
   port_.counters.add(connection.is_outbound ? Count::kConnectionsOpened
                                             : Count::kConnectionsAccepted);
@@ -433,11 +430,11 @@ void ConnectionTable::fail(uint32_t id, std::string problem, TimePoint now) {
     log::info("using datagrams to {}: {}", to_string(connection.peer), problem);
   }
   release_channel(connection, now);
-  if (connection.correspondent.carrier == Carrier::kKernel) broker_->forget(id);
+  if (connection.cm_peer.transport == CmTransport::kKernel) kernel_cm_->forget(id);
   connection.state = State::kFailed;
   connection.problem = std::move(problem);
   connection.deadline = now + backoff(connection.failures, kFirstRetry, kLongestRetry);
-  alarm_.ring_by(connection.deadline);
+  timer_.schedule(connection.deadline);
 }
 
 void ConnectionTable::disconnect(uint32_t id, TimePoint now) {
@@ -454,7 +451,7 @@ void ConnectionTable::disconnect(uint32_t id, TimePoint now) {
                           .receive_size = connection.sent.receive_size,
                           .qpn = connection.remote_qpn};
   if (connection.state == State::kAccepting) {
-    send_cm_message(port_, connection.correspondent, request, now);
+    send_cm_message(port_, connection.cm_peer, request, now);
     return erase(id, now);
   }
   if (connection.is_outbound) {
@@ -471,7 +468,7 @@ void ConnectionTable::erase(uint32_t id, TimePoint now) {
     outbound_.erase(key_of(connection));
   }
   release_channel(connection, now);
-  if (connection.correspondent.carrier == Carrier::kKernel) broker_->forget(id);
+  if (connection.cm_peer.transport == CmTransport::kKernel) kernel_cm_->forget(id);
   connections_.erase(id);
 }
 
@@ -506,11 +503,11 @@ void ConnectionTable::send_and_await(Connection& connection, const CmMessage& me
   connection.resends_left = resends;
   connection.resend_pause = pause;
   connection.deadline = now + pause;
-  alarm_.ring_by(connection.deadline);
-  send_cm_message(port_, connection.correspondent, message, now);
+  timer_.schedule(connection.deadline);
+  send_cm_message(port_, connection.cm_peer, message, now);
 }
 
-void ConnectionTable::reject(const CmMessage& message, RejectReason reason, const Correspondent& to,
+void ConnectionTable::reject(const CmMessage& message, RejectReason reason, const CmPeer& to,
                              TimePoint now) {
   CmMessage answer = make_answer(CmKind::kReject, message, to.local_endpoint);
   answer.reason = reason;

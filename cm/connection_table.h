@@ -26,7 +26,7 @@ struct Connection {
   Awaits awaits = Awaits::kCreation;
   bool is_outbound = false;
   PeerId peer{};
-  Correspondent correspondent{};
+  CmPeer cm_peer{};
   uint32_t remote_id = 0;
   Qpn remote_qpn{};
   size_t mtu = 0;
@@ -71,7 +71,7 @@ class ConnectionTable {
   void listen_through_first_queue(bool hears_qp1);
   bool hears_qp1() const { return hears_qp1_; }
   // How we open a connection to a peer that has the RC flag.
-  Carrier standard_carrier() const;
+  CmTransport standard_transport() const;
   // Which peers have RC in which direction, and why.
   std::string explain_reach() const;
 
@@ -89,10 +89,10 @@ class ConnectionTable {
   void doubt_port(const Gid& gid, TimePoint now);
 
   // Passes the message to the queue that it concerns, which takes it.
-  void receive(Bytes mad, const Correspondent& from, TimePoint now);
-  void take(const CmMessage& message, const Correspondent& from, TimePoint now);
+  void receive(Bytes mad, const CmPeer& from, TimePoint now);
+  void take(const CmMessage& message, const CmPeer& from, TimePoint now);
   void poll(TimePoint now);
-  TimePoint next_deadline() const { return alarm_.deadline(); }
+  TimePoint next_deadline() const { return timer_.deadline(); }
   // By our communication ID.
   const std::map<uint32_t, Connection>& entries() const { return connections_; }
 
@@ -101,7 +101,7 @@ class ConnectionTable {
   using OutboundKey = std::tuple<Gid, Qpn, Qpn>;
 
   static OutboundKey key_of(const Connection& connection) {
-    return {connection.peer.gid, connection.peer.qpn, connection.correspondent.local_endpoint};
+    return {connection.peer.gid, connection.peer.qpn, connection.cm_peer.local_endpoint};
   }
 
   uint32_t free_id();
@@ -109,18 +109,17 @@ class ConnectionTable {
   LocalEnd local_end(uint32_t id, const RcChannel& channel);
   void send_and_await(Connection& connection, const CmMessage& message, unsigned resends,
                       Duration pause, TimePoint now);
-  void reject(const CmMessage& message, RejectReason reason, const Correspondent& to,
-              TimePoint now);
+  void reject(const CmMessage& message, RejectReason reason, const CmPeer& to, TimePoint now);
 
   unsigned queue_for(const CmMessage& message) const;
-  void take_from_broker(const ConnectionBroker::Answer& answer, TimePoint now);
+  void handle_kernel_answer(const KernelCm::Answer& answer, TimePoint now);
   void follow_adapter(uint32_t id, TimePoint now);
   void start_queue_pair(Connection& connection, const ConnectedSettings& settings);
-  void take_request(const CmMessage& request, const Correspondent& from, TimePoint now);
-  bool is_repeated(const CmMessage& request, const Correspondent& from, TimePoint now);
+  void take_request(const CmMessage& request, const CmPeer& from, TimePoint now);
+  bool is_repeated(const CmMessage& request, const CmPeer& from, TimePoint now);
   void make_room_for_inbound(TimePoint now);
   void take_reply(uint32_t id, const CmMessage& reply, TimePoint now);
-  void take_unmatched(const CmMessage& message, const Correspondent& from, TimePoint now);
+  void take_unmatched(const CmMessage& message, const CmPeer& from, TimePoint now);
   void step(uint32_t id, TimePoint now);
   bool has_stalled_in_doubt(Connection& connection, TimePoint now);
   void check_activity(uint32_t id, TimePoint now);
@@ -135,12 +134,12 @@ class ConnectionTable {
 
   LocalPort& port_;
   bool hears_qp1_ = false;
-  ConnectionBroker* broker_ = nullptr;
+  KernelCm* kernel_cm_ = nullptr;
   bool is_open_ = false;
   bool is_suspended_ = false;
   std::map<uint32_t, Connection> connections_;
   std::map<OutboundKey, uint32_t> outbound_;
-  Alarm alarm_;
+  Timer timer_;
 };
 
 }  // namespace ipoib

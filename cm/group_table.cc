@@ -89,12 +89,12 @@ void GroupTable::rejoin_all() {
     group.is_stale = true;
     group.retry_at = kAtOnce;
   }
-  alarm_.ring_by(kAtOnce);
+  timer_.schedule(kAtOnce);
 }
 
 void GroupTable::renew_memberships() {
   for (auto& [mgid, group] : groups_) group.is_stale |= group.handle != nullptr;
-  alarm_.ring_by(kAtOnce);
+  timer_.schedule(kAtOnce);
 }
 
 void GroupTable::set_host_groups(std::vector<IpAddress> addresses) {
@@ -124,7 +124,7 @@ Group* GroupTable::find_or_add(const IpAddress& address) {
 }
 
 void GroupTable::mark_wanted() {
-  alarm_.ring_by(kAtOnce);
+  timer_.schedule(kAtOnce);
   for (auto& [mgid, group] : groups_) group.is_wanted = false;
   if (!is_started_) return;
   // These may take the table past its limit for as long as the leaves before them take.
@@ -141,7 +141,7 @@ const Group* GroupTable::resolve(const IpAddress& address, TimePoint now) {
   if (group == nullptr) return nullptr;
   if (!std::exchange(group->sent_at, now) && !group->is_wanted) {
     limit_send_only();
-    alarm_.ring_by(kAtOnce);
+    timer_.schedule(kAtOnce);
   }
   return group;
 }
@@ -165,7 +165,7 @@ const Group* GroupTable::broadcast() const {
 }
 
 void GroupTable::poll(TimePoint now) {
-  if (!alarm_.take(now)) return;
+  if (!timer_.fire(now)) return;
   for (auto entry = groups_.begin(); entry != groups_.end();) {
     entry = step(entry->first, entry->second, now) ? std::next(entry) : groups_.erase(entry);
   }
@@ -176,7 +176,7 @@ bool GroupTable::step(const Gid& mgid, Group& group, TimePoint now) {
     return true;
   }
   if (group.sent_at && now >= *group.sent_at + kSendOnlyLife) group.sent_at.reset();
-  if (group.sent_at) alarm_.ring_by(*group.sent_at + kSendOnlyLife);
+  if (group.sent_at) timer_.schedule(*group.sent_at + kSendOnlyLife);
 
   const bool is_needed = group.is_wanted || group.sent_at;
   if (!is_needed || (group.is_attached && !group.is_wanted)) {
@@ -191,7 +191,7 @@ bool GroupTable::step(const Gid& mgid, Group& group, TimePoint now) {
   if (now >= group.retry_at) {
     join(mgid, group);
   } else {
-    alarm_.ring_by(group.retry_at);
+    timer_.schedule(group.retry_at);
   }
   return true;
 }
@@ -209,7 +209,7 @@ void GroupTable::join(const Gid& mgid, Group& group) {
 
 void GroupTable::take_join_reply(const Gid& mgid, Group& group, uint8_t asked_state,
                                  const std::optional<SaMessage>& reply, TimePoint now) {
-  alarm_.ring_by(kAtOnce);
+  timer_.schedule(kAtOnce);
   if (reply && reply->status == SaStatus::kInvalidRequest &&
       asked_state == join_state::kSendOnlyFull) {
     send_only_state_ = join_state::kFull;
@@ -254,7 +254,7 @@ void GroupTable::investigate(const Gid& mgid, Group& group) {
 }
 
 void GroupTable::conclude(const Gid& mgid, Group& group, std::string problem, TimePoint now) {
-  alarm_.ring_by(kAtOnce);
+  timer_.schedule(kAtOnce);
   group.problem = std::move(problem);
   if (group.problem.empty()) {
     group.failures = 0;
@@ -295,7 +295,7 @@ std::string GroupTable::adopt(const Gid& mgid, Group& group, const MemberRecord&
         },
         [this, outcome = group.attachment](int error) {
           *outcome = error;
-          alarm_.ring_by(kAtOnce);
+          timer_.schedule(kAtOnce);
         });
   }
   return {};
@@ -336,7 +336,7 @@ void GroupTable::leave(const Gid& mgid, Group& group) {
   };
   group.query = sa_.ask(
       group_leave(port_.info.gid, mgid, state),
-      [this](const auto& /*reply*/, TimePoint now) { alarm_.ring_by(now); }, has_no_user);
+      [this](const auto& /*reply*/, TimePoint now) { timer_.schedule(now); }, has_no_user);
 }
 
 void GroupTable::release(const Gid& mgid, Group& group) {

@@ -71,7 +71,7 @@ class GroupTable {
   const Group* broadcast() const;
 
   void poll(TimePoint now);
-  TimePoint next_deadline() const { return alarm_.deadline(); }
+  TimePoint next_deadline() const { return timer_.deadline(); }
   const std::map<Gid, Group>& entries() const { return groups_; }
 
  private:
@@ -99,7 +99,7 @@ class GroupTable {
   uint8_t send_only_state_ = join_state::kSendOnlyFull;
   std::vector<IpAddress> host_groups_;
   std::map<Gid, Group> groups_;
-  Alarm alarm_;
+  Timer timer_;
 };
 
 }  // namespace ipoib

@@ -5,7 +5,7 @@ namespace {
 
 constexpr uint32_t kReceiveSize = kIpoibHeaderSize + kConnectedMtu;
 
-// 268 ms an attempt. A peer on the UD carrier may well be Linux, which will never answer, and
+// 268 ms an attempt. A peer on the UD transport may well be Linux, which will never answer, and
 // large packets wait meanwhile, so it gets fewer attempts.
 constexpr uint8_t kResponseTimeout = 16;
 constexpr uint8_t kQp1Retries = 11;
@@ -52,12 +52,12 @@ CmMessage make_offer(CmKind kind, const LocalPort& port, const LocalEnd& local) 
 }  // namespace
 
 CmMessage make_request(const LocalPort& port, const LocalEnd& local, Qpn remote_endpoint,
-                       const Path& path, Carrier carrier) {
+                       const Path& path, CmTransport transport) {
   const PathRecord& record = path.record;
   CmMessage request = make_offer(CmKind::kRequest, port, local);
   request.service_id = service_id_for(remote_endpoint);
   request.retries = kTransportRetries;
-  request.cm_retries = carrier == Carrier::kDatagram ? kDatagramRetries : kQp1Retries;
+  request.cm_retries = transport == CmTransport::kDatagram ? kDatagramRetries : kQp1Retries;
   request.timeout = kResponseTimeout;
   request.pkey = port.pkey.pkey;
   request.mtu = std::min(record.mtu.code, port.info.mtu);
@@ -98,7 +98,7 @@ Qpn endpoint_asked_for(const CmMessage& request) {
   return Qpn{static_cast<uint32_t>(request.service_id & raw(kMulticastQpn))};
 }
 
-std::optional<RejectReason> objection_to(const CmMessage& request, const LocalPort& port) {
+std::optional<RejectReason> validate_request(const CmMessage& request, const LocalPort& port) {
   const Qpn endpoint = endpoint_asked_for(request);
   if (request.service_id != service_id_for(endpoint) ||
       (endpoint != port.queue.host_endpoint &&

@@ -2,7 +2,7 @@
 // queue pair settings that follow from the two.
 #pragma once
 
-#include "cm/carrier.h"
+#include "cm/cm_transport.h"
 #include "cm/path_table.h"
 
 namespace ipoib {
@@ -16,13 +16,13 @@ struct LocalEnd {
 };
 
 CmMessage make_request(const LocalPort& port, const LocalEnd& local, Qpn remote_endpoint,
-                       const Path& path, Carrier carrier);
+                       const Path& path, CmTransport transport);
 CmMessage make_reply(const LocalPort& port, const LocalEnd& local, const CmMessage& request);
 // An RTU, REJ or DREP that answers `message`.
 CmMessage make_answer(CmKind kind, const CmMessage& message, Qpn endpoint);
 
 // Why a request cannot be accepted.
-std::optional<RejectReason> objection_to(const CmMessage& request, const LocalPort& port);
+std::optional<RejectReason> validate_request(const CmMessage& request, const LocalPort& port);
 Qpn endpoint_asked_for(const CmMessage& request);
 AddressVector path_back(const CmMessage& request);
 

@@ -5,7 +5,7 @@
 
 namespace ipoib {
 
-struct Correspondent;
+struct CmPeer;
 
 // Which of its link's queues a control plane serves. Only the first speaks CM on the wire, and a
 // communication ID of ours tells which queue has the connection.
@@ -14,7 +14,7 @@ struct QueueRole {
   unsigned count = 1;
   // The QPN that peers know the host by, which is the first queue's.
   Qpn host_endpoint{};
-  std::function<void(unsigned queue, const Correspondent&, const CmMessage&)> pass{};
+  std::function<void(unsigned queue, const CmPeer&, const CmMessage&)> pass{};
 
   bool is_first() const { return index == 0; }
 };

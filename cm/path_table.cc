@@ -34,7 +34,7 @@ const Path& PathTable::resolve(const Gid& gid, TimePoint now) {
   }
   Path& path = paths_[gid];
   path.used_at = now;
-  alarm_.ring_by(now + kIdleLife);
+  timer_.schedule(now + kIdleLife);
   if (path.state != Reachability::kReady && !path.query.is_pending() && now >= path.retry_at) {
     query(gid, path);
   }
@@ -52,7 +52,7 @@ void PathTable::heard_from(const Gid& gid, Lid lid, TimePoint now) {
   }
   path.is_stale = true;
   path.retry_at = std::min(path.retry_at, now + kRefreshPause);
-  alarm_.ring_by(path.retry_at);
+  timer_.schedule(path.retry_at);
 }
 
 void PathTable::refresh_all() {
@@ -63,7 +63,7 @@ void PathTable::refresh_all() {
     path.failures = 0;
     path.retry_at = kAtOnce;
   }
-  alarm_.ring_by(kAtOnce);
+  timer_.schedule(kAtOnce);
 }
 
 void PathTable::clear() {
@@ -72,7 +72,7 @@ void PathTable::clear() {
 }
 
 void PathTable::poll(TimePoint now) {
-  if (!alarm_.take(now)) return;
+  if (!timer_.fire(now)) return;
   for (auto entry = paths_.begin(); entry != paths_.end();) {
     auto& [gid, path] = *entry;
     if (now >= path.used_at + kIdleLife) {
@@ -80,12 +80,12 @@ void PathTable::poll(TimePoint now) {
       entry = paths_.erase(entry);
       continue;
     }
-    alarm_.ring_by(path.used_at + kIdleLife);
+    timer_.schedule(path.used_at + kIdleLife);
     if (path.is_stale && !path.query.is_pending()) {
       if (now >= path.retry_at) {
         query(gid, path);
       } else {
-        alarm_.ring_by(path.retry_at);
+        timer_.schedule(path.retry_at);
       }
     }
     ++entry;
@@ -119,7 +119,7 @@ void PathTable::take_reply(const Gid& gid, Path& path, const std::optional<SaMes
   path.retry_at = now + backoff(path.failures, kFirstRetry, kLongestRetry);
   // Silence says nothing about the path, so one that worked stays in use.
   path.is_stale = !reply && path.state == Reachability::kReady;
-  if (path.is_stale) return alarm_.ring_by(path.retry_at);
+  if (path.is_stale) return timer_.schedule(path.retry_at);
   release(path);
   path.state = Reachability::kFailed;
 }

@@ -42,7 +42,7 @@ class PathTable {
   void clear();
 
   void poll(TimePoint now);
-  TimePoint next_deadline() const { return alarm_.deadline(); }
+  TimePoint next_deadline() const { return timer_.deadline(); }
   const std::map<Gid, Path>& entries() const { return paths_; }
 
  private:
@@ -55,7 +55,7 @@ class PathTable {
   SaClient& sa_;
   uint8_t traffic_class_ = 0;
   std::map<Gid, Path> paths_;
-  Alarm alarm_;
+  Timer timer_;
 };
 
 }  // namespace ipoib

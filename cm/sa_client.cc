@@ -21,12 +21,12 @@ SaClient::Query SaClient::ask(const SaMessage& request, Handler handler,
   requests_.emplace(number, Request{request, std::move(handler), std::move(is_due)})
       .first->second.message.transaction = low_half(number);
   port_.counters.add(Count::kSaRequests);
-  alarm_.ring_by(kAtOnce);
+  timer_.schedule(kAtOnce);
   return {this, number};
 }
 
 void SaClient::forget(uint64_t number) {
-  if (requests_.erase(number) != 0 && requests_.size() >= kWindow) alarm_.ring_by(kAtOnce);
+  if (requests_.erase(number) != 0 && requests_.size() >= kWindow) timer_.schedule(kAtOnce);
 }
 
 void SaClient::hurry() {
@@ -34,7 +34,7 @@ void SaClient::hurry() {
     request.attempts = 0;
     request.deadline = kAtOnce;
   }
-  alarm_.ring_by(kAtOnce);
+  timer_.schedule(kAtOnce);
 }
 
 void SaClient::receive(const MadPacket& packet, TimePoint now) {
@@ -50,7 +50,7 @@ void SaClient::receive(const MadPacket& packet, TimePoint now) {
 }
 
 void SaClient::poll(TimePoint now) {
-  if (!alarm_.take(now)) return;
+  if (!timer_.fire(now)) return;
   std::vector<uint64_t> given_up;
   size_t in_flight = 0;
   for (auto& [number, request] : requests_) {
@@ -62,7 +62,7 @@ void SaClient::poll(TimePoint now) {
       continue;
     }
     if (now >= request.deadline) transmit(request, now);
-    alarm_.ring_by(request.deadline);
+    timer_.schedule(request.deadline);
   }
   for (const uint64_t number : given_up) finish(number, std::nullopt, now);
 }

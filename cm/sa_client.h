@@ -49,7 +49,7 @@ class SaClient {
 
   void receive(const MadPacket& packet, TimePoint now);
   void poll(TimePoint now);
-  TimePoint next_deadline() const { return alarm_.deadline(); }
+  TimePoint next_deadline() const { return timer_.deadline(); }
 
  private:
   struct Request {
@@ -68,7 +68,7 @@ class SaClient {
   // In order of asking. The first kWindow are in flight.
   std::map<uint64_t, Request> requests_;
   uint64_t next_number_;
-  Alarm alarm_;
+  Timer timer_;
 };
 
 }  // namespace ipoib

@@ -2,10 +2,11 @@ add_library(ipoib_datapath STATIC
   base/error.cc
   base/log.cc
   base/mapping.cc
+  os/poller.cc
   wire/arp.cc
   wire/checksum.cc
   wire/cm_messages.cc
-  wire/cutting.cc
+  wire/segmentation.cc
   wire/dhcp.cc
   wire/icmp.cc
   wire/identifiers.cc

@@ -26,9 +26,9 @@ void discard(SendQueue& queue, Reaper& reaper) {
 void run_counted(const ChannelServices& services, unsigned& errands,
                  const std::function<int()>& work, const std::function<void(int)>& done) {
   ++errands;
-  run_errand(services.adapter, work, [&alarm = services.alarm, &errands, done](int result) {
+  run_errand(services.adapter, work, [&timer = services.timer, &errands, done](int result) {
     --errands;
-    alarm.ring_by(kAtOnce);
+    timer.schedule(kAtOnce);
     if (done) done(result);
   });
 }
@@ -82,7 +82,7 @@ void UdChannel::configure(const DatagramSettings& settings, TimePoint now) {
           if (is_new && own_receives_ != nullptr) own_receives_->start_on(*qp_);
         });
   }
-  services_.alarm.ring_by(maintain(now));
+  services_.timer.schedule(maintain(now));
 }
 
 void UdChannel::close(TimePoint now) {
@@ -118,7 +118,7 @@ TimePoint UdChannel::maintain(TimePoint now) {
   }
   if (std::exchange(has_tried_restart_, false)) retry_at_ = settings_ ? now + kDrainLimit : kNever;
   if (now < retry_at_) return retry_at_;
-  // Its outcome rings the alarm.
+  // Its outcome rings the timer.
   restart();
   return kNever;
 }

@@ -20,7 +20,7 @@ struct ChannelServices {
   Reaper& reaper;
   Counters& counters;
   // Rung when an errand is done.
-  Alarm& alarm;
+  Timer& timer;
 };
 
 // One endpoint's UD queue pair. It lasts as long as the link, and keeps its QPN through faults.
@@ -44,7 +44,8 @@ class UdChannel {
   void configure(const DatagramSettings& settings, TimePoint now);
   // Resetting a queue pair discards its unpolled completions, and with them their SRQ buffers.
   void note_receive_cq_is_empty() {
-    if (errands_ == 0 && std::exchange(may_have_receives_, false)) services_.alarm.ring_by(kAtOnce);
+    if (errands_ == 0 && std::exchange(may_have_receives_, false))
+      services_.timer.schedule(kAtOnce);
   }
   // Why the adapter last refused the settings, or 0.
   int start_error() const { return start_error_; }

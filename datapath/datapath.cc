@@ -136,7 +136,7 @@ bool Datapath::order_guest_channel() {
   adapter_.run_aside([this, &order] { make_guest_queue_pair(order); },
                      [this, &order] {
                        order.is_done = true;
-                       alarm_.ring_by(kAtOnce);
+                       timer_.schedule(kAtOnce);
                      });
   return true;
 }
@@ -213,7 +213,7 @@ void Datapath::start_connection(RcChannel& channel, const ConnectedSettings& set
 
 void Datapath::close_connection(RcChannel& channel, TimePoint now) {
   channel.close(now);
-  alarm_.ring_by(now);
+  timer_.schedule(now);
 }
 
 void Datapath::abandon_stalled_connections(TimePoint now) {
@@ -228,7 +228,7 @@ void Datapath::abandon_stalled_connections(TimePoint now) {
 void Datapath::fail_queue_pair(Qpn qpn, const char* cause) {
   if (UdChannel* channel = find_datagram_channel(qpn)) channel->queue().fault(cause);
   if (RcChannel* channel = find_connection(qpn)) channel->fail(cause);
-  alarm_.ring_by(kAtOnce);
+  timer_.schedule(kAtOnce);
 }
 
 void Datapath::retire(std::unique_ptr<AddressHandle> handle) {
@@ -242,7 +242,7 @@ void Datapath::retire(std::unique_ptr<AddressHandle> handle) {
 
 void Datapath::send(SendQueue& queue, Packet packet, TimePoint now) {
   reaper_.send(queue, std::move(packet), now);
-  alarm_.ring_by(now + kWatchdogTick);
+  timer_.schedule(now + kWatchdogTick);
 }
 
 Datapath::Batch Datapath::receive() {
@@ -312,7 +312,7 @@ MutableBytes Datapath::take_buffer(const ibv_wc& completion) {
   return {};
 }
 
-bool Datapath::describe(Arrival& arrival, const ibv_wc& completion, MutableBytes buffer,
+bool Datapath::describe(RxPacket& arrival, const ibv_wc& completion, MutableBytes buffer,
                         bool is_datagram) {
   const size_t packet_at = is_datagram ? kGrhSize : 0;
   if (completion.byte_len < packet_at + kIpoibHeaderSize || completion.byte_len > buffer.size()) {
@@ -353,7 +353,7 @@ void Datapath::recycle(TimePoint now) {
     }
   }
   const bool connected_posted = !connected_receives_ || connected_receives_->refill();
-  if (!datagrams_posted || !connected_posted) alarm_.ring_by(now + kRefillRetry);
+  if (!datagrams_posted || !connected_posted) timer_.schedule(now + kRefillRetry);
   for (const uint32_t tag : to_refill_) {
     const RcChannel& channel = connections_.at(tag);
     if (channel.own_receives() != nullptr && !channel.own_receives()->refill()) {
@@ -393,9 +393,9 @@ void Datapath::maintain(TimePoint now) {
     retired_handles_.pop_front();
   }
   const bool has_fault = reaper_.take_fault();
-  if (!alarm_.take(now) && !has_fault) return;
+  if (!timer_.fire(now) && !has_fault) return;
 
-  for (UdChannel& channel : datagram_channels_) alarm_.ring_by(channel.maintain(now));
+  for (UdChannel& channel : datagram_channels_) timer_.schedule(channel.maintain(now));
   awaits_empty_cq_ = true;
   for (auto entry = connections_.begin(); entry != connections_.end();) {
     RcChannel& channel = entry->second;
@@ -408,7 +408,7 @@ void Datapath::maintain(TimePoint now) {
       entry = connections_.erase(entry);
       continue;
     }
-    alarm_.ring_by(channel.is_drained(now) ? now : channel.maintain(now));
+    timer_.schedule(channel.is_drained(now) ? now : channel.maintain(now));
     has_connection_news_ |= channel.failure() != nullptr && !channel.is_closing();
     ++entry;
   }
@@ -416,7 +416,7 @@ void Datapath::maintain(TimePoint now) {
 
 void Datapath::close(TimePoint now) {
   for (UdChannel& channel : datagram_channels_) channel.close(now);
-  alarm_.ring_by(now);
+  timer_.schedule(now);
 }
 
 bool Datapath::is_sending() const {

@@ -19,7 +19,7 @@ struct DatapathConfig {
 };
 
 // A received packet, valid until Datapath::recycle().
-struct Arrival {
+struct RxPacket {
   // From the IPoIB header on. ReceiveQueue::kHeadroom bytes before it may be written.
   MutableBytes packet;
   Qpn endpoint{};
@@ -87,7 +87,7 @@ class Datapath {
   size_t reap(TimePoint now) { return reaper_.reap(now); }
 
   struct Batch {
-    std::span<Arrival> arrivals;
+    std::span<RxPacket> arrivals;
     // Failed ones included.
     size_t completions = 0;
   };
@@ -98,7 +98,7 @@ class Datapath {
   void handle(const AdapterEvent& event);
   // Recovery, teardown and the watchdog.
   void maintain(TimePoint now);
-  TimePoint next_deadline() const { return alarm_.deadline(); }
+  TimePoint next_deadline() const { return timer_.deadline(); }
 
   // Flushes the UD ring too. The link is finished once is_drained().
   void close(TimePoint now);
@@ -125,19 +125,19 @@ class Datapath {
 
   void make_guest_queue_pair(GuestOrder& order);
 
-  bool describe(Arrival& arrival, const ibv_wc& completion, MutableBytes buffer, bool is_datagram);
+  bool describe(RxPacket& arrival, const ibv_wc& completion, MutableBytes buffer, bool is_datagram);
   void fail_queue_pair(Qpn qpn, const char* cause);
   RcChannel* find_connection(Qpn qpn);
   ReceiveQueue* find_receives(uint32_t tag);
   MutableBytes take_buffer(const ibv_wc& completion);
   QueuePairConfig queue_pair_config(ibv_qp_type type, uint32_t send_depth, uint32_t receive_depth,
                                     ReceiveRing* srq);
-  ChannelServices services() { return {adapter_, reaper_, counters_, alarm_}; }
+  ChannelServices services() { return {adapter_, reaper_, counters_, timer_}; }
 
   Adapter& adapter_;
   DatapathConfig config_;
   Counters& counters_;
-  Alarm alarm_;
+  Timer timer_;
   bool offloads_checksums_;
   size_t guest_limit_;
   size_t sender_limit_;
@@ -163,7 +163,7 @@ class Datapath {
   // The batch.
   std::array<MutableBytes, kReceiveBudget> buffers_;
   std::array<ReceivedDatagram, kReceiveBudget> datagrams_;
-  std::array<Arrival, kReceiveBudget> arrivals_;
+  std::array<RxPacket, kReceiveBudget> arrivals_;
   std::vector<uint32_t> to_refill_;
   // A closed connection may be destroyed only once the receive CQ has been seen empty.
   bool receive_cq_is_empty_ = true;

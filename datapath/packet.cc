@@ -38,7 +38,7 @@ Packet PacketPool::compact(Packet packet) {
   Packet small = take_from(free_small_, packet.bytes().size());
   if (!small) return packet;
   store_bytes(small.bytes(), 0, packet.bytes());
-  small.notes() = packet.notes();
+  small.meta() = packet.meta();
   return small;
 }
 

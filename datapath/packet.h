@@ -7,8 +7,8 @@
 #include "datapath/base/check.h"
 #include "datapath/base/mapping.h"
 #include "datapath/hca/adapter.h"
-#include "datapath/wire/cutting.h"
 #include "datapath/wire/ethernet.h"
+#include "datapath/wire/segmentation.h"
 
 namespace ipoib {
 
@@ -30,15 +30,15 @@ struct DatagramTarget {
 };
 
 // What the stages of the send path note about a packet.
-struct PacketNotes {
+struct PacketMeta {
   Offload offload{};
   Qpn endpoint{};
   Mac next_hop{};
   // Empty for ARP.
   std::optional<IpHeader> ip{};
   // ARP and neighbour discovery, which stay on UD (RFC 4755 7).
-  bool resolves_addresses = false;
-  CutPlan cut{};
+  bool is_arp_or_nd = false;
+  SegmentPlan plan{};
   DatagramTarget target{};
 };
 
@@ -50,7 +50,7 @@ struct PacketBuffer {
   MutableBytes memory;
   MutableBytes contents;
   bool is_large = false;
-  PacketNotes notes;
+  PacketMeta meta;
 };
 
 // Owns a buffer. Unlike a unique_ptr's, its moves are always inlined, and so cost nothing.
@@ -66,7 +66,7 @@ class Packet {
 
   explicit operator bool() const { return buffer_ != nullptr; }
   MutableBytes bytes() const { return buffer_->contents; }
-  PacketNotes& notes() const { return buffer_->notes; }
+  PacketMeta& meta() const { return buffer_->meta; }
   bool is_large() const { return buffer_->is_large; }
 
   // From the first byte to the end of the buffer.
@@ -120,7 +120,7 @@ class PacketPool {
   static constexpr size_t kSmallFrame = EthernetHeader::kSize + 2048;
   static constexpr size_t kHeadroom = 64;
   // After any frame there is at least this much room, for the headers of its pieces.
-  static constexpr size_t kLeastTailroom = kIpoibHeaderSize + CutPlan::kLargestHeader;
+  static constexpr size_t kLeastTailroom = kIpoibHeaderSize + SegmentPlan::kLargestHeader;
 
   static constexpr size_t kLargeCount = 256;
   static constexpr size_t kSmallCount = 4096;
@@ -179,11 +179,11 @@ inline Packet PacketPool::take(size_t size) {
 }
 
 inline Packet PacketPool::take_from(PacketBuffer*& free_list, size_t size) {
-  static constexpr PacketNotes kBlank{};
+  static constexpr PacketMeta kBlank{};
   if (free_list == nullptr) return {};
   PacketBuffer* buffer = std::exchange(free_list, free_list->next);
   buffer->contents = buffer->memory.subspan(kHeadroom, size);
-  buffer->notes = kBlank;
+  buffer->meta = kBlank;
   ++in_use_;
   return Packet(buffer);
 }

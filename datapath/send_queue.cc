@@ -11,8 +11,8 @@ constexpr size_t kLongestChain = 64;
 // Only a completion shows progress, and an RC peer may take its time over each message.
 constexpr uint32_t kRcSignalInterval = 8;
 
-size_t piece_count(const PacketBuffer& packet) {
-  return packet.notes.cut.piece_count(packet.contents.size() - kIpoibHeaderSize);
+size_t segment_count(const PacketBuffer& packet) {
+  return packet.meta.plan.segment_count(packet.contents.size() - kIpoibHeaderSize);
 }
 
 // The headers of a packet's pieces take turns in the room after its last byte.
@@ -20,7 +20,7 @@ class HeaderRoom {
  public:
   explicit HeaderRoom(const PacketBuffer& packet)
       : room_(std::to_address(packet.contents.end()), std::to_address(packet.memory.end())),
-        size_(kIpoibHeaderSize + packet.notes.cut.header_size) {}
+        size_(kIpoibHeaderSize + packet.meta.plan.header_size) {}
 
   size_t capacity() const { return room_.size() / size_; }
   MutableBytes for_piece(size_t index) const {
@@ -35,15 +35,15 @@ class HeaderRoom {
 }  // namespace
 
 struct SendQueue::Chain {
-  ibv_send_wr& append(uint64_t wr_id, const PacketNotes& notes) {
-    const DatagramTarget& target = notes.target;
+  ibv_send_wr& append(uint64_t wr_id, const PacketMeta& meta) {
+    const DatagramTarget& target = meta.target;
     ibv_send_wr& request = requests[length];
     request.wr_id = wr_id;
     request.next = nullptr;
     request.sg_list = entries[length].data();
     request.num_sge = 0;
     request.opcode = IBV_WR_SEND;
-    request.send_flags = notes.cut.leaves_checksum ? IBV_SEND_IP_CSUM : 0;
+    request.send_flags = meta.plan.leaves_checksum ? IBV_SEND_IP_CSUM : 0;
     request.wr.ud = {target.address_handle, raw(target.qpn), target.qkey};
     if (length > 0) requests[length - 1].next = &request;
     sizes[length++] = 0;
@@ -119,25 +119,25 @@ void SendQueue::build(Chain& chain) const {
       {kLongestChain, config_.depth - outstanding(), (config_.depth + size_t{1}) / 2});
   const auto next_request = [&](const PacketBuffer& packet) -> ibv_send_wr& {
     const uint32_t sequence = posted_ + static_cast<uint32_t>(chain.length);
-    return chain.append(uint64_t{config_.id} << 32U | sequence, packet.notes);
+    return chain.append(uint64_t{config_.id} << 32U | sequence, packet.meta);
   };
 
   size_t piece = pieces_posted_;
   for (const PacketBuffer* packet = backlog_.first_buffer();
        packet != nullptr && chain.length < limit; packet = packet->next, piece = 0) {
-    if (packet->notes.cut.kind == CutPlan::Kind::kWhole) {
+    if (packet->meta.plan.kind == SegmentPlan::Kind::kWhole) {
       chain.add_entry(next_request(*packet), packet->contents, config_.lkey);
       continue;
     }
     const HeaderRoom headers(*packet);
-    for (const size_t pieces = piece_count(*packet); piece < pieces; ++piece) {
+    for (const size_t pieces = segment_count(*packet); piece < pieces; ++piece) {
       const size_t own_in_flight = std::min(piece, outstanding() + chain.length);
       if (chain.length == limit || own_in_flight >= headers.capacity()) return;
       const MutableBytes header = headers.for_piece(piece);
       store_bytes(header, 0, packet->contents.first(kIpoibHeaderSize));
       const Bytes slice =
-          cut_piece(header.subspan(kIpoibHeaderSize), packet->contents.subspan(kIpoibHeaderSize),
-                    packet->notes.cut, piece);
+          build_segment(header.subspan(kIpoibHeaderSize),
+                        packet->contents.subspan(kIpoibHeaderSize), packet->meta.plan, piece);
       ibv_send_wr& request = next_request(*packet);
       chain.add_entry(request, header, config_.lkey);
       chain.add_entry(request, slice, config_.lkey);
@@ -150,7 +150,7 @@ void SendQueue::record_posted(const Chain& chain, size_t count) {
     Slot& posted = slot(posted_++);
     posted.number = pushed_ - backlog_.size();
     posted.size = chain.sizes[index];
-    if (++pieces_posted_ < piece_count(*backlog_.first_buffer())) continue;
+    if (++pieces_posted_ < segment_count(*backlog_.first_buffer())) continue;
     pieces_posted_ = 0;
     posted.packet = backlog_.pop();
     if (posted.packet.is_large()) ++large_in_ring_;
@@ -159,7 +159,7 @@ void SendQueue::record_posted(const Chain& chain, size_t count) {
 }
 
 void SendQueue::drop_front(Drop reason) {
-  counters_.add(reason, piece_count(*backlog_.first_buffer()) - pieces_posted_);
+  counters_.add(reason, segment_count(*backlog_.first_buffer()) - pieces_posted_);
   Packet packet = backlog_.pop();
   // The adapter may still be reading its earlier pieces.
   if (std::exchange(pieces_posted_, 0) > 0 && outstanding() > 0) {

@@ -87,7 +87,7 @@ void Link::set_host_groups(std::vector<IpAddress> groups) {
 // A report from the host's MAC for a group that it does not list is from a device that shares the
 // MAC. One that tc or XDP feeds shows itself in no other way.
 void Link::review_host_reports(TimePoint now) {
-  if (host_state_.has_unlisted_users || !endpoints_.guests().empty()) return;
+  if (host_state_.needs_snooping || !endpoints_.guests().empty()) return;
   const bool is_shared = bridge_.snooper.has_listener_beyond(host_groups_);
   if (!is_shared) bridge_.snooper.forget_all();
   if (std::exchange(is_mac_shared_, is_shared) == is_shared) return;
@@ -97,15 +97,15 @@ void Link::review_host_reports(TimePoint now) {
 
 void Link::follow_unlisted_users(TimePoint now) {
   HostState state = host_state_;
-  state.has_unlisted_users |= is_mac_shared_;
-  if (has_carrier_ && state.has_unlisted_users && !endpoints_.host().is_studied) {
+  state.needs_snooping |= is_mac_shared_;
+  if (has_carrier_ && state.needs_snooping && !endpoints_.host().is_snooped) {
     bridge_.snooper.ask_everyone(now);
   }
   endpoints_.set_host(state);
 }
 
 bool Link::has_unlisted_listeners() const {
-  return endpoints_.host().is_studied || !endpoints_.guests().empty();
+  return endpoints_.host().is_snooped || !endpoints_.guests().empty();
 }
 
 // The host's own come first, in case there are too many.
@@ -116,7 +116,7 @@ void Link::join_groups() {
     if (seen.insert(group).second) groups.push_back(group);
   };
   for (const IpAddress& address : host_state_.addresses) {
-    if (endpoints_.host().is_studied && address.is_v6()) add(solicited_node_group(address));
+    if (endpoints_.host().is_snooped && address.is_v6()) add(solicited_node_group(address));
   }
   std::ranges::for_each(bridge_.snooper.groups(), add);
   if (has_unlisted_listeners()) std::ranges::for_each(bridge_.local_groups.groups(), add);

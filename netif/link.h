@@ -4,8 +4,8 @@
 // Its owner calls poll() for as long as it finds work, and prepare_to_sleep() before it waits.
 #pragma once
 
-#include "netif/inbound.h"
-#include "netif/transmitter.h"
+#include "netif/rx/receiver.h"
+#include "netif/tx/transmitter.h"
 
 namespace ipoib {
 

@@ -6,7 +6,7 @@
 #include <CLI/CLI.hpp>
 
 #include "datapath/base/error.h"
-#include "netif/dpdk/secrets.h"
+#include "netif/host/dpdk/secrets.h"
 
 namespace ipoib {
 
@@ -22,7 +22,7 @@ inline bool parse_command_line(CLI::App& app, int count, const char* const* argu
   } catch (const CLI::ParseError& error) {
     throw Error(fmt::format("{}; see {} --help", dpdk::printable_without_secrets(error.what()),
                             app.get_name()),
-                Blame::kUsage);
+                ExitCode::kUsage);
   }
 }
 

@@ -8,17 +8,17 @@
 namespace ipoib {
 
 // The values are the exit statuses of ip(8), and so of our programs.
-enum class Blame { kUsage = 1, kOperation = 2 };
+enum class ExitCode { kUsage = 1, kOperation = 2 };
 
 class Error : public std::runtime_error {
  public:
-  explicit Error(const std::string& message, Blame blame = Blame::kOperation)
-      : std::runtime_error(message), blame_(blame) {}
+  explicit Error(const std::string& message, ExitCode code = ExitCode::kOperation)
+      : std::runtime_error(message), code_(code) {}
 
-  int exit_status() const { return static_cast<int>(blame_); }
+  int exit_status() const { return static_cast<int>(code_); }
 
  private:
-  Blame blame_;
+  ExitCode code_;
 };
 
 // A lack of descriptors or memory, which may pass. The same work is worth trying again.

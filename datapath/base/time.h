@@ -15,13 +15,13 @@ inline constexpr TimePoint kNever = TimePoint::max();
 inline constexpr TimePoint kAtOnce{};
 
 // The earliest moment at which a table needs to look at its entries again.
-class Alarm {
+class Timer {
  public:
-  void ring_by(TimePoint when) { deadline_ = std::min(deadline_, when); }
+  void schedule(TimePoint when) { deadline_ = std::min(deadline_, when); }
   TimePoint deadline() const { return deadline_; }
 
   // True once for each setting.
-  bool take(TimePoint now) {
+  bool fire(TimePoint now) {
     if (now < deadline_) return false;
     deadline_ = kNever;
     return true;

@@ -14,21 +14,13 @@
 #include <string>
 #include <utility>
 
+#include "datapath/base/non_movable.h"
 #include "datapath/base/time.h"
 #include "datapath/wire/cm_messages.h"
 #include "datapath/wire/ipoib.h"
 #include "datapath/wire/mad.h"
 
 namespace ipoib {
-
-// The base of interfaces whose implementations are referred to by address.
-class Pinned {
- public:
-  Pinned() = default;
-  Pinned(const Pinned&) = delete;
-  Pinned& operator=(const Pinned&) = delete;
-  virtual ~Pinned() = default;
-};
 
 struct AdapterLimits {
   uint32_t queue_depth = 0;
@@ -78,18 +70,18 @@ struct AddressVector {
   bool operator==(const AddressVector&) const = default;
 };
 
-class MemoryRegion : public Pinned {
+class MemoryRegion : public NonMovable {
  public:
   virtual uint32_t lkey() const = 0;
 };
 
 // Must outlive the completion of the last send that names it.
-class AddressHandle : public Pinned {
+class AddressHandle : public NonMovable {
  public:
   virtual ibv_ah* get() = 0;
 };
 
-class CompletionQueue : public Pinned {
+class CompletionQueue : public NonMovable {
  public:
   // How many entries it filled, or a negative number once the queue has overrun.
   virtual int poll(std::span<ibv_wc> completions) = 0;
@@ -97,7 +89,7 @@ class CompletionQueue : public Pinned {
   virtual void arm() = 0;
 };
 
-class ReceiveRing : public Pinned {
+class ReceiveRing : public NonMovable {
  public:
   virtual int post_receive(ibv_recv_wr* first, ibv_recv_wr** refused) = 0;
 };
@@ -155,7 +147,7 @@ struct ReceivedDatagram {
 };
 
 // The kernel's connection manager, which will open a connection for us but never hand us one.
-class ConnectionBroker : public Pinned {
+class KernelCm : public NonMovable {
  public:
   struct Answer {
     CmMessage message{};
@@ -172,7 +164,7 @@ class ConnectionBroker : public Pinned {
 };
 
 // ForwardingAdapter must pass on every call, also one that has a default.
-class Adapter : public Pinned {
+class Adapter : public NonMovable {
  public:
   // As the user writes it after --hca.
   virtual std::string name() const = 0;
@@ -212,7 +204,7 @@ class Adapter : public Pinned {
   virtual bool claim_connection_management() = 0;
   virtual std::string why_claim_failed() const { return "Another program on the port has QP1"; }
   // Null where there is none.
-  virtual ConnectionBroker* broker() { return nullptr; }
+  virtual KernelCm* kernel_cm() { return nullptr; }
 
   // The SA keeps one membership a port, with no count, so the port's users count among
   // themselves. release_group() is true for the last of them, who alone may leave.

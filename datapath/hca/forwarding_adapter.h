@@ -68,7 +68,7 @@ class ForwardingAdapter : public Adapter {
   std::optional<MadPacket> receive_mad() override { return inner_->receive_mad(); }
   bool claim_connection_management() override { return inner_->claim_connection_management(); }
   std::string why_claim_failed() const override { return inner_->why_claim_failed(); }
-  ConnectionBroker* broker() override { return inner_->broker(); }
+  KernelCm* kernel_cm() override { return inner_->kernel_cm(); }
   void hold_group(const Gid& mgid) override { inner_->hold_group(mgid); }
   bool release_group(const Gid& mgid) override { return inner_->release_group(mgid); }
   bool take_membership_doubt() override { return inner_->take_membership_doubt(); }

@@ -111,7 +111,7 @@ std::optional<Pkey> parse_pkey(std::string_view text) {
     throw Error(fmt::format("'{}' is ambiguous: in octal, as systemd reads it, "
                             "it is {}, and in decimal it is {}",
                             text, describe_reading(octal), describe_reading(key)),
-                Blame::kUsage);
+                ExitCode::kUsage);
   }
   return key ? std::optional(full_member(*key)) : std::nullopt;
 }

@@ -2,10 +2,10 @@
 // A plain interface needs only DHCP, and to notice when it stops being plain.
 #pragma once
 
-#include "netif/bridge/dhcp_translator.h"
 #include "netif/bridge/group_snooper.h"
 #include "netif/bridge/guest_addresses.h"
 #include "netif/bridge/local_groups.h"
+#include "netif/neighbour/dhcp_translator.h"
 
 namespace ipoib {
 

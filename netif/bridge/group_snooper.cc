@@ -1,7 +1,7 @@
 #include "netif/bridge/group_snooper.h"
 
-#include "netif/host_delivery.h"
-#include "netif/made_up_macs.h"
+#include "netif/host/delivery.h"
+#include "netif/host/synthetic_macs.h"
 
 namespace ipoib {
 namespace {
@@ -17,13 +17,13 @@ void GroupSnooper::take_report(Bytes packet, const IpHeader& header, TimePoint n
     if (!has_listener) {
       if (known == memberships_.end() || known->second.is_in_doubt) continue;
       known->second = {now, kRobustness, true};
-      alarm_.ring_by(now);
+      timer_.schedule(now);
     } else if (known == memberships_.end() && memberships_.size() == kMaxGroups) {
       counters_.add(Count::kGroupsRefused);
     } else {
       has_changed_ |= known == memberships_.end();
       memberships_[group] = {now + kMembershipLife};
-      alarm_.ring_by(now + kMembershipLife);
+      timer_.schedule(now + kMembershipLife);
     }
   }
 }
@@ -33,7 +33,7 @@ void GroupSnooper::ask_everyone(TimePoint now) {
 }
 
 GroupSnooper::Asked GroupSnooper::poll(TimePoint now) {
-  const bool has_asked = alarm_.take(now) && review_memberships(now);
+  const bool has_asked = timer_.fire(now) && review_memberships(now);
   if (now < next_query_at_) return has_asked ? Asked::kSomeGroups : Asked::kNobody;
   queried_at_ = now;
   next_query_at_ = now + kQueryInterval;
@@ -54,7 +54,7 @@ bool GroupSnooper::review_memberships(TimePoint now) {
       query(group);
       has_asked = true;
     }
-    alarm_.ring_by(membership.expires_at);
+    timer_.schedule(membership.expires_at);
   }
   return has_asked;
 }

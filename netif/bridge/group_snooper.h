@@ -6,7 +6,7 @@
 #include <map>
 
 #include "datapath/wire/membership.h"
-#include "netif/host_port.h"
+#include "netif/host/host_port.h"
 
 namespace ipoib {
 
@@ -25,7 +25,7 @@ class GroupSnooper {
 
   enum class Asked { kNobody, kSomeGroups, kEveryone };
   Asked poll(TimePoint now);
-  TimePoint next_deadline() const { return std::min(next_query_at_, alarm_.deadline()); }
+  TimePoint next_deadline() const { return std::min(next_query_at_, timer_.deadline()); }
 
   // Whether groups() has changed since the last call.
   bool take_change() { return std::exchange(has_changed_, false); }
@@ -52,7 +52,7 @@ class GroupSnooper {
   bool has_changed_ = false;
   TimePoint queried_at_{};
   TimePoint next_query_at_ = kNever;
-  Alarm alarm_;
+  Timer timer_;
 };
 
 }  // namespace ipoib

@@ -1,6 +1,6 @@
 #include "netif/bridge/guest_addresses.h"
 
-#include "netif/host_delivery.h"
+#include "netif/host/delivery.h"
 
 namespace ipoib {
 namespace {
@@ -21,8 +21,9 @@ void GuestAddresses::note_sent(Endpoint& from, const IpAddress& source, const Ma
   std::vector<IpAddress>& asked = from.study.asked_for_peer;
   if (asked.size() == kQuestionsPerRound) return;
   asked.push_back(source);
-  const Question question{.asker = next_hop, .source = *asker, .target = source, .to = from.mac};
-  std::array<uint8_t, Question::kLargestFrame> room;
+  const NeighbourProbe question{
+      .asker = next_hop, .source = *asker, .target = source, .to = from.mac};
+  std::array<uint8_t, NeighbourProbe::kLargestFrame> room;
   tell_host(host_, question.write(room), Count::kRxGenerated, counters_);
 }
 
@@ -73,8 +74,8 @@ void GuestAddresses::forget(const IpAddress& address) {
 // It has moved here, and its new neighbours still have the MAC that stood for it over there.
 void GuestAddresses::tell_other_guests(const Endpoint& guest, const IpAddress& address,
                                        bool is_router) {
-  std::array<uint8_t, Question::kLargestFrame> room;
-  const MutableBytes frame = Question{guest.mac, address, address, is_router}.write(room);
+  std::array<uint8_t, NeighbourProbe::kLargestFrame> room;
+  const MutableBytes frame = NeighbourProbe{guest.mac, address, address, is_router}.write(room);
   // Under the guest's own MAC, it would teach the bridge that the guest is on our port.
   store_bytes(frame, Mac::kSize, kLinkMac.bytes);
   tell_host(host_, frame, Count::kRxGenerated, counters_);

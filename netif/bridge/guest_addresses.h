@@ -9,8 +9,8 @@
 // the guest's answer passes us.
 #pragma once
 
-#include "netif/host_addresses.h"
-#include "netif/neighbour_table.h"
+#include "netif/neighbour/host_addresses.h"
+#include "netif/neighbour/neighbour_table.h"
 
 namespace ipoib {
 

@@ -33,7 +33,7 @@ LocalGroups::Use* LocalGroups::renew(const IpAddress& group, TimePoint now) {
   const auto [entry, is_new] = in_use_.try_emplace(group);
   has_changed_ |= is_new;
   entry->second.expires_at = now + kLife;
-  alarm_.ring_by(entry->second.expires_at);
+  timer_.schedule(entry->second.expires_at);
   return &entry->second;
 }
 
@@ -51,11 +51,11 @@ void LocalGroups::repeat_notices() {
 }
 
 bool LocalGroups::poll(TimePoint now) {
-  if (alarm_.take(now)) {
+  if (timer_.fire(now)) {
     has_changed_ |= std::erase_if(in_use_, [now](const auto& entry) {
                       return now >= entry.second.expires_at;
                     }) > 0;
-    for (const auto& [group, use] : in_use_) alarm_.ring_by(use.expires_at);
+    for (const auto& [group, use] : in_use_) timer_.schedule(use.expires_at);
   }
   return std::exchange(has_changed_, false);
 }

@@ -7,7 +7,7 @@
 // hosts ignore.
 #pragma once
 
-#include "netif/announcer.h"
+#include "netif/neighbour/announcer.h"
 
 namespace ipoib {
 
@@ -26,7 +26,7 @@ class LocalGroups {
 
   // True if groups() has changed since the last call.
   bool poll(TimePoint now);
-  TimePoint next_deadline() const { return alarm_.deadline(); }
+  TimePoint next_deadline() const { return timer_.deadline(); }
   std::vector<IpAddress> groups() const;
 
  private:
@@ -42,7 +42,7 @@ class LocalGroups {
   Announcer& announcer_;
   std::map<IpAddress, Use> in_use_;
   bool has_changed_ = false;
-  Alarm alarm_;
+  Timer timer_;
 };
 
 }  // namespace ipoib

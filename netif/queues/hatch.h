@@ -4,8 +4,8 @@
 
 #include <variant>
 
+#include "netif/neighbour/resolver.h"
 #include "netif/queues/mailbox.h"
-#include "netif/router.h"
 
 namespace ipoib {
 
@@ -25,7 +25,7 @@ struct Orders {
 
 // On its way out to the peer, or in to the queue that has the connection.
 struct CmLetter {
-  Correspondent correspondent;
+  CmPeer cm_peer;
   CmMessage message;
 };
 
@@ -33,7 +33,7 @@ struct ProbeRequest {
   IpAddress target;
 };
 
-using Letter = std::variant<Orders, Sighting, CmLetter, ProbeRequest>;
+using Letter = std::variant<Orders, NeighbourUpdate, CmLetter, ProbeRequest>;
 
 struct FrameFromHost {
   Offload offload;

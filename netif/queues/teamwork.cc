@@ -1,6 +1,6 @@
 #include "netif/queues/teamwork.h"
 
-#include "netif/inbound.h"
+#include "netif/rx/receiver.h"
 
 namespace ipoib {
 namespace {
@@ -29,11 +29,11 @@ Teamwork::Teamwork(QueueSeat seat, ControlPlane& control, const Endpoints& endpo
       neighbours_(neighbours),
       prober_(prober) {
   if (!is_shared()) return;
-  control_.port().queue.pass = [this](unsigned to, const auto& correspondent, const auto& message) {
-    send(is_first() ? to - 1 : 0, CmLetter{correspondent, message});
+  control_.port().queue.pass = [this](unsigned to, const auto& cm_peer, const auto& message) {
+    send(is_first() ? to - 1 : 0, CmLetter{cm_peer, message});
   };
   if (is_first()) {
-    neighbours_.on_sighting = [this](const Sighting& sighting) {
+    neighbours_.on_sighting = [this](const NeighbourUpdate& sighting) {
       for (size_t hatch = 0; hatch < seat_.hatches.size(); ++hatch) send(hatch, sighting);
     };
   } else {
@@ -83,7 +83,7 @@ bool Teamwork::hand_over_frames() {
   const size_t before = held_.size();
   while (FrameFromHost* slot = held_.empty() ? nullptr : mailbox.vacancy()) {
     const Packet frame = held_.pop();
-    slot->offload = frame.notes().offload;
+    slot->offload = frame.meta().offload;
     slot->size = frame.bytes().size();
     store_bytes(slot->bytes, 0, frame.bytes());
     mailbox.push();
@@ -101,7 +101,7 @@ bool Teamwork::take_frames(size_t hatch, PacketList& frames) {
     Packet frame = control_.port().datapath.pool().take(slot.size);
     if (!frame) break;
     store_bytes(frame.bytes(), 0, Bytes(slot.bytes).first(slot.size));
-    frame.notes().offload = slot.offload;
+    frame.meta().offload = slot.offload;
     frames.push(std::move(frame));
     mailbox.pop();
     // It may be waiting for the room.
@@ -110,7 +110,7 @@ bool Teamwork::take_frames(size_t hatch, PacketList& frames) {
   return count > 0;
 }
 
-bool Teamwork::passes_on(const Arrival& arrival, const std::optional<IpHeader>& ip) {
+bool Teamwork::passes_on(const RxPacket& arrival, const std::optional<IpHeader>& ip) {
   if (arrival.connected_peer == nullptr ||
       (ip && !is_link_business(arrival.packet.subspan(kIpoibHeaderSize), *ip))) {
     return false;
@@ -157,14 +157,14 @@ bool Teamwork::read_mail(Inbound& inbound, TimePoint now) {
 void Teamwork::read(const Letter& letter, TimePoint now) {
   if (const auto* orders = std::get_if<Orders>(&letter)) {
     received_ = *orders;
-  } else if (const auto* seen = std::get_if<Sighting>(&letter)) {
+  } else if (const auto* seen = std::get_if<NeighbourUpdate>(&letter)) {
     neighbours_.learn(*seen, now);
   } else if (const auto* request = std::get_if<ProbeRequest>(&letter)) {
     prober_.probe(request->target, endpoints_.host());
-  } else if (const auto& [correspondent, message] = std::get<CmLetter>(letter); is_first()) {
-    send_cm_message(control_.port(), correspondent, message, now);
+  } else if (const auto& [cm_peer, message] = std::get<CmLetter>(letter); is_first()) {
+    send_cm_message(control_.port(), cm_peer, message, now);
   } else {
-    control_.connections().take(message, correspondent, now);
+    control_.connections().take(message, cm_peer, now);
   }
 }
 

@@ -29,7 +29,7 @@ class Teamwork {
   bool read_host(HostPort& host, PacketList& frames);
   size_t backlog() const { return held_.size(); }
   // True if the packet is now the first queue's affair.
-  bool passes_on(const Arrival& arrival, const std::optional<IpHeader>& ip);
+  bool passes_on(const RxPacket& arrival, const std::optional<IpHeader>& ip);
 
   // True if anything came.
   bool read_mail(Inbound& inbound, TimePoint now);

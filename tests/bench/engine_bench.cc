@@ -2,7 +2,7 @@
 #include <benchmark/benchmark.h>
 
 #include "datapath/wire/checksum.h"
-#include "netif/offload/planner.h"
+#include "netif/offload/gso.h"
 #include "tests/sim/world.h"
 
 namespace ipoib::sim {
@@ -33,23 +33,23 @@ struct TcpRun {
     write_ip_header(packet, address, address, IpProtocol::kTcp, kRunSize - ipv4::kHeaderSize);
     packet[ipv4::kHeaderSize + tcp::kOffsetAt] = tcp::kHeaderSize / 4 << 4U;
     packet[ipv4::kHeaderSize + tcp::kFlagsAt] = tcp::kAck;
-    plan = *plan_cut(packet, *IpHeader::parse(packet, EtherType::kIpv4),
-                     {true, ipv4::kHeaderSize, tcp::kChecksumAt, kSegmentSize}, kUsualDatagramMtu,
-                     false, 0);
+    plan = *plan_segments(packet, *IpHeader::parse(packet, EtherType::kIpv4),
+                          {true, ipv4::kHeaderSize, tcp::kChecksumAt, kSegmentSize},
+                          kUsualDatagramMtu, false, 0);
   }
 
-  size_t pieces() const { return plan.piece_count(packet.size()); }
+  size_t pieces() const { return plan.segment_count(packet.size()); }
 
   std::vector<uint8_t> packet;
-  CutPlan plan;
+  SegmentPlan plan;
 };
 
 void segmenting(benchmark::State& state) {
   const TcpRun run;
-  std::array<uint8_t, CutPlan::kLargestHeader> header{};
+  std::array<uint8_t, SegmentPlan::kLargestHeader> header{};
   for ([[maybe_unused]] auto _ : state) {
     for (size_t piece = 0; piece < run.pieces(); ++piece) {
-      benchmark::DoNotOptimize(cut_piece(header, run.packet, run.plan, piece));
+      benchmark::DoNotOptimize(build_segment(header, run.packet, run.plan, piece));
     }
   }
   report(state, run.pieces(), kRunSize);
@@ -63,12 +63,12 @@ void coalescing(benchmark::State& state) {
     const MutableBytes packet =
         MutableBytes(frames.emplace_back(EthernetHeader::kSize + kUsualDatagramMtu))
             .last(kUsualDatagramMtu);
-    store_bytes(packet, run.plan.header_size, cut_piece(packet, run.packet, run.plan, piece));
+    store_bytes(packet, run.plan.header_size, build_segment(packet, run.packet, run.plan, piece));
   }
   const auto headers = load_array<128>(frames.front(), 0);
   const auto ip = IpHeader::parse(Bytes(frames.front()).last(kUsualDatagramMtu), EtherType::kIpv4);
   Counters counters;
-  Coalescer coalescer(counters);
+  GroTable coalescer(counters);
   for ([[maybe_unused]] auto _ : state) {
     // Coalescing rewrites the first segment's headers.
     store_bytes(frames.front(), 0, headers);

@@ -41,9 +41,10 @@ std::unique_ptr<Adapter> Stack::open(unsigned port) const {
   }
   return soft::make_adapter(
       soft::open_shared_medium("contract-" + std::to_string(getpid()), Guid{0x100U + port}),
-      name == "soft_eager" ? soft::Temperament{.event_for_queued_entries = true,
-                                               .shared_receives = soft::ReceiveOrder::kOldestFirst}
-                           : soft::Temperament{});
+      name == "soft_eager"
+          ? soft::DeviceProfile{.event_for_queued_entries = true,
+                                .shared_receives = soft::ReceiveOrder::kOldestFirst}
+          : soft::DeviceProfile{});
 }
 
 std::string Stack::why_not(Ability ability) const {

@@ -23,7 +23,7 @@ class Recorder final : public HostPort {
     for (const Offered& offered : to_send) {
       Packet packet = pool.take(offered.frame.size());
       store_bytes(packet.bytes(), 0, offered.frame);
-      packet.notes().offload = offered.offload;
+      packet.meta().offload = offered.offload;
       frames.push(std::move(packet));
     }
     return !std::exchange(to_send, {}).empty();
@@ -55,7 +55,7 @@ class Trio {
                      .addresses = {IpAddress::v4({10, 0, 0, number})},
                      .are_addresses_declared = true,
                      .takes_offloads = false,
-                     .has_unlisted_users = true},
+                     .needs_snooping = true},
                     now_);
     }
     for (int second = 0; second < 5; ++second, now_ += 1s) settle();

@@ -38,7 +38,7 @@ TEST_P(Sending, F2_NoWakeUpIsLostOnEitherKindOfAdapter) {
   constexpr Duration kLateness = 100us;
   for (const bool is_eager : {false, true}) {
     NodeConfig config = in_mode(GetParam(), 2);
-    config.temperament.event_for_queued_entries = is_eager;
+    config.profile.event_for_queued_entries = is_eager;
     Node& a = add(config);
     Node& b = add(config);
     warm_up(a, b);

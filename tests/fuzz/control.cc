@@ -2,7 +2,7 @@
 #include <filesystem>
 #include <sstream>
 
-#include "netif/tap/memberships.h"
+#include "netif/host/tap/memberships.h"
 #include "tests/fuzz/target.h"
 #include "tools/control/server.h"
 

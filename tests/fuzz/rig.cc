@@ -2,7 +2,7 @@
 
 #include "datapath/wire/arp.h"
 #include "datapath/wire/neighbour_discovery.h"
-#include "netif/offload/planner.h"
+#include "netif/offload/gso.h"
 #include "netif/offload/virtio_header.h"
 
 namespace ipoib::fuzz {

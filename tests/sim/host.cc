@@ -84,7 +84,7 @@ void Host::take_in(Host& guest) {
   if (guest.uplink_ != nullptr) std::erase(guest.uplink_->guests_, &guest);
   guest.uplink_ = this;
   guests_.push_back(&guest);
-  state.has_unlisted_users = state.is_bridge_port = has_changed_ = true;
+  state.needs_snooping = state.is_bridge_port = has_changed_ = true;
 }
 
 void Host::share_mac_with(Host& guest) {
@@ -200,7 +200,7 @@ bool Host::receive(PacketPool& pool, PacketList& frames, Counters& counters) {
   for (; count < kFramesPerBatch && !queue_.empty() && pool.has_large(); ++count) {
     Packet packet = pool.take(queue_.front().frame.size());
     store_bytes(packet.bytes(), 0, queue_.front().frame);
-    packet.notes().offload = queue_.front().offload;
+    packet.meta().offload = queue_.front().offload;
     frames.push(std::move(packet));
     queue_.pop_front();
   }
@@ -218,7 +218,7 @@ size_t Host::deliver(std::span<const HostFrame> frames) {
       last_frame.insert(last_frame.end(), piece.begin(), piece.end());
     const auto ethernet = EthernetHeader::parse(last_frame);
     require(ethernet && !ethernet->source.is_multicast(), "a frame is from one interface");
-    require(state.has_unlisted_users || ethernet->destination == state.mac ||
+    require(state.needs_snooping || ethernet->destination == state.mac ||
                 ethernet->destination.is_multicast(),
             "a frame is for this host");
     require(

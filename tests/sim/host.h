@@ -6,7 +6,7 @@
 #include <deque>
 #include <set>
 
-#include "netif/host_port.h"
+#include "netif/host/host_port.h"
 #include "tests/sim/ledger.h"
 
 namespace ipoib::sim {

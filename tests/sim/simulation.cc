@@ -129,8 +129,8 @@ class Simulation {
 
   NodeConfig draw_config(size_t index) {
     NodeConfig config{.link = {.mode = any_of({Mode::kDatagram, Mode::kConnected}), .pkey = pkey_},
-                      .temperament = {.event_for_queued_entries = one_in(2)}};
-    if (index % 2 == 1) config.temperament.shared_receives = soft::ReceiveOrder::kOldestFirst;
+                      .profile = {.event_for_queued_entries = one_in(2)}};
+    if (index % 2 == 1) config.profile.shared_receives = soft::ReceiveOrder::kOldestFirst;
     DatapathConfig& queues = config.link.datapath;
     queues.send_depth = any_of({2U, 3U, 4U, 16U, 64U});
     queues.datagram_receive_depth = is_gentle_ ? kAmpleReceives : any_of({2U, 8U, 64U});

@@ -43,7 +43,7 @@ Node& World::add(const NodeConfig& config) {
 
 void World::start(Node& node) {
   node.config.link.seed = random_.next();
-  node.adapter = soft::make_adapter(fabric_.attach(guid_of(node)), node.config.temperament);
+  node.adapter = soft::make_adapter(fabric_.attach(guid_of(node)), node.config.profile);
   if (const auto& quirks = node.config.quirks) {
     node.adapter = std::make_unique<testing::QuirkyAdapter>(std::move(node.adapter), *quirks);
   }

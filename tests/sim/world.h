@@ -17,7 +17,7 @@ namespace ipoib::sim {
 
 struct NodeConfig {
   LinkConfig link{};
-  soft::Temperament temperament{};
+  soft::DeviceProfile profile{};
   // With none, it has a port of its own.
   std::optional<Guid> guid{};
   std::optional<testing::Quirks> quirks{};

@@ -11,7 +11,7 @@
 
 namespace ipoib::testing {
 
-class MemoryFabric : public Pinned {
+class MemoryFabric : public NonMovable {
  public:
   explicit MemoryFabric(size_t lane_capacity = soft::kLaneCapacity);
   ~MemoryFabric() override;

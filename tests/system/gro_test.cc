@@ -8,7 +8,7 @@
 #include <cstring>
 
 #include "datapath/base/error.h"
-#include "netif/tap/network_namespace.h"
+#include "netif/host/tap/network_namespace.h"
 #include "tests/system/fixture.h"
 #include "tests/system/lab/service_stand_in.h"
 #include "tests/system/lab/stranger.h"

@@ -121,7 +121,7 @@ std::string Client::ask(std::string_view command) {
   auto reply = line.ends_with('\n') ? Reply::parse(line) : std::nullopt;
   if (!reply) throw_other_version(name_);
   reply->body.pop_back();
-  if (reply->status != 0) throw Error(printable(reply->body), static_cast<Blame>(reply->status));
+  if (reply->status != 0) throw Error(printable(reply->body), static_cast<ExitCode>(reply->status));
   return reply->body;
 }
 

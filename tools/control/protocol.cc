@@ -7,7 +7,7 @@
 #include <random>
 
 #include "datapath/base/error.h"
-#include "tools/number.h"
+#include "datapath/base/number.h"
 
 namespace ipoib::control {
 namespace {
@@ -21,7 +21,7 @@ sockaddr_un address_in(uid_t owner, std::string_view file) {
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   if (path.size() >= sizeof address.sun_path) {
     throw Error("IPOIB_RUNTIME_DIR is too long for a socket's path; choose a shorter one",
-                Blame::kUsage);
+                ExitCode::kUsage);
   }
   path.copy(address.sun_path, path.size());
   return address;
@@ -53,7 +53,7 @@ std::optional<Reply> Reply::parse(std::string_view line) {
 std::string runtime_directory(uid_t owner) {
   const char* chosen = ::secure_getenv("IPOIB_RUNTIME_DIR");
   if (chosen != nullptr && *chosen != '\0') {
-    if (*chosen != '/') throw Error("IPOIB_RUNTIME_DIR must be an absolute path", Blame::kUsage);
+    if (*chosen != '/') throw Error("IPOIB_RUNTIME_DIR must be an absolute path", ExitCode::kUsage);
     return chosen;
   }
   return owner == 0 ? "/run/ipoib" : fmt::format("/tmp/ipoib-{}", owner);

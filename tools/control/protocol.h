@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "netif/tap/tap_port.h"
+#include "netif/host/tap/tap_port.h"
 
 namespace ipoib::control {
 

@@ -10,10 +10,6 @@
 namespace ipoib::control {
 namespace {
 
-// Those of clients follow.
-constexpr uint64_t kListenerToken = 0;
-constexpr uint64_t kChildListenerToken = 1;
-
 bool would_block(ssize_t result) { return result < 0 && errno == EAGAIN; }
 
 // A new descriptor has the lowest free number, so all below it are taken.
@@ -51,17 +47,18 @@ void Server::follow(const InterfacePlace& place, Face face) {
   claim_name(place, face);
   place_ = place;
   // The name is ours, so a socket that has it was left by a daemon that was killed.
-  listen(listener_, address, kListenerToken);
+  listen(listener_, address);
 }
 
 void Server::join(Family family) {
   prepare_runtime_directory();
-  listen(child_listener_, new_child_address(::geteuid(), family), kChildListenerToken);
+  listen(child_listener_, new_child_address(::geteuid(), family));
 }
 
-void Server::listen(std::optional<Listener>& listener, const sockaddr_un& address, uint64_t token) {
+void Server::listen(std::optional<Listener>& listener, const sockaddr_un& address) {
   try {
-    poller_.watch(listener.emplace(address, kMaxClients).descriptor(), EPOLLIN, token);
+    poller_.watch(listener.emplace(address, kMaxClients).descriptor(), EPOLLIN,
+                  [this, &listener](uint32_t /*events*/) { accept(listener, clock_now()); });
   } catch (const Error&) {
     listener.reset();
     throw;
@@ -69,8 +66,8 @@ void Server::listen(std::optional<Listener>& listener, const sockaddr_un& addres
 }
 
 void Server::watch_listeners(uint32_t events) const {
-  if (listener_) poller_.change(listener_->descriptor(), events, kListenerToken);
-  if (child_listener_) poller_.change(child_listener_->descriptor(), events, kChildListenerToken);
+  if (listener_) poller_.change(listener_->descriptor(), events);
+  if (child_listener_) poller_.change(child_listener_->descriptor(), events);
 }
 
 void Server::claim_name(const InterfacePlace& place, Face face) {
@@ -102,22 +99,16 @@ void Server::note_shortage(TimePoint now) {
 }
 
 void Server::poll(TimePoint now) {
-  if (resume_alarm_.take(now)) watch_listeners(EPOLLIN);
-  for (const epoll_event& event : poller_.wait(0s)) {
-    const uint64_t token = event.data.u64;
-    if (token == kListenerToken) accept(listener_, now);
-    if (token == kChildListenerToken) accept(child_listener_, now);
-    const auto client = clients_.find(token);
-    if (client != clients_.end() && !serve(client->second)) clients_.erase(client);
-  }
+  if (resume_timer_.fire(now)) watch_listeners(EPOLLIN);
+  poller_.dispatch();
   std::erase_if(clients_, [&](const auto& entry) { return now >= entry.second.deadline; });
 }
 
 TimePoint Server::next_deadline() const {
   for (const auto& [token, client] : clients_) {
-    if (client.deadline != kNever) return std::min(client.deadline, resume_alarm_.deadline());
+    if (client.deadline != kNever) return std::min(client.deadline, resume_timer_.deadline());
   }
-  return resume_alarm_.deadline();
+  return resume_timer_.deadline();
 }
 
 void Server::accept(const std::optional<Listener>& listener, TimePoint now) {
@@ -131,7 +122,7 @@ void Server::accept(const std::optional<Listener>& listener, TimePoint now) {
     note_shortage(now);
     // The listener stays readable while a client waits.
     watch_listeners(0);
-    resume_alarm_.ring_by(now + kShortagePause);
+    resume_timer_.schedule(now + kShortagePause);
   }
 }
 
@@ -140,8 +131,11 @@ void Server::admit(FileDescriptor connection, TimePoint now) {
   if (!peer) return;
   const size_t limit =
       is_among_last(connection.get(), kLastDescriptors) ? kMaxClientsWhenShort : kMaxClients;
-  const uint64_t token = kChildListenerToken + ++clients_accepted_;
-  poller_.watch(connection.get(), EPOLLIN | EPOLLOUT | EPOLLET, token);
+  const uint64_t token = ++clients_accepted_;
+  poller_.watch(connection.get(), EPOLLIN | EPOLLOUT | EPOLLET, [this, token](uint32_t /*events*/) {
+    const auto client = clients_.find(token);
+    if (client != clients_.end() && !serve(client->second)) clients_.erase(client);
+  });
   clients_.emplace(token, Client{.connection = std::move(connection),
                                  .may_change = peer->uid == 0 || peer->uid == ::geteuid(),
                                  .deadline = now + kExchangeLimit});
@@ -179,7 +173,7 @@ bool Server::serve(Client& client) {
 Reply Server::answer(Client& client) const {
   try {
     const size_t end = client.request.find('\n');
-    if (end >= kLongestRequest) throw Error("the request is too long", Blame::kUsage);
+    if (end >= kLongestRequest) throw Error("the request is too long", ExitCode::kUsage);
     Answer answer = handler_(std::string_view(client.request).substr(0, end), client.may_change);
     client.descriptor = answer.descriptor;
     client.lease = std::move(answer.lease);

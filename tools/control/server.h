@@ -5,10 +5,10 @@
 #include <functional>
 #include <map>
 
+#include "datapath/os/poller.h"
 #include "tools/control/listener.h"
 #include "tools/control/name_lock.h"
 #include "tools/control/protocol.h"
-#include "tools/poller.h"
 
 namespace ipoib::control {
 
@@ -71,7 +71,7 @@ class Server {
   };
 
   void claim_name(const InterfacePlace& place, Face face);
-  void listen(std::optional<Listener>& listener, const sockaddr_un& address, uint64_t token);
+  void listen(std::optional<Listener>& listener, const sockaddr_un& address);
   void watch_listeners(uint32_t events) const;
   void accept(const std::optional<Listener>& listener, TimePoint now);
   void admit(FileDescriptor connection, TimePoint now);
@@ -89,7 +89,7 @@ class Server {
   std::map<uint64_t, Client> clients_;
   uint64_t clients_accepted_ = 0;
   // Set while the listeners are not watched.
-  Alarm resume_alarm_;
+  Timer resume_timer_;
 };
 
 }  // namespace ipoib::control

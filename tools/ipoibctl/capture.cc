@@ -109,7 +109,7 @@ uint64_t drain(std::span<FrameRing> rings, PcapFile& file, uint64_t most) {
 void run_capture(const std::string& name, const CaptureRequest& request) {
   if (request.file == "-" && ::isatty(STDOUT_FILENO) != 0) {
     throw Error("a capture is not for a terminal; pipe it to tshark -r -, or name a file",
-                Blame::kUsage);
+                ExitCode::kUsage);
   }
   // The daemon captures for as long as this connection lasts.
   control::Client daemon = control::Client::connect(name);

@@ -167,7 +167,7 @@ std::string run_fabric_command(std::vector<std::string> words, bool wants_json) 
   }
   if (words.size() < 3 || words[0] != "set") {
     throw Error("fabric takes show FABRIC, or set FABRIC CHANGE; see ipoibctl fabric --help",
-                Blame::kUsage);
+                ExitCode::kUsage);
   }
   const FabricChange change = parse_fabric_change(std::span(words).subspan(2));
   const soft::FabricVisit visit(words[1]);

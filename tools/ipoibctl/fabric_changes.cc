@@ -177,7 +177,7 @@ static_assert(soft::kLongestFaultTime == 10s);
   for (const std::string& value : values) given += (given.empty() ? "" : " ") + printable(value);
   throw Error(fmt::format("{} takes {}{}", name, wanted.empty() ? "no value" : wanted,
                           values.empty() ? "" : ", not '" + given + "'"),
-              Blame::kUsage);
+              ExitCode::kUsage);
 }
 
 FabricChange parse_fault(const soft::FaultInfo& info, Values values) {
@@ -204,7 +204,7 @@ FabricChange parse_fabric_change(std::span<const std::string> words) {
   }
   throw Error(fmt::format("a fabric has no setting '{}'; see ipoibctl fabric set --help",
                           printable(words[0])),
-              Blame::kUsage);
+              ExitCode::kUsage);
 }
 
 std::vector<InjectedFault> list_injected_faults(Subnet& subnet, Pkey partition) {

@@ -24,7 +24,7 @@ constexpr std::string_view kChildUsage =
     "Usage: ipoibctl child add NAME PKEY [ipoibd's options]\n"
     "       ipoibctl child del NAME PKEY\n";
 
-[[noreturn]] void refuse(const std::string& message) { throw Error(message, Blame::kUsage); }
+[[noreturn]] void refuse(const std::string& message) { throw Error(message, ExitCode::kUsage); }
 
 bool has_option(const Words& words, const std::string& option) {
   return std::ranges::any_of(words, [&](const std::string& word) {

@@ -79,7 +79,8 @@ void carry_out(const Request& request) {
 
 int run(const Request& request) {
   if (request.command == "doctor") {
-    return doctor::run(request.name, request.peer, request.wants_json) ? 0 : raw(Blame::kOperation);
+    return doctor::run(request.name, request.peer, request.wants_json) ? 0
+                                                                       : raw(ExitCode::kOperation);
   }
   carry_out(request);
   return 0;
@@ -95,6 +96,6 @@ int main(int count, char** arguments) {
   } catch (const std::exception& error) {
     std::fprintf(stderr, "ipoibctl: %s\n", error.what());
     const auto* ours = dynamic_cast<const ipoib::Error*>(&error);
-    return ours != nullptr ? ours->exit_status() : ipoib::raw(ipoib::Blame::kOperation);
+    return ours != nullptr ? ours->exit_status() : ipoib::raw(ipoib::ExitCode::kOperation);
   }
 }

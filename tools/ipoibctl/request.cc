@@ -2,8 +2,8 @@
 
 #include <span>
 
+#include "datapath/base/number.h"
 #include "tools/command_line.h"
-#include "tools/number.h"
 
 namespace ipoib {
 namespace {
@@ -19,7 +19,7 @@ Number require_between(std::string_view option, const std::string& text, Number 
   if (const auto number = parse_between(text, least, most)) return *number;
   throw Error(
       fmt::format("{} '{}' is not a number from {} to {}", option, printable(text), least, most),
-      Blame::kUsage);
+      ExitCode::kUsage);
 }
 
 CLI::Option* add(CLI::App* command, const char* option, const char* value_name, const char* help,
@@ -148,7 +148,7 @@ std::optional<Request> parse_request(int count, const char* const* arguments) {
   }
   if (command != all.end() && !grammar.knows(*command)) {
     throw Error(fmt::format("there is no command '{}'; see ipoibctl --help", printable(*command)),
-                Blame::kUsage);
+                ExitCode::kUsage);
   }
   if (command != all.end() && grammar.is_verbatim(*command)) {
     request.words.assign(command + 1, all.end());
@@ -156,7 +156,7 @@ std::optional<Request> parse_request(int count, const char* const* arguments) {
   }
   if (!parse_command_line(app, count, arguments)) return std::nullopt;
   if (app.get_subcommands().empty()) {
-    throw Error("a command is needed, such as show; see ipoibctl --help", Blame::kUsage);
+    throw Error("a command is needed, such as show; see ipoibctl --help", ExitCode::kUsage);
   }
   request.command = app.get_subcommands().front()->get_name();
   return request;

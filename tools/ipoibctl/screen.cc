@@ -7,8 +7,8 @@
 #include <climits>
 #include <csignal>
 
+#include "datapath/os/poller.h"
 #include "tools/ipoibctl/terminal.h"
-#include "tools/poller.h"
 
 namespace ipoib {
 namespace {

@@ -2,10 +2,11 @@
 
 #include <thread>
 
+#include "datapath/base/error.h"
+#include "datapath/os/clock.h"
 #include "tools/ipoibctl/screen.h"
 #include "tools/ipoibctl/text.h"
 #include "tools/ipoibctl/watch.h"
-#include "tools/poller.h"
 
 namespace ipoib {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "netif/dpdk/secrets.h"
-#include "netif/tap/tap_device.h"
+#include "netif/host/dpdk/secrets.h"
+#include "netif/host/tap/tap_device.h"
 #include "tools/command_line.h"
 #include "tools/ipoibd/settings.h"
 
@@ -23,7 +23,7 @@ void check_name(const std::string& name) {
   throw Error(fmt::format("'{}' cannot name an interface; use 1 to 15 printable characters, with "
                           "no space, /, : or %, and not 'all' or 'default'",
                           dpdk::printable_without_secrets(name)),
-              Blame::kUsage);
+              ExitCode::kUsage);
 }
 
 // A daemon in the background reloads from another working directory.
@@ -32,7 +32,7 @@ std::string absolute_path(const std::string& file) {
   const std::string path = std::filesystem::absolute(file, failure);
   if (!failure) return path;
   throw Error(fmt::format("--config '{}' is not the path of a file", printable(file)),
-              Blame::kUsage);
+              ExitCode::kUsage);
 }
 
 }  // namespace
@@ -56,7 +56,7 @@ std::optional<CommandLine> parse_arguments(int count, const char* const* argumen
   if (name->count() > 0) {
     check_name(given.name);
   } else if (!given.only_checks) {
-    throw Error("NAME is required; see ipoibd --help", Blame::kUsage);
+    throw Error("NAME is required; see ipoibd --help", ExitCode::kUsage);
   }
   if (config->count() > 0) given.config_file = absolute_path(config->results().front());
   for (const Setting& setting : all_settings()) {

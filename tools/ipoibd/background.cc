@@ -49,7 +49,7 @@ void StartReport::await_outcome(const FileDescriptor& pipe, pid_t daemon) {
   if (!line.starts_with(kGoesOn)) ::waitpid(daemon, nullptr, 0);
   const auto outcome = control::Reply::parse(line.erase(0, 1));
   if (!outcome) throw Error("the daemon ended while starting; run it in the foreground to see why");
-  if (outcome->status != 0) throw Error(outcome->body, static_cast<Blame>(outcome->status));
+  if (outcome->status != 0) throw Error(outcome->body, static_cast<ExitCode>(outcome->status));
 }
 
 void StartReport::write(char fate, const control::Reply& outcome) {

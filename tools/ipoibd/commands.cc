@@ -1,8 +1,8 @@
 #include "tools/ipoibd/commands.h"
 
+#include "datapath/base/number.h"
 #include "tools/capture/recorder.h"
 #include "tools/ipoibd/live_settings.h"
-#include "tools/number.h"
 
 namespace ipoib {
 namespace {
@@ -23,7 +23,7 @@ std::pair<std::string_view, std::string_view> split_word(std::string_view text) 
 template <typename Value>
 Value require(const std::optional<Value>& value, std::string_view text) {
   if (value) return *value;
-  throw Error(fmt::format("the daemon cannot use '{}'", printable(text)), Blame::kUsage);
+  throw Error(fmt::format("the daemon cannot use '{}'", printable(text)), ExitCode::kUsage);
 }
 
 // memif's, which its clients must give.
@@ -100,7 +100,7 @@ control::Answer Commands::obey(std::string_view command, bool may_change) {
   }
   throw Error(fmt::format("the daemon has no command '{}'; it may be of an older version",
                           printable(command)),
-              Blame::kUsage);
+              ExitCode::kUsage);
 }
 
 // These send no more than a UDP socket can make the link send, and for other users only slowly.

@@ -17,7 +17,7 @@ namespace {
 constexpr std::string_view kSection = "IPoIB";
 
 [[noreturn]] void refuse(std::string_view place, std::string_view message) {
-  throw Error(fmt::format("{}: {}", place, message), Blame::kUsage);
+  throw Error(fmt::format("{}: {}", place, message), ExitCode::kUsage);
 }
 
 std::string place_of(const std::string& path, size_t line) {

@@ -61,13 +61,16 @@ Daemon::Daemon(CommandLine command_line, const Options& options, const NetworkNa
       front_(open_front(options, adapter_->query_port(), place, std::move(kept_))),
       queues_(options, place, config_, *front_),
       link_(*adapter_, *front_, queues_.seated(config_)) {
-  poller_.watch(queues_.bell().descriptor(), EPOLLIN, raw(Source::kQueues));
-  poller_.watch(adapter_->descriptor(), EPOLLIN, raw(Source::kAdapter));
+  poller_.watch(queues_.bell().descriptor(), EPOLLIN, [this](uint32_t) { queues_.bell().clear(); });
+  poller_.watch(adapter_->descriptor(), EPOLLIN,
+                [this](uint32_t) { adapter_->clear_descriptor(); });
   for (const Front::Watch& watch : front_->watches()) {
-    poller_.watch(watch.descriptor, watch.events, raw(Source::kFront) + watch.descriptor);
+    poller_.watch(watch.descriptor, watch.events, [this, watch](uint32_t events) {
+      front_->take_event({watch.descriptor, events});
+    });
   }
-  poller_.watch(commands_.descriptor(), EPOLLIN, raw(Source::kControl));
-  poller_.watch(signals_.get(), EPOLLIN, raw(Source::kSignals));
+  poller_.watch(commands_.descriptor(), EPOLLIN, [this](uint32_t) { commands_.poll(clock_now()); });
+  poller_.watch(signals_.get(), EPOLLIN, [this](uint32_t) { take_signal(clock_now()); });
   commands_.serve({options_, config_, link_, *front_, queues_}, [this](TimePoint now) {
     // A script that has just run `ip link set` must see the result.
     front_->catch_up();
@@ -92,8 +95,7 @@ void Daemon::run(StartReport& report) {
     service_.poll(link_, now);
 
     if (worked) pacer_.note_work(now);
-    for (const epoll_event& event : poller_.wait(worked ? 0s : idle(now)))
-      handle(event, clock_now());
+    poller_.dispatch(worked ? 0s : idle(now));
   }
   if (store_.holds_interface() && !may_be_restarting_) store_.empty();
   if (loss_) throw Error(*loss_);
@@ -132,7 +134,7 @@ void Daemon::report_start(StartReport& report, TimePoint now) {
   } else if (now >= report_due_at_) {
     const std::string there =
         options_.netns ? fmt::format("ip netns exec {} ", printable(*options_.netns)) : "";
-    report.send({raw(Blame::kOperation),
+    report.send({raw(ExitCode::kOperation),
                  fmt::format("{0} has no carrier: {1}. It keeps trying until {2}ipoibctl down {0}",
                              options_.name, link_.control().why_no_carrier(), there)});
   }
@@ -149,18 +151,6 @@ Duration Daemon::idle(TimePoint now) {
   return std::min({link_deadline, retry_at_.value_or(front_deadline), commands_.next_deadline(),
                    service_.next_deadline(link_), report_due_at_}) -
          now;
-}
-
-void Daemon::handle(const epoll_event& event, TimePoint now) {
-  switch (Source{std::min(event.data.u64, raw(Source::kFront))}) {
-    case Source::kAdapter: return adapter_->clear_descriptor();
-    case Source::kFront:
-      return front_->take_event(
-          {static_cast<int>(event.data.u64 - raw(Source::kFront)), event.events});
-    case Source::kControl: return commands_.poll(now);
-    case Source::kQueues: return queues_.bell().clear();
-    case Source::kSignals: return take_signal(now);
-  }
 }
 
 void Daemon::take_signal(TimePoint now) {

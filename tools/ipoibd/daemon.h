@@ -35,14 +35,10 @@ class Daemon {
   void run(StartReport& report);
 
  private:
-  // The front's descriptors are added to the last.
-  enum class Source : uint64_t { kAdapter, kControl, kSignals, kQueues, kFront };
-
   void follow_interface(TimePoint now);
   void note_shortage(const Shortage& shortage, TimePoint now);
   void report_start(StartReport& report, TimePoint now);
   Duration idle(TimePoint now);
-  void handle(const epoll_event& event, TimePoint now);
   void take_signal(TimePoint now);
   void reload_file();
 

@@ -6,10 +6,10 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "datapath/base/number.h"
 #include "tools/ipoibd/config_file.h"
 #include "tools/ipoibd/mtu_ownership.h"
 #include "tools/ipoibd/service_manager.h"
-#include "tools/number.h"
 
 namespace ipoib {
 namespace {

@@ -4,7 +4,7 @@
 // so these names are frozen.
 #pragma once
 
-#include "netif/tap/tap_port.h"
+#include "netif/host/tap/tap_port.h"
 #include "tools/ipoibd/options.h"
 
 namespace ipoib {

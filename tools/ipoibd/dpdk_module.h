@@ -1,7 +1,7 @@
 // The module that holds the DPDK front, which is loaded only for --front dpdk.
 #pragma once
 
-#include "netif/dpdk/module.h"
+#include "netif/host/dpdk/module.h"
 
 namespace ipoib {
 

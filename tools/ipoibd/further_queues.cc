@@ -24,19 +24,20 @@ void pin(pthread_t thread, unsigned cpu) {
 }  // namespace
 
 QueueThread::QueueThread(std::unique_ptr<Adapter> adapter, FrontQueue& host, LinkConfig config,
-                         const Bell& first_queue)
+                         const EventFd& first_queue)
     : adapter_(std::move(adapter)), host_(host), link_(*adapter_, host, seated(std::move(config))) {
-  hatch_.wake_first = [&first_queue] { first_queue.ring(); };
-  hatch_.wake_further = [this] { bell_.ring(); };
-  poller_.watch(adapter_->descriptor(), EPOLLIN, raw(Source::kAdapter));
-  poller_.watch(host_.descriptor(), EPOLLIN | EPOLLET, raw(Source::kHost));
-  poller_.watch(bell_.descriptor(), EPOLLIN, raw(Source::kBell));
+  hatch_.wake_first = [&first_queue] { first_queue.signal(); };
+  hatch_.wake_further = [this] { bell_.signal(); };
+  poller_.watch(adapter_->descriptor(), EPOLLIN,
+                [this](uint32_t) { adapter_->clear_descriptor(); });
+  poller_.watch(host_.descriptor(), EPOLLIN | EPOLLET, [this](uint32_t) { host_.note_readable(); });
+  poller_.watch(bell_.descriptor(), EPOLLIN, [this](uint32_t) { bell_.clear(); });
   thread_ = std::thread([this] { run(); });
 }
 
 QueueThread::~QueueThread() {
   must_end_ = true;
-  bell_.ring();
+  bell_.signal();
   thread_.join();
 }
 
@@ -48,12 +49,12 @@ LinkConfig QueueThread::seated(LinkConfig config) {
 void QueueThread::set_poll_mode(PollMode mode) {
   if (poll_mode_ == mode) return;
   poll_mode_ = mode;
-  bell_.ring();
+  bell_.signal();
 }
 
 void QueueThread::visit(const std::function<void(const Link&)>& look) {
   visitor_ = &look;
-  bell_.ring();
+  bell_.signal();
   visitor_.wait(&look);
 }
 
@@ -89,13 +90,7 @@ void QueueThread::run_link() {
     } else if (!pacer.keeps_looking(poll_mode_, now)) {
       pause = link_.prepare_to_sleep(now) - now;
     }
-    for (const epoll_event& event : poller_.wait(pause)) {
-      switch (Source{event.data.u64}) {
-        case Source::kAdapter: adapter_->clear_descriptor(); break;
-        case Source::kHost: host_.note_readable(); break;
-        case Source::kBell: bell_.clear(); break;
-      }
-    }
+    poller_.dispatch(pause);
   }
 }
 

@@ -5,18 +5,18 @@
 #include <deque>
 #include <thread>
 
-#include "netif/front.h"
-#include "netif/tap/network_namespace.h"
-#include "tools/bell.h"
+#include "datapath/os/event_fd.h"
+#include "datapath/os/poller.h"
+#include "netif/host/front.h"
+#include "netif/host/tap/network_namespace.h"
 #include "tools/ipoibd/options.h"
-#include "tools/poller.h"
 
 namespace ipoib {
 
 class QueueThread {
  public:
   QueueThread(std::unique_ptr<Adapter> adapter, FrontQueue& host, LinkConfig config,
-              const Bell& first_queue);
+              const EventFd& first_queue);
   QueueThread(const QueueThread&) = delete;
   QueueThread& operator=(const QueueThread&) = delete;
   ~QueueThread();
@@ -37,7 +37,7 @@ class QueueThread {
   void run_link();
   void receive_visitor();
 
-  Bell bell_;
+  EventFd bell_;
   Hatch hatch_;
   std::unique_ptr<Adapter> adapter_;
   FrontQueue& host_;
@@ -61,14 +61,14 @@ class FurtherQueues {
 
   // The first queue's own.
   LinkConfig seated(LinkConfig config);
-  const Bell& bell() const { return bell_; }
+  const EventFd& bell() const { return bell_; }
 
   // Call it once a turn. Throws if a queue has failed.
   void follow(const Options& options);
   void visit_each(const std::function<void(const Link&)>& look);
 
  private:
-  Bell bell_;
+  EventFd bell_;
   std::deque<QueueThread> threads_;
 };
 

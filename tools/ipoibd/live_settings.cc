@@ -1,12 +1,12 @@
 #include "tools/ipoibd/live_settings.h"
 
 #include "datapath/base/error.h"
-#include "tools/number.h"
+#include "datapath/base/number.h"
 
 namespace ipoib {
 namespace {
 
-[[noreturn]] void refuse(const std::string& message) { throw Error(message, Blame::kUsage); }
+[[noreturn]] void refuse(const std::string& message) { throw Error(message, ExitCode::kUsage); }
 
 template <typename Choice>
 Choice choose(std::string_view setting, std::string_view value,

@@ -9,7 +9,7 @@
 
 #include <mutex>
 
-#include "tools/poller.h"
+#include "datapath/os/poller.h"
 
 namespace ipoib {
 namespace {

@@ -69,7 +69,7 @@ int run(int count, const char* const* arguments) {
   } catch (const Error& error) {
     failure = {error.exit_status(), error.what()};
   } catch (const std::exception& error) {
-    failure = {raw(Blame::kOperation), error.what()};
+    failure = {raw(ExitCode::kOperation), error.what()};
   }
   report.send_last_words(failure);
   print_last_words(failure.body);

@@ -1,7 +1,7 @@
 // The port that the command line asks for.
 #pragma once
 
-#include "netif/tap/network_namespace.h"
+#include "netif/host/tap/network_namespace.h"
 #include "tools/ipoibd/options.h"
 
 namespace ipoib {

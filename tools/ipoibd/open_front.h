@@ -1,7 +1,7 @@
 // The host side that the options name.
 #pragma once
 
-#include "netif/tap/tap_port.h"
+#include "netif/host/tap/tap_port.h"
 #include "tools/ipoibd/options.h"
 
 namespace ipoib {

@@ -4,7 +4,7 @@
 
 #include "datapath/base/error.h"
 #include "datapath/hca/soft/shm/fabric_directory.h"
-#include "netif/dpdk/secrets.h"
+#include "netif/host/dpdk/secrets.h"
 #include "tools/ipoibd/config_file.h"
 #include "tools/ipoibd/inheritance.h"
 #include "tools/ipoibd/settings.h"
@@ -13,7 +13,7 @@ namespace ipoib {
 namespace {
 
 [[noreturn]] void refuse(const std::string& place, const std::string& message) {
-  throw Error(place.empty() ? message : place + ": " + message, Blame::kUsage);
+  throw Error(place.empty() ? message : place + ": " + message, ExitCode::kUsage);
 }
 
 // Words a complaint about settings as the user wrote them: as options, or as keys with a place.

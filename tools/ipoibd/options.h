@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "datapath/base/log.h"
-#include "netif/router.h"
+#include "netif/neighbour/resolver.h"
 
 namespace ipoib {
 

@@ -18,7 +18,7 @@ void check_reloadable(const Options& running, const Options& wanted) {
   }
   if (!keys.empty()) {
     throw Error(fmt::format("restart the daemon to change {}", fmt::join(keys, ", ")),
-                Blame::kUsage);
+                ExitCode::kUsage);
   }
 }
 

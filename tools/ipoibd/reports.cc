@@ -6,9 +6,9 @@
 #include <sstream>
 
 #include "datapath/base/error.h"
+#include "datapath/os/poller.h"
 #include "tools/ipoibd/config_file.h"
 #include "tools/ipoibd/live_settings.h"
-#include "tools/poller.h"
 
 namespace ipoib {
 namespace {
@@ -61,7 +61,7 @@ Json show(const Subject& subject) {
   report["sm_lid"] = raw(port.info.sm_lid);
   const ConnectionTable& connections = link.control().connections();
   report["cm"] =
-      link.datapath().supports_connections() ? name_of(connections.standard_carrier()) : "none";
+      link.datapath().supports_connections() ? name_of(connections.standard_transport()) : "none";
   report["cm_reason"] = connections.explain_reach();
   report["poll"] = name_of(subject.options.poll);
   report["send_queue"] = subject.config.datapath.send_depth;
@@ -188,7 +188,7 @@ void add_connections(Json& report, const Link& link) {
     row["qpn"] = raw(connection.peer.qpn);
     row["direction"] = connection.is_outbound ? "out" : "in";
     row["state"] = name_of(connection.state);
-    row["cm"] = name_of(connection.correspondent.carrier);
+    row["cm"] = name_of(connection.cm_peer.transport);
     row["mtu"] = when(connection.mtu != 0, connection.mtu);
     row["rc_qpn"] = channel != nullptr ? Json(raw(channel->qpn())) : Json();
     row["packets"] = channel != nullptr ? channel->sent() + channel->received() : 0;

@@ -5,7 +5,7 @@
 
 #include <sstream>
 
-#include "netif/tap/tap_device.h"
+#include "netif/host/tap/tap_device.h"
 #include "tools/ipoibd/settings.h"
 #include "tools/libipoib-dpdk/embedded_link.h"
 

@@ -41,8 +41,8 @@ EmbeddedLink::EmbeddedLink(const Options& options, rte_mempool& pool)
             options.guest_mtu.value_or(dpdk::kEthernetMtu), pool, *this),
       link_(*adapter_, port_,
             {.mode = options.mode, .pkey = options.pkey, .seed = std::random_device()()}) {
-  poller_.watch(adapter_->descriptor(), EPOLLIN, raw(Source::kAdapter));
-  poller_.watch(bell_.descriptor(), EPOLLIN | EPOLLET, raw(Source::kBell));
+  poller_.watch(adapter_->descriptor(), EPOLLIN, [this](uint32_t) { has_news_ = true; });
+  poller_.watch(bell_.descriptor(), EPOLLIN | EPOLLET, [](uint32_t) {});
   const BlockedSignals blocked;
   stand_in_ = std::thread([this] { stand_in(); });
   ::pthread_setname_np(stand_in_.native_handle(), "ipoib-stand-in");
@@ -127,14 +127,14 @@ std::unique_lock<std::mutex> EmbeddedLink::relieve_stand_in() {
   return take_link();
 }
 
-// This burst may be the last, and may have left work that the stand-in's alarm does not cover.
+// This burst may be the last, and may have left work that the stand-in's timer does not cover.
 void EmbeddedLink::note_burst() {
   had_burst_.store(true, std::memory_order_relaxed);
   wake_stand_in();
 }
 
 void EmbeddedLink::wake_stand_in() {
-  if (std::exchange(stand_in_sleeps_, false)) bell_.ring();
+  if (std::exchange(stand_in_sleeps_, false)) bell_.signal();
 }
 
 template <typename Action>
@@ -161,9 +161,8 @@ bool EmbeddedLink::take_turn(TimePoint now) {
 void EmbeddedLink::stand_in() {
   for (Duration rest = 0s;;) {
     // Even while the bursts take every turn, somebody has to hear the adapter.
-    const bool has_news = std::ranges::any_of(poller_.wait(rest), [](const epoll_event& event) {
-      return event.data.u64 == raw(Source::kAdapter);
-    });
+    poller_.dispatch(rest);
+    const bool has_news = std::exchange(has_news_, false);
     const bool is_needed = !had_burst_.exchange(false, std::memory_order_relaxed);
     stand_in_is_at_work_.store(is_needed, std::memory_order_relaxed);
     rest = kHandover;

@@ -7,10 +7,10 @@
 #include <mutex>
 #include <thread>
 
-#include "netif/dpdk/ring_port.h"
-#include "tools/bell.h"
+#include "datapath/os/event_fd.h"
+#include "datapath/os/poller.h"
+#include "netif/host/dpdk/ring_port.h"
 #include "tools/ipoibd/options.h"
-#include "tools/poller.h"
 
 namespace ipoib {
 
@@ -51,13 +51,14 @@ class EmbeddedLink : private dpdk::RingPort::Owner {
   std::atomic<unsigned> waiting_ = 0;
   std::atomic<bool> had_burst_ = false;
   std::atomic<bool> stand_in_is_at_work_ = false;
+  bool has_news_ = false;
   bool stand_in_sleeps_ = false;
   std::optional<std::string> failure_;
 
   std::unique_ptr<Adapter> adapter_;
   dpdk::RingPort port_;
   Link link_;
-  Bell bell_;
+  EventFd bell_;
   Poller poller_;
   std::thread stand_in_;
 };

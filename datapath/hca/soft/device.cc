@@ -2,10 +2,10 @@
 
 namespace ipoib::soft {
 
-Device::Device(Medium& carrier, Temperament chosen)
+Device::Device(Medium& carrier, DeviceProfile chosen)
     : medium(carrier),
       discards(carrier.discards()),
-      temperament(chosen),
+      profile(chosen),
       fabric_switch(carrier),
       faults(carrier.subnet().faults, carrier.seat().incarnation),
       // The factor is odd, so a process that starts again gets other numbers, as on hardware.

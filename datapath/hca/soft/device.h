@@ -21,7 +21,7 @@ inline constexpr size_t kLargestMessage = kLargestFrame - sizeof(FrameHeader);
 enum class ReceiveOrder { kOldestFirst, kNewestFirst };
 
 // Where the driver must not count on how an adapter behaves.
-struct Temperament {
+struct DeviceProfile {
   // Whether arming a CQ that already holds entries raises an event.
   bool event_for_queued_entries = false;
   // Which buffer a shared receive queue fills next. The soft adapter writes with the processor,
@@ -30,7 +30,7 @@ struct Temperament {
 };
 
 struct Device {
-  Device(Medium& carrier, Temperament chosen);
+  Device(Medium& carrier, DeviceProfile chosen);
 
   uint32_t next_handle() { return ++handles_issued; }
   // Where the entry starts. Null unless it lies within the region that its key names.
@@ -52,7 +52,7 @@ struct Device {
 
   Medium& medium;
   Discards& discards;
-  Temperament temperament;
+  DeviceProfile profile;
   Switch fabric_switch;
   FaultInjector faults;
   TimePoint now{};

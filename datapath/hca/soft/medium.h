@@ -18,7 +18,7 @@ struct Reservation {
   MutableBytes room{};
 };
 
-class Medium : public Pinned {
+class Medium : public NonMovable {
  public:
   virtual std::string name() const = 0;
   virtual Subnet& subnet() = 0;

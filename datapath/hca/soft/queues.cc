@@ -32,7 +32,7 @@ int SoftCompletionQueue::poll(std::span<ibv_wc> completions) {
 void SoftCompletionQueue::arm() {
   sometimes_hurry();
   armed_ = true;
-  const bool is_eager = visible_ > 0 && (device_.temperament.event_for_queued_entries ||
+  const bool is_eager = visible_ > 0 && (device_.profile.event_for_queued_entries ||
                                          device_.faults.strikes(Fault::kEagerArming));
   if (is_eager || device_.faults.strikes(Fault::kSpuriousEvent)) notify();
   sometimes_hurry();

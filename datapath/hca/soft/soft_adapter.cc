@@ -72,12 +72,12 @@ void require(bool condition, std::string_view action, int error = EINVAL) {
 
 class SoftAdapter final : public Adapter {
  public:
-  SoftAdapter(std::unique_ptr<Medium> medium, Temperament temperament)
+  SoftAdapter(std::unique_ptr<Medium> medium, DeviceProfile profile)
       : medium_(std::move(medium)),
         subnet_(medium_->subnet()),
         port_(medium_->seat().port),
         gid_(Gid::of_port(Guid{subnet_[port_].guid.load()})),
-        device_(*medium_, temperament),
+        device_(*medium_, profile),
         standing_(read_standing()) {
     strike_out_lost_pkeys();
   }
@@ -122,7 +122,7 @@ class SoftAdapter final : public Adapter {
 
   std::unique_ptr<ReceiveRing> create_srq(uint32_t depth) override {
     require(depth >= 1 && depth <= kMaxQueueDepth, "create a shared receive queue");
-    return std::make_unique<SoftReceiveRing>(device_, depth, device_.temperament.shared_receives);
+    return std::make_unique<SoftReceiveRing>(device_, depth, device_.profile.shared_receives);
   }
 
   std::unique_ptr<QueuePair> create_queue_pair(const QueuePairConfig& config) override {
@@ -410,8 +410,8 @@ class SoftAdapter final : public Adapter {
 
 }  // namespace
 
-std::unique_ptr<Adapter> make_adapter(std::unique_ptr<Medium> medium, Temperament temperament) {
-  return std::make_unique<SoftAdapter>(std::move(medium), temperament);
+std::unique_ptr<Adapter> make_adapter(std::unique_ptr<Medium> medium, DeviceProfile profile) {
+  return std::make_unique<SoftAdapter>(std::move(medium), profile);
 }
 
 }  // namespace ipoib::soft

@@ -6,6 +6,6 @@
 
 namespace ipoib::soft {
 
-std::unique_ptr<Adapter> make_adapter(std::unique_ptr<Medium> medium, Temperament temperament = {});
+std::unique_ptr<Adapter> make_adapter(std::unique_ptr<Medium> medium, DeviceProfile profile = {});
 
 }  // namespace ipoib::soft

@@ -104,12 +104,12 @@ class InfinibandAdapter final : public VerbsAdapter {
         "{}{}",
         options_.own_cm ? "The kernel or another program has QP1; for --own-cm, unload ib_cm first"
                         : "QP1 is left to the kernel, since --own-cm was not given",
-        broker_ ? "" : ". For RC out, run 'modprobe rdma_ucm' before the daemon starts");
+        kernel_cm_ ? "" : ". For RC out, run 'modprobe rdma_ucm' before the daemon starts");
   }
 
-  ConnectionBroker* broker() override {
-    if (!broker_) broker_ = open_kernel_cm(poller_, worker_);
-    return broker_.get();
+  KernelCm* kernel_cm() override {
+    if (!kernel_cm_) kernel_cm_ = open_kernel_cm(poller_, worker_);
+    return kernel_cm_.get();
   }
 
   bool take_membership_doubt() override { return kernel_.take_doubt(); }
@@ -162,7 +162,7 @@ class InfinibandAdapter final : public VerbsAdapter {
 
   UmadPort umad_;
   KernelWatch kernel_;
-  std::unique_ptr<ConnectionBroker> broker_;
+  std::unique_ptr<KernelCm> kernel_cm_;
 };
 
 }  // namespace

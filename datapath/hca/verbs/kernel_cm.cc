@@ -30,9 +30,9 @@ sockaddr_ib address_of(const Gid& gid, Pkey pkey, uint64_t service_id) {
 }
 
 // Any call of librdmacm's can block, so all but the three overrides runs on the worker.
-class KernelCm final : public ConnectionBroker {
+class RdmaCm final : public KernelCm {
  public:
-  KernelCm(Poller& poller, Worker& worker, EventChannel channel)
+  RdmaCm(Poller& poller, Worker& worker, EventChannel channel)
       : poller_(poller), worker_(worker), channel_(std::move(channel)) {
     const auto on_readable = [this] {
       worker_.run([this] { take_events(); }, [this] { poller_.resume(watch_); });
@@ -183,13 +183,13 @@ class KernelCm final : public ConnectionBroker {
 
 }  // namespace
 
-std::unique_ptr<ConnectionBroker> open_kernel_cm(Poller& poller, Worker& worker) {
+std::unique_ptr<KernelCm> open_kernel_cm(Poller& poller, Worker& worker) {
   // Checked first, because librdmacm would print a warning of its own.
   if (::access("/dev/infiniband/rdma_cm", R_OK | W_OK) != 0) return nullptr;
   EventChannel channel(rdma_create_event_channel());
   if (!channel) return nullptr;
   try {
-    return std::make_unique<KernelCm>(poller, worker, std::move(channel));
+    return std::make_unique<RdmaCm>(poller, worker, std::move(channel));
   } catch (const Shortage&) {
     return nullptr;
   }

@@ -9,6 +9,6 @@ namespace ipoib::verbs {
 
 // Null if the kernel has no rdma_cm device that we can open. The worker must be stopped before
 // the broker goes.
-std::unique_ptr<ConnectionBroker> open_kernel_cm(Poller& poller, Worker& worker);
+std::unique_ptr<KernelCm> open_kernel_cm(Poller& poller, Worker& worker);
 
 }  // namespace ipoib::verbs

@@ -29,7 +29,7 @@ std::vector<KernelInterface> find_kernel_interfaces(Guid port);
 // OpenSM ends all of a port's join states with its full one, so then no group is safe to leave.
 bool may_need(const std::vector<KernelInterface>& interfaces, const Gid& mgid);
 
-class KernelWatch : public Pinned {
+class KernelWatch : public NonMovable {
  public:
   // How often we read what the kernel's interfaces listen to, while there are any.
   static constexpr Duration kLookPause = 1s;

@@ -112,12 +112,12 @@ std::unique_ptr<Adapter> open_adapter(const Options& options) {
   if (is_roce && options.own_cm) {
     throw Error(fmt::format("{} is a RoCE port, where connections need no --own-cm; leave it out",
                             port.name()),
-                Blame::kUsage);
+                ExitCode::kUsage);
   }
   if (!is_roce && (options.gid_index || options.roce_group)) {
     throw Error(fmt::format("{} is an InfiniBand port; --gid-index and --roce-group are for RoCE",
                             port.name()),
-                Blame::kUsage);
+                ExitCode::kUsage);
   }
   return is_roce ? open_roce(port, options) : open_infiniband(port, options);
 }

@@ -152,13 +152,13 @@ class RoceAdapter final : public VerbsAdapter {
     if (options.gid_index && !has_gid) {
       throw Error(fmt::format("{} has no RoCEv2 GID at index {}; see 'ibv_devinfo -v'", name(),
                               *options.gid_index),
-                  Blame::kUsage);
+                  ExitCode::kUsage);
     }
     if (options.roce_group && has_gid && options.roce_group->is_v6() == port_.over_ipv4) {
       throw Error(fmt::format("--roce-group and the GID {} are of different IP versions; choose "
                               "another group, or another GID with --gid-index",
                               to_string(state_.info.gid)),
-                  Blame::kUsage);
+                  ExitCode::kUsage);
     }
   }
   ~RoceAdapter() override { worker_.stop(); }

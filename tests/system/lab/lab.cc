@@ -8,7 +8,7 @@
 
 #include "datapath/base/error.h"
 #include "datapath/wire/ip_address.h"
-#include "netif/tap/route_socket.h"
+#include "netif/host/tap/route_socket.h"
 #include "tests/system/lab/sandbox.h"
 
 namespace ipoib::lab {

@@ -15,7 +15,7 @@
 #include <thread>
 
 #include "datapath/base/error.h"
-#include "netif/tap/network_namespace.h"
+#include "netif/host/tap/network_namespace.h"
 
 namespace ipoib::lab {
 namespace {

@@ -13,7 +13,7 @@
 
 #include "datapath/base/error.h"
 #include "datapath/base/hash.h"
-#include "netif/tap/network_namespace.h"
+#include "netif/host/tap/network_namespace.h"
 
 namespace ipoib::lab {
 namespace {

@@ -2,8 +2,8 @@
 #include <gtest/gtest.h>
 
 #include "datapath/wire/membership.h"
-#include "netif/bridge/dhcp_translator.h"
-#include "netif/made_up_macs.h"
+#include "netif/host/synthetic_macs.h"
+#include "netif/neighbour/dhcp_translator.h"
 #include "tests/unit/wire/reference.h"
 
 namespace ipoib::testing {

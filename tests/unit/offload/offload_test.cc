@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "netif/offload/coalescer.h"
-#include "netif/offload/planner.h"
+#include "netif/offload/gro.h"
+#include "netif/offload/gso.h"
 #include "netif/offload/virtio_header.h"
 #include "tests/unit/offload/segment.h"
 
@@ -30,14 +30,14 @@ Offload tcp_offload(const Segment& run, size_t segment_size = 0) {
 // What leaves for a peer with that MTU. Nothing if the packet is too big.
 Buffers cut(Buffer packet, Offload offload, size_t mtu, bool to_group = false) {
   EXPECT_TRUE(offload_suits(offload, packet, header_of(packet)));
-  const auto plan = plan_cut(packet, header_of(packet), offload, mtu, to_group, kSpareId);
+  const auto plan = plan_segments(packet, header_of(packet), offload, mtu, to_group, kSpareId);
   if (!plan) return {};
-  if (plan->kind != CutPlan::Kind::kTcpSegments) complete_checksum(packet, offload);
-  if (plan->kind == CutPlan::Kind::kWhole) return {packet};
+  if (plan->kind != SegmentPlan::Kind::kTcpSegments) complete_checksum(packet, offload);
+  if (plan->kind == SegmentPlan::Kind::kWhole) return {packet};
   Buffers pieces;
-  for (size_t index = 0; index < plan->piece_count(packet.size()); ++index) {
+  for (size_t index = 0; index < plan->segment_count(packet.size()); ++index) {
     Buffer header(plan->header_size);
-    const Bytes slice = cut_piece(header, packet, *plan, index);
+    const Bytes slice = build_segment(header, packet, *plan, index);
     pieces.push_back(joined({header, slice}));
     EXPECT_LE(pieces.back().size(), mtu);
   }
@@ -59,7 +59,7 @@ struct Delivery {
 
 Delivery coalesce_frames(Buffers frames, const GroPolicy& policy = {}) {
   Delivery delivery;
-  Coalescer coalescer(delivery.counters);
+  GroTable coalescer(delivery.counters);
   coalescer.set_policy(policy);
   for (Buffer& frame : frames) coalescer.add(frame, header_of(Bytes(frame).subspan(14)));
   for (const HostFrame& frame : coalescer.finish()) {
@@ -105,7 +105,7 @@ TEST(Offload, ARunThatIsCutToAnyMtuAndCoalescedIsTheSameRun) {
   for (uint64_t seed = 0; seed < 150; ++seed) {
     Random random(seed);
     const size_t slice = between(random, 1, one_in(random, 2) ? 40 : 4000);
-    const size_t most = std::min<size_t>(slice * Coalescer::kMaxFrames, 65535 - 72);
+    const size_t most = std::min<size_t>(slice * GroTable::kMaxFrames, 65535 - 72);
     Segment run = any_segment(random, seed % 8 == 0 ? most : between(random, 1, most));
     if (one_in(random, 2)) run.flags |= tcp::kPsh;
     const Buffer partial = unfinished(run.packet(), run.transport_at());
@@ -238,7 +238,7 @@ TEST(Planner, NeverGivesUdpTheChecksumThatMeansNone) {
   EXPECT_EQ(load16(cut(packet, {true, 20, 6}, 1500).at(0), 26), 0xffff);
 }
 
-TEST(Coalescer, JoinsNothingThatDiffersInABitThatTheHostCouldNotRebuild) {
+TEST(GroTable, JoinsNothingThatDiffersInABitThatTheHostCouldNotRebuild) {
   for (const Segment& first :
        {Segment{.options = hex(kTimestamps)}, Segment{.dont_fragment = false},
         Segment{.is_v6 = true, .options = hex(kTimestamps)}}) {
@@ -260,14 +260,14 @@ TEST(Coalescer, JoinsNothingThatDiffersInABitThatTheHostCouldNotRebuild) {
   }
 }
 
-TEST(Coalescer, JoinsNothingFromOrToAnotherMac) {
+TEST(GroTable, JoinsNothingFromOrToAnotherMac) {
   for (size_t at = 0; at < 12; ++at) {
     const Buffer second = patched(framed(Segment{}.next().packet()), at, "42");
     EXPECT_EQ(coalesce_frames({framed(Segment{}.packet()), second}).runs, (Sizes{1, 1}));
   }
 }
 
-TEST(Coalescer, EndsARunAtAPushAndLeavesEveryOtherEventAlone) {
+TEST(GroTable, EndsARunAtAPushAndLeavesEveryOtherEventAlone) {
   for (const uint8_t flag : {tcp::kPsh, tcp::kFin, tcp::kSyn, tcp::kRst, tcp::kUrg, tcp::kCwr}) {
     std::vector<Segment> segments = stream({}, Sizes(4, 100));
     segments[2].flags |= flag;
@@ -280,14 +280,14 @@ TEST(Coalescer, EndsARunAtAPushAndLeavesEveryOtherEventAlone) {
   }
 }
 
-TEST(Coalescer, JoinsOnlyEqualSizesAndAShorterLast) {
+TEST(GroTable, JoinsOnlyEqualSizesAndAShorterLast) {
   EXPECT_EQ(coalesce(packets_of(stream({}, {100, 99, 99}))).runs, (Sizes{3, 1}));
   EXPECT_EQ(coalesce(packets_of(stream({}, {101, 101}))).runs, (Sizes{1, 2}));
   // TCP counts duplicate acknowledgements.
   EXPECT_EQ(coalesce(packets_of(stream({}, {0, 0, 0}))).runs, Sizes(4, 1));
 }
 
-TEST(Coalescer, JoinsOnlyIdsThatCountUpOrAreFixedUnderDf) {
+TEST(GroTable, JoinsOnlyIdsThatCountUpOrAreFixedUnderDf) {
   const std::vector<std::tuple<bool, std::vector<uint16_t>, Sizes>> cases{
       {true, {7, 8, 9}, {3}},    {true, {7, 7, 7}, {3}},       {true, {7, 7, 9}, {2, 1}},
       {true, {7, 8, 7}, {2, 1}}, {true, {7, 9, 4}, {1, 1, 1}}, {false, {7, 7, 8}, {1, 2}}};
@@ -298,14 +298,14 @@ TEST(Coalescer, JoinsOnlyIdsThatCountUpOrAreFixedUnderDf) {
   }
 }
 
-TEST(Coalescer, StaysBelowTheHostsLimitForEachFamily) {
+TEST(GroTable, StaysBelowTheHostsLimitForEachFamily) {
   const GroPolicy policy{.ipv4_max_size = 340, .ipv6_max_size = 361};
   EXPECT_EQ(coalesce(packets_of(stream({}, Sizes(3, 100))), policy).runs, (Sizes{2, 2}));
   EXPECT_EQ(coalesce(packets_of(stream({.is_v6 = true}, Sizes(3, 100))), policy).runs,
             (Sizes{3, 1}));
 }
 
-TEST(Coalescer, MergesNoDamageAndLeavesItToAHostThatVerifies) {
+TEST(GroTable, MergesNoDamageAndLeavesItToAHostThatVerifies) {
   for (const size_t size : {size_t{100}, size_t{10'000}}) {
     for (size_t damaged = 0; damaged < 5; ++damaged) {
       Buffers packets = packets_of(stream({.payload = noise(size)}, Sizes(4, size)));
@@ -319,7 +319,7 @@ TEST(Coalescer, MergesNoDamageAndLeavesItToAHostThatVerifies) {
   }
 }
 
-TEST(Coalescer, LeavesTheChecksumOfALoneSegmentThatEthernetCouldCarry) {
+TEST(GroTable, LeavesTheChecksumOfALoneSegmentThatEthernetCouldCarry) {
   const GroPolicy policy{.host_verifies_checksums = true};
   const Buffer jumbo = Segment{.payload = noise(9216 - 40)}.packet();
   const Buffer longer = Segment{.payload = noise(9217 - 40)}.packet();
@@ -327,7 +327,7 @@ TEST(Coalescer, LeavesTheChecksumOfALoneSegmentThatEthernetCouldCarry) {
   EXPECT_EQ(coalesce({longer}, policy).packets, Buffers{unfinished(longer, 20)});
 }
 
-TEST(Coalescer, JoinsNothingUnderIpOptions) {
+TEST(GroTable, JoinsNothingUnderIpOptions) {
   for (const Segment& first : {Segment{.ip_options = hex("94040000")},
                                Segment{.is_v6 = true, .ip_options = hex("0600 0104", 8)}}) {
     const Buffers packets = packets_of(stream(first, {100}));
@@ -336,7 +336,7 @@ TEST(Coalescer, JoinsNothingUnderIpOptions) {
   }
 }
 
-TEST(Coalescer, StopsAt64KiB) {
+TEST(GroTable, StopsAt64KiB) {
   for (const bool is_v6 : {false, true}) {
     const Segment first{.is_v6 = is_v6, .payload = noise(30000)};
     const size_t room = 65535 - first.header_size() - 60000;
@@ -345,7 +345,7 @@ TEST(Coalescer, StopsAt64KiB) {
   }
 }
 
-TEST(Coalescer, LeavesWhatItCannotCheckToTheHostAndInItsPlace) {
+TEST(GroTable, LeavesWhatItCannotCheckToTheHostAndInItsPlace) {
   const Buffer routed = Segment{.ip_options = hex("01 8307 04 c0000209")}.packet();
   const Buffer fragment = patched(Segment{}.packet(), 6, "2000");
   for (const Buffer& opaque : {patched(routed, 16, "0a0b"), fragment, ipv4_packet(6, Buffer(19))}) {
@@ -356,13 +356,12 @@ TEST(Coalescer, LeavesWhatItCannotCheckToTheHostAndInItsPlace) {
   }
 }
 
-TEST(Coalescer, FollowsAsManyFlowsAsItsLimit) {
-  for (const size_t flows : {Coalescer::kMaxOpenRuns, Coalescer::kMaxOpenRuns + 1}) {
+TEST(GroTable, FollowsAsManyFlowsAsItsLimit) {
+  for (const size_t flows : {GroTable::kMaxOpenRuns, GroTable::kMaxOpenRuns + 1}) {
     std::vector<Segment> segments(flows);
     for (size_t flow = 0; flow < flows; ++flow) segments[flow].port = static_cast<uint16_t>(flow);
     for (size_t flow = flows; flow-- > 0;) segments.push_back(segments[flow].next());
-    EXPECT_EQ(coalesce(packets_of(segments)).counters[Count::kRxCoalesced],
-              Coalescer::kMaxOpenRuns);
+    EXPECT_EQ(coalesce(packets_of(segments)).counters[Count::kRxCoalesced], GroTable::kMaxOpenRuns);
   }
 }
 
@@ -384,18 +383,18 @@ std::map<uint16_t, Buffers> by_flow(const Buffers& packets) {
   return flows;
 }
 
-TEST(Coalescer, KeepsEachOfManyFlowsIntactAndInOrderAndDropsAllThatIsDamaged) {
+TEST(GroTable, KeepsEachOfManyFlowsIntactAndInOrderAndDropsAllThatIsDamaged) {
   uint64_t joined_in_all = 0;
   for (uint64_t seed = 0; seed < 100; ++seed) {
     Random random(seed);
-    std::vector<Segment> flows(between(random, 1, 2 * Coalescer::kMaxOpenRuns));
+    std::vector<Segment> flows(between(random, 1, 2 * GroTable::kMaxOpenRuns));
     for (size_t flow = 0; flow < flows.size(); ++flow) {
       flows[flow] = any_segment(random, 30);
       flows[flow].port = static_cast<uint16_t>(flow);
     }
     Buffers sent;
     Buffers sound;
-    while (sent.size() < Coalescer::kMaxFrames) {
+    while (sent.size() < GroTable::kMaxFrames) {
       Segment& flow = flows[random.next() % flows.size()];
       const Segment segment = unruly_next(random, flow);
       sent.push_back(segment.packet());
@@ -412,7 +411,7 @@ TEST(Coalescer, KeepsEachOfManyFlowsIntactAndInOrderAndDropsAllThatIsDamaged) {
     ASSERT_EQ(delivery.counters[Count::kRxCoalesced], sound.size() - delivery.packets.size());
     joined_in_all += delivery.counters[Count::kRxCoalesced];
   }
-  EXPECT_GT(joined_in_all, 100 * Coalescer::kMaxFrames / 4);
+  EXPECT_GT(joined_in_all, 100 * GroTable::kMaxFrames / 4);
 }
 
 auto fields(const Offload& offload) {

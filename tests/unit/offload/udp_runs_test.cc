@@ -1,9 +1,9 @@
 // Joining and splitting runs of UDP datagrams, against the same done the slow way.
 #include <gtest/gtest.h>
 
-#include "netif/offload/coalescer.h"
-#include "netif/offload/planner.h"
-#include "netif/offload/udp_splitter.h"
+#include "netif/offload/gro.h"
+#include "netif/offload/gso.h"
+#include "netif/offload/udp_gso.h"
 #include "netif/offload/virtio_header.h"
 #include "tests/unit/offload/segment.h"
 
@@ -65,7 +65,7 @@ class UdpRuns : public ::testing::Test {
   }
 
   Counters counters;
-  Coalescer coalescer{counters};
+  GroTable coalescer{counters};
   Buffers parted;
 };
 
@@ -94,7 +94,7 @@ TEST_F(UdpRuns, AnyMixKeepsEachFlowsDatagramsAndTheirOrder) {
   };
   for (uint64_t seed = 0; seed < 100; ++seed) {
     Random random(seed);
-    Buffers frames(1 + random.next() % Coalescer::kMaxFrames);
+    Buffers frames(1 + random.next() % GroTable::kMaxFrames);
     for (Buffer& frame : frames) {
       const size_t size = random.next() % 4 != 0 ? 50 : random.next() % 100;
       frame = Datagram{random.next() % 2 == 0, static_cast<uint8_t>(random.next() % (1 + seed % 6)),
@@ -120,7 +120,7 @@ class UdpSplitting : public ::testing::Test {
     Packet run = pool.take(frame.size());
     store_bytes(run.bytes(), 0, frame);
     store16(run.bytes(), 14 + at + 6, plain_transport_sum(headers_only, at, 17));
-    run.notes().offload = {true, at, 6, segment_size};
+    run.meta().offload = {true, at, 6, segment_size};
     frames.push(std::move(run));
   }
 
@@ -131,8 +131,8 @@ class UdpSplitting : public ::testing::Test {
       EXPECT_LE(made.size(), limit);
       while (!made.empty()) {
         const Packet datagram = made.pop();
-        EXPECT_EQ(datagram.notes().offload.segment_size, 0);
-        complete_checksum(datagram.bytes().subspan(14), datagram.notes().offload);
+        EXPECT_EQ(datagram.meta().offload.segment_size, 0);
+        complete_checksum(datagram.bytes().subspan(14), datagram.meta().offload);
         sent.push_back(copy_of(datagram.bytes()));
       }
     }
@@ -158,7 +158,7 @@ class UdpSplitting : public ::testing::Test {
   PacketPool pool;
   Counters counters;
   PacketList frames;
-  UdpSplitter splitter{pool, counters};
+  UdpGso splitter{pool, counters};
 };
 
 TEST_F(UdpSplitting, AnyRunBecomesTheDatagramsThatItsSenderMeant) {
@@ -194,8 +194,8 @@ TEST_F(UdpSplitting, WhatOnlyClaimsToBeARunIsCounted) {
       [](const Packet& run) { run.bytes()[14 + ipv4::kProtocolAt] = 6; },
       [](const Packet& run) { store16(run.bytes(), 14 + ipv4::kFragmentAt, 0x2000); },
       [](const Packet& run) { store16(run.bytes(), 14 + ipv4::kLengthAt, 28); },
-      [](const Packet& run) { run.notes().offload.needs_checksum = false; },
-      [](const Packet& run) { run.notes().offload.checksum_start = 60; }};
+      [](const Packet& run) { run.meta().offload.needs_checksum = false; },
+      [](const Packet& run) { run.meta().offload.checksum_start = 60; }};
   for (const auto& spoil : flaws) {
     offer({}, 10);
     spoil(frames.front());

@@ -12,7 +12,7 @@
 
 namespace ipoib::testing {
 
-class ScratchFabric : public Pinned {
+class ScratchFabric : public NonMovable {
  public:
   ~ScratchFabric() override {
     std::error_code ignored;

@@ -68,7 +68,7 @@ class Child {
   pid_t id_;
 };
 
-class DescriptorLimit : public Pinned {
+class DescriptorLimit : public NonMovable {
  public:
   explicit DescriptorLimit(rlim_t count) {
     IPOIB_CHECK(::getrlimit(RLIMIT_NOFILE, &before_) == 0);

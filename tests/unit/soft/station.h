@@ -15,10 +15,10 @@ class Station {
   static constexpr uint32_t kDepth = 64;
   static constexpr size_t kBufferSize = 65536;
 
-  explicit Station(std::unique_ptr<soft::Medium> carrier, soft::Temperament temperament = {},
+  explicit Station(std::unique_ptr<soft::Medium> carrier, soft::DeviceProfile profile = {},
                    uint32_t send_cq_depth = 4 * kDepth)
       : medium(*carrier),
-        adapter(soft::make_adapter(std::move(carrier), temperament)),
+        adapter(soft::make_adapter(std::move(carrier), profile)),
         send_cq(adapter->create_completion_queue(send_cq_depth)),
         receive_cq(adapter->create_completion_queue(kDepth)),
         srq(adapter->create_srq(kDepth)),

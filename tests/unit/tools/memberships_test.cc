@@ -1,4 +1,4 @@
-#include "netif/tap/memberships.h"
+#include "netif/host/tap/memberships.h"
 
 #include <gtest/gtest.h>
 

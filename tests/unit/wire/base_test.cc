@@ -47,12 +47,12 @@ TEST(Time, BackoffDoublesUpToItsLimit) {
   EXPECT_EQ(decode_timeout(20), 4294967296ns);
 }
 
-TEST(Time, AnAlarmRingsOnceAtItsEarliestSetting) {
-  Alarm alarm;
-  for (const auto when : {3s, 2s, 4s}) alarm.ring_by(TimePoint{when});
-  EXPECT_FALSE(alarm.take(TimePoint{2s - 1ns}));
-  EXPECT_TRUE(alarm.take(TimePoint{2s}));
-  EXPECT_FALSE(alarm.take(TimePoint{5s}));
+TEST(Time, ATimerFiresOnceAtItsEarliestSetting) {
+  Timer timer;
+  for (const auto when : {3s, 2s, 4s}) timer.schedule(TimePoint{when});
+  EXPECT_FALSE(timer.fire(TimePoint{2s - 1ns}));
+  EXPECT_TRUE(timer.fire(TimePoint{2s}));
+  EXPECT_FALSE(timer.fire(TimePoint{5s}));
 }
 
 TEST(Error, TextFromOutsideCannotSteerATerminal) {

@@ -2,9 +2,9 @@
 #include <gtest/gtest.h>
 
 #include "datapath/wire/checksum.h"
-#include "datapath/wire/cutting.h"
 #include "datapath/wire/icmp.h"
 #include "datapath/wire/membership.h"
+#include "datapath/wire/segmentation.h"
 #include "tests/unit/wire/reference.h"
 
 namespace ipoib::testing {
@@ -146,11 +146,11 @@ TEST(IpHeader, ChecksTransportChecksums) {
   }
 }
 
-std::vector<Buffer> cut(const Buffer& packet, const CutPlan& plan) {
+std::vector<Buffer> cut(const Buffer& packet, const SegmentPlan& plan) {
   std::vector<Buffer> pieces;
-  for (size_t index = 0; index < plan.piece_count(packet.size()); ++index) {
+  for (size_t index = 0; index < plan.segment_count(packet.size()); ++index) {
     Buffer header = noise(plan.header_size);
-    const Bytes slice = cut_piece(header, packet, plan, index);
+    const Bytes slice = build_segment(header, packet, plan, index);
     pieces.push_back(joined({header, slice}));
   }
   return pieces;
@@ -158,7 +158,7 @@ std::vector<Buffer> cut(const Buffer& packet, const CutPlan& plan) {
 
 std::vector<Buffer> cut_segments(const Buffer& packet, uint16_t mss) {
   const IpHeader header = header_of(packet);
-  return cut(packet, {.kind = CutPlan::Kind::kTcpSegments,
+  return cut(packet, {.kind = SegmentPlan::Kind::kTcpSegments,
                       .transport_at = static_cast<uint16_t>(header.transport_at),
                       .header_size = static_cast<uint16_t>(header.transport_at + 32),
                       .slice_size = mss,
@@ -214,7 +214,7 @@ TEST(Cutting, EachFlagGoesToTheSegmentThatItConcerns) {
 
 std::vector<Buffer> cut_fragments(const Buffer& packet, uint16_t slice_size) {
   const auto header_size = static_cast<uint16_t>(header_of(packet).transport_at);
-  return cut(packet, {.kind = CutPlan::Kind::kIpv4Fragments,
+  return cut(packet, {.kind = SegmentPlan::Kind::kIpv4Fragments,
                       .transport_at = header_size,
                       .header_size = header_size,
                       .slice_size = slice_size,

@@ -94,7 +94,7 @@ IpAddress parse_peer(const std::string& text) {
     return *peer;
   }
   throw Error(fmt::format("'{}' is not a peer's IP address, such as 192.0.2.2", printable(text)),
-              Blame::kUsage);
+              ExitCode::kUsage);
 }
 
 }  // namespace

@@ -7,11 +7,11 @@
 #include "datapath/base/error.h"
 #include "datapath/hca/soft/shm/fabric_directory.h"
 #include "datapath/hca/verbs/ports.h"
+#include "datapath/os/poller.h"
 #include "tools/control/client.h"
 #include "tools/ipoibctl/doctor/step.h"
 #include "tools/ipoibctl/fabric_changes.h"
 #include "tools/ipoibctl/text.h"
-#include "tools/poller.h"
 
 namespace ipoib::doctor {
 namespace {

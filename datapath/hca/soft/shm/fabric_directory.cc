@@ -146,7 +146,7 @@ void check_name(const std::string& name) {
   throw Error(fmt::format("'{}' cannot name a soft fabric; use 1 to 64 letters, digits, dots, "
                           "dashes and underscores",
                           printable(name)),
-              Blame::kUsage);
+              ExitCode::kUsage);
 }
 
 }  // namespace
@@ -170,7 +170,7 @@ std::string FabricDirectory::bell_file(SeatIndex seat) { return fmt::format("{}.
 
 FabricDirectory::FabricDirectory(const std::string& name, Guid guid) : path_(fabric_path(name)) {
   check_name(name);
-  if (guid == Guid{}) throw Error("a port's GUID cannot be zero", Blame::kUsage);
+  if (guid == Guid{}) throw Error("a port's GUID cannot be zero", ExitCode::kUsage);
   for (int attempt = 1; !enter(); ++attempt) {
     if (attempt == kAttempts) {
       throw Error(fmt::format("cannot enter the soft fabric at {}; remove that directory", path_));

@@ -1,0 +1,71 @@
+#include "netif/host/tap/interface_info.h"
+
+#include <linux/if.h>
+#include <linux/if_bridge.h>
+#include <linux/ip.h>
+#include <linux/rtnetlink.h>
+#include <netlink/msg.h>
+
+#include <cstring>
+
+#include "netif/host/tap/netlink_attribute.h"
+
+namespace ipoib {
+namespace {
+
+// IFLA_GRO_IPV4_MAX_SIZE, which the headers of Linux 6.1 lack.
+constexpr int kGroIpv4MaxSize = 64;
+
+// Nothing if the attribute is null or too short.
+template <typename Value>
+std::optional<Value> value_in(const nlattr* attribute, size_t offset = 0) {
+  Value value{};
+  if (attribute == nullptr || static_cast<size_t>(nla_len(attribute)) < offset + sizeof value) {
+    return std::nullopt;
+  }
+  std::memcpy(&value, static_cast<const uint8_t*>(nla_data(attribute)) + offset, sizeof value);
+  return value;
+}
+
+std::string text_in(const nlattr* attribute) {
+  return attribute != nullptr ? nla_get_string(attribute) : "";
+}
+
+// `table` is an array of an interface's sysctls.
+bool is_set(const nlattr* table, size_t position) {
+  return value_in<uint32_t>(table, position * sizeof(uint32_t)).value_or(0) != 0;
+}
+
+bool has_chosen_multicast_router(nlattr* details) {
+  if (text_in(nested(details, IFLA_INFO_SLAVE_KIND)) != "bridge") return false;
+  const auto chosen = value_in<uint8_t>(
+      nested(nested(details, IFLA_INFO_SLAVE_DATA), IFLA_BRPORT_MULTICAST_ROUTER));
+  return chosen && *chosen != MDB_RTR_TYPE_TEMP_QUERY;
+}
+
+}  // namespace
+
+InterfaceInfo InterfaceInfo::parse(nlmsghdr& message) {
+  const auto find = [&](int type) { return nlmsg_find_attr(&message, sizeof(ifinfomsg), type); };
+  const auto& link = *static_cast<const ifinfomsg*>(nlmsg_data(&message));
+  const nlattr* ipv4 = nested(nested(find(IFLA_AF_SPEC), AF_INET), IFLA_INET_CONF);
+  const auto xdp = value_in<uint8_t>(nested(find(IFLA_XDP), IFLA_XDP_ATTACHED));
+  const auto tx_dropped =
+      value_in<uint64_t>(find(IFLA_STATS64), offsetof(rtnl_link_stats64, tx_dropped));
+  return {.index = link.ifi_index,
+          .name = text_in(find(IFLA_IFNAME)),
+          .alias = text_in(find(IFLA_IFALIAS)),
+          .is_up = (link.ifi_flags & IFF_UP) != 0,
+          .mtu = value_in<uint32_t>(find(IFLA_MTU)).value_or(0),
+          .mac = {value_in<decltype(Mac::bytes)>(find(IFLA_ADDRESS)).value_or(Mac{}.bytes)},
+          .tx_dropped = tx_dropped.value_or(0),
+          .master = value_in<int>(find(IFLA_MASTER)).value_or(0),
+          .has_chosen_multicast_router = ipoib::has_chosen_multicast_router(find(IFLA_LINKINFO)),
+          // IPv4 numbers them from 1.
+          .promotes_secondaries = is_set(ipv4, IPV4_DEVCONF_PROMOTE_SECONDARIES - 1),
+          .has_xdp_program = xdp && *xdp != XDP_ATTACHED_NONE,
+          .gro_max_size = value_in<uint32_t>(find(IFLA_GRO_MAX_SIZE)),
+          .gro_ipv4_max_size = value_in<uint32_t>(find(kGroIpv4MaxSize))};
+}
+
+}  // namespace ipoib

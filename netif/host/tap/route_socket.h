@@ -1,0 +1,76 @@
+// What we ask of the kernel's routing netlink, through libnl. A socket belongs to the network
+// namespace that it was made in. Failures throw Error, or Shortage.
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "netif/host/tap/interface_info.h"
+#include "netif/host/tap/network_namespace.h"
+
+struct nl_sock;
+
+namespace ipoib {
+
+// Only what is set changes.
+struct InterfaceChange {
+  std::optional<std::string> name{};
+  std::optional<Mac> mac{};
+  std::optional<size_t> mtu{};
+  std::optional<unsigned> queue_length{};
+  std::optional<std::string> alias{};
+  bool brings_up = false;
+  // Or else a subnet's first IPv4 address takes the others with it when it is removed.
+  std::optional<bool> promotes_secondaries{};
+  const NetworkNamespace* move_to = nullptr;
+};
+
+struct Notices {
+  bool may_concern_interface = false;
+  // It was down, or its MTU was too small, if only for a moment.
+  bool ipv6_was_off = false;
+};
+
+class RouteSocket {
+ public:
+  RouteSocket();
+
+  std::optional<InterfaceInfo> find_interface(const std::string& name);
+  void change_interface(int index, const InterfaceChange& change);
+
+  // An IPv6 address is usable at once, with no duplicate address detection.
+  // False if the interface has it already, which for IPv6 is with any prefix length. It then stays
+  // as it is.
+  bool add_address(int index, const IpPrefix& prefix);
+  // The interface need not have it.
+  void remove_address(int index, const IpPrefix& prefix);
+  std::vector<IpPrefix> usable_addresses(int index);
+  std::optional<IpAddress> neighbour_at(int index, const Mac& mac);
+
+  // Whether it listens for other unicast MACs than its own, as a macvlan's parent does.
+  bool has_further_macs(const InterfaceInfo& interface);
+  // Has its bridge forward all multicast to it. Does nothing if its master is not a bridge.
+  void make_multicast_router_port(int index);
+  // Each MAC that its bridge knows on another port, with that port's MTU.
+  std::map<Mac, size_t> mtus_beyond(const InterfaceInfo& interface);
+
+  // Each TAP that has an owner, by name.
+  std::map<std::string, uid_t> tap_owners();
+
+  // Turns this socket into one that only hears of changes to interfaces and addresses.
+  void subscribe();
+  // Hears of another namespace too, without keeping it alive.
+  void listen_to(const NetworkNamespace& other) const;
+  int descriptor() const;
+  // Takes a bounded number. Other namespaces use the same indexes, so the MAC is needed too.
+  // A change to any port of the bridge `master` concerns the interface as well.
+  Notices take_notices_about(int index, const Mac& mac, int master = 0) const;
+
+ private:
+  std::unique_ptr<nl_sock, void (*)(nl_sock*)> socket_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,196 @@
+#include "netif/host/tap/tap_device.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <linux/if.h>
+#include <linux/if_tun.h>
+#include <sys/ioctl.h>
+#include <sys/uio.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "datapath/base/error.h"
+#include "netif/offload/gro.h"
+#include "netif/offload/virtio_header.h"
+
+namespace ipoib {
+namespace {
+
+// One batch: enough to share a doorbell, and little enough to be still in cache when it is sent.
+constexpr size_t kFramesPerBatch = 32;
+constexpr size_t kBytesPerBatch = size_t{128} * 1024;
+
+constexpr std::string_view kPrivilegeRemedy = "run as root, or with CAP_NET_ADMIN";
+
+[[noreturn]] void throw_lost(int error) {
+  if (error == EBADFD) throw Error("the interface was deleted");
+  throw_system_error(error, "examine the interface");
+}
+
+FileDescriptor open_queue(const std::string& name, unsigned flags) {
+  FileDescriptor queue(::open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC));
+  if (!queue) {
+    throw_system_error(
+        errno, "open /dev/net/tun",
+        errno == EACCES || errno == EPERM ? kPrivilegeRemedy : "load it with modprobe tun");
+  }
+  ifreq request{};
+  request.ifr_flags = static_cast<short>(IFF_TAP | IFF_NO_PI | IFF_VNET_HDR | flags);
+  name.copy(request.ifr_name, IFNAMSIZ - 1);
+  if (::ioctl(queue.get(), TUNSETIFF, &request) != 0) {
+    if (errno == EBUSY || errno == EEXIST) throw_name_taken(name);
+    throw_system_error(errno, "create the interface", errno == EPERM ? kPrivilegeRemedy : "");
+  }
+  return queue;
+}
+
+FileDescriptor open_detached_queue(const std::string& name) {
+  FileDescriptor queue = open_queue(name, IFF_MULTI_QUEUE);
+  ifreq request{};
+  request.ifr_flags = IFF_DETACH_QUEUE;
+  if (::ioctl(queue.get(), TUNSETQUEUE, &request) != 0) {
+    throw_system_error(errno, "set up the interface's queues");
+  }
+  return queue;
+}
+
+ifreq describe(const FileDescriptor& queue) {
+  ifreq request{};
+  if (::ioctl(queue.get(), TUNGETIFF, &request) != 0) throw_lost(errno);
+  return request;
+}
+
+}  // namespace
+
+bool is_interface_name(std::string_view name) {
+  return !name.empty() && name.size() < IFNAMSIZ && name != "." && name != ".." && name != "all" &&
+         name != "default" &&
+         std::ranges::all_of(
+             name,
+             [](char letter) {
+               return letter > ' ' && letter <= '~' && letter != '/' && letter != ':' &&
+                      letter != '%';
+             });
+}
+
+void throw_name_taken(const std::string& name) {
+  throw Error(fmt::format(
+      "an interface named {} exists already; choose another name, or remove that one", name));
+}
+
+TapDevice::TapDevice(const std::string& name, bool has_many_queues)
+    : descriptor_(open_queue(name, IFF_TUN_EXCL | (has_many_queues ? IFF_MULTI_QUEUE : 0))) {
+  constexpr unsigned kOffloads = TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6 | TUN_F_TSO_ECN;
+  // TUN_F_USO4 and TUN_F_USO6, which Linux has since 6.2.
+  constexpr unsigned kUdpSegmentation = 0x20 | 0x40;
+  // The owner tells ipoibctl whose control socket to trust.
+  if ((::ioctl(descriptor(), TUNSETOFFLOAD, kOffloads | kUdpSegmentation) != 0 &&
+       ::ioctl(descriptor(), TUNSETOFFLOAD, kOffloads) != 0) ||
+      ::ioctl(descriptor(), TUNSETOWNER, ::geteuid()) != 0) {
+    throw_system_error(errno, "set up the interface");
+  }
+  if (has_many_queues) writer_ = open_detached_queue(this->name());
+  set_carrier(false);
+}
+
+TapDevice TapDevice::add_queue() const {
+  TapDevice queue(open_queue(name(), IFF_MULTI_QUEUE), open_detached_queue(name()));
+  // Each new queue turns it on.
+  set_carrier(false);
+  return queue;
+}
+
+std::vector<TapDevice> TapDevice::reassemble(std::vector<FileDescriptor> descriptors) {
+  std::vector<TapDevice> queues;
+  std::vector<FileDescriptor> writers;
+  for (FileDescriptor& descriptor : descriptors) {
+    if ((describe(descriptor).ifr_flags & IFF_DETACH_QUEUE) != 0) {
+      writers.push_back(std::move(descriptor));
+    } else {
+      queues.push_back({std::move(descriptor), {}});
+    }
+  }
+  for (size_t index = 0; index < std::min(queues.size(), writers.size()); ++index) {
+    queues[index].writer_ = std::move(writers[index]);
+  }
+  return queues;
+}
+
+std::vector<int> TapDevice::descriptors() const {
+  return writer_ ? std::vector{descriptor(), writer_.get()} : std::vector{descriptor()};
+}
+
+TapDevice::~TapDevice() {
+  const int off = 0;
+  if (descriptor_ && !is_carrier_frozen_) ::ioctl(descriptor(), TUNSETCARRIER, &off);
+}
+
+std::string TapDevice::name() const { return describe(descriptor_).ifr_name; }
+
+NetworkNamespace TapDevice::network_namespace() const {
+  FileDescriptor found(::ioctl(descriptor(), TUNGETDEVNETNS));
+  if (!found) throw_lost(errno);
+  return NetworkNamespace(std::move(found));
+}
+
+void TapDevice::set_carrier(bool carrier) const {
+  if (is_carrier_frozen_) return;
+  const int value = carrier ? 1 : 0;
+  // Deletion is noticed and reported elsewhere.
+  if (::ioctl(descriptor(), TUNSETCARRIER, &value) != 0 && errno != EBADFD) {
+    throw_system_error(errno, "set the interface's carrier", "Linux 5.2 or later is needed");
+  }
+}
+
+bool TapDevice::receive(PacketPool& pool, PacketList& frames, Counters& counters) {
+  size_t count = 0;
+  for (size_t bytes = 0; may_have_frames_ && count < kFramesPerBatch && bytes < kBytesPerBatch;
+       ++count) {
+    Packet frame = pool.take(PacketPool::kLargeFrame);
+    if (!frame) break;
+    VirtioHeader header;
+    // It lands in the headroom, since readv() costs a short frame a sixth more than read().
+    static_assert(sizeof header <= PacketPool::kHeadroom);
+    uint8_t* const start = frame.bytes().data() - sizeof header;
+    const ssize_t result = ::read(descriptor(), start, sizeof header + frame.bytes().size());
+    // The kernel discards a frame that it has no header for, and says so with EINVAL.
+    if (result < 0 && errno != EINVAL) {
+      may_have_frames_ = false;
+      break;
+    }
+    std::memcpy(&header, start, sizeof header);
+    const size_t size = static_cast<size_t>(result) - sizeof header;
+    const auto offload = header.offload();
+    if (size > frame.bytes().size() || !offload) {
+      counters.add(Drop::kTxMalformed);
+      continue;
+    }
+    frame.resize(size);
+    frame.meta().offload = *offload;
+    frames.push(pool.compact(std::move(frame)));
+    bytes += size;
+  }
+  counters.add(Count::kTxHostFrames, count);
+  return count > 0;
+}
+
+size_t TapDevice::deliver(std::span<const HostFrame> frames) {
+  // The host's stack runs inside write(), so its answer is often there already.
+  may_have_frames_ = true;
+  return static_cast<size_t>(
+      std::ranges::count_if(frames, [this](const HostFrame& frame) { return !write(frame); }));
+}
+
+bool TapDevice::write(const HostFrame& frame) {
+  VirtioHeader header = VirtioHeader::describing(frame);
+  std::array<iovec, 1 + GroTable::kMaxFrames> parts;
+  int count = 0;
+  parts[count++] = {&header, sizeof header};
+  for (const Bytes piece : frame.pieces) {
+    parts[count++] = {const_cast<uint8_t*>(piece.data()), piece.size()};
+  }
+  return ::writev(writer_ ? writer_.get() : descriptor(), parts.data(), count) >= 0;
+}
+
+}  // namespace ipoib

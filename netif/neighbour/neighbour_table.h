@@ -1,0 +1,117 @@
+// The IPoIB address behind each MAC that the host has been shown. The host keeps its own ARP and
+// ND caches and their timers; an entry here lasts until it is crowded out.
+//
+// A peer that restarts has a new QPN, and so a new MAC. Its old entry stays and names the new one
+// as its successor, since the host may hold the old MAC for any number of addresses.
+#pragma once
+
+#include <list>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "cm/control_plane.h"
+#include "netif/neighbour/endpoints.h"
+
+namespace ipoib {
+
+// A sign that a neighbour is gone. It lasts until the neighbour is heard again.
+struct Doubt {
+  TimePoint since{};
+  // The neighbour that has taken `taken_ip` from it.
+  std::optional<Mac> successor{};
+  IpAddress taken_ip{};
+};
+
+struct Neighbour {
+  // A peer may have more. Those that it announces or answers for may be many and may move, so they
+  // crowd out neither the first few nor those that it asks from.
+  static constexpr size_t kMaxIps = 8;
+  static constexpr size_t kMaxSenders = 256;
+
+  Mac mac{};
+  LinkAddress address{};
+  std::vector<IpAddress> ips{};
+  // It may have addresses that we have forgotten, or have never heard of.
+  bool has_further_ips = false;
+  // Our endpoints that have sent to it. The newest is last.
+  std::vector<Qpn> senders{};
+  // Where its datagrams come from, if we have seen one.
+  std::optional<Lid> lid{};
+  bool is_used = false;
+  bool has_said_hello = false;
+  std::optional<Doubt> doubt{};
+  // Its last ARP or ND message.
+  TimePoint heard_at{};
+
+  bool is_succeeded() const { return doubt && doubt->successor && ips.empty(); }
+};
+
+// What one ARP or ND message taught.
+struct NeighbourUpdate {
+  // An answer may be a proxy's. An announcement with no `ip` is a hello.
+  enum class Kind { kAnswer, kQuestion, kAnnouncement };
+
+  LinkAddress address;
+  IpAddress ip;
+  std::optional<Lid> lid;
+  Kind kind;
+
+  bool is_hello() const { return kind == Kind::kAnnouncement && ip.is_unspecified(); }
+};
+
+class NeighbourTable {
+ public:
+  // At the limit, those that were only overheard make way first, so a flood of ARP costs no
+  // working neighbour its place.
+  static constexpr size_t kMaxNeighbours = 4096;
+
+  explicit NeighbourTable(ControlPlane& control) : control_(control) {}
+
+  // Returns the MAC that stands for the address, or nothing if another neighbour has it already.
+  std::optional<Mac> learn(const NeighbourUpdate& seen, TimePoint now);
+
+  const Neighbour* find(const Mac& mac) const;
+  const Neighbour* find(const IpAddress& ip) const;
+  // The latest, if there has been more than one. Null if there is none.
+  const Neighbour* successor_of(const Neighbour& neighbour) const;
+  void mark_used(const Neighbour& neighbour, Qpn sender);
+  // Our endpoints that have sent to any neighbour on that port.
+  std::set<Qpn> senders_to(const Gid& gid) const;
+  // We could not hear for a while, so any of them may have restarted.
+  void doubt_all(TimePoint now);
+  Mac sender_at(Lid lid, Qpn qpn) const;
+  // For a sender whose QPN no ARP or ND message names, such as a further queue of ours: the owner
+  // of its source address, or else the neighbour on that port which we sent to last.
+  const Neighbour* guess_sender(const IpAddress& source, Lid lid) const;
+
+  TimePoint last_hello_at() const { return last_hello_at_; }
+
+  // In order of MAC, less those that have been succeeded.
+  std::vector<const Neighbour*> entries() const;
+
+  // If set, it hears of all that is learnt.
+  std::function<void(const NeighbourUpdate&)> on_sighting;
+
+ private:
+  // The most recent is last.
+  using List = std::list<Neighbour>;
+
+  void make_room();
+  void assign(const NeighbourUpdate& seen, Neighbour& owner, TimePoint now);
+  void hand_over(const IpAddress& ip, Neighbour& previous, const Neighbour& owner, TimePoint now);
+  void doubt_others_on_port(const Neighbour& newcomer, TimePoint now);
+  void set_lid(Neighbour& neighbour, std::optional<Lid> lid);
+  void erase(List::iterator entry);
+
+  ControlPlane& control_;
+  List overheard_;
+  List used_;
+  std::unordered_map<Mac, List::iterator, MemberHash> by_mac_;
+  std::map<IpAddress, Mac> by_ip_;
+  std::set<std::pair<Gid, Mac>> by_port_;
+  std::unordered_map<uint64_t, Mac> by_source_;
+  TimePoint last_hello_at_{};
+};
+
+}  // namespace ipoib

@@ -1,0 +1,209 @@
+#include "netif/offload/gro.h"
+
+#include <cstring>
+
+#include "datapath/base/check.h"
+#include "datapath/wire/checksum.h"
+#include "datapath/wire/dhcp.h"
+
+namespace ipoib {
+namespace {
+
+constexpr size_t kLongestRun = 0xffff;
+constexpr size_t kPortsSize = 4;
+
+bool same(Bytes one, Bytes other) {
+  return one.size() == other.size() && std::memcmp(one.data(), other.data(), one.size()) == 0;
+}
+
+bool same_between(Bytes one, Bytes other, size_t from, size_t to) {
+  return std::memcmp(&one[from], &other[from], to - from) == 0;
+}
+
+// Data with no event in it, under an IP header with no options.
+bool is_plain_data(Bytes packet, const IpHeader& ip, size_t header_size) {
+  const unsigned flags = packet[ip.transport_at + tcp::kFlagsAt];
+  return ip.length > header_size && (flags & ~unsigned{tcp::kPsh | tcp::kEce}) == tcp::kAck &&
+         ip.transport_at == (ip.is_v6 ? ipv6::kHeaderSize : ipv4::kHeaderSize);
+}
+
+// For one host, with data, and with a checksum, since the host would give each piece one. A packet
+// socket sees a run whole, and DHCP servers read from one.
+bool is_plain_datagram(Bytes frame, const IpHeader& ip) {
+  const Bytes datagram = ip.transport(frame.subspan(EthernetHeader::kSize));
+  return ip.carries(IpProtocol::kUdp) && !Mac::parse(frame, 0).is_multicast() &&
+         ip.transport_at == (ip.is_v6 ? ipv6::kHeaderSize : ipv4::kHeaderSize) &&
+         datagram.size() > udp::kHeaderSize &&
+         load16(datagram, udp::kLengthAt) == datagram.size() &&
+         load16(datagram, udp::kChecksumAt) != 0 &&
+         !DhcpMessage::may_be_in(frame.subspan(EthernetHeader::kSize), ip);
+}
+
+bool ip_headers_match(Bytes first, Bytes next, bool is_v6) {
+  if (is_v6) {
+    return same_between(first, next, 0, ipv6::kLengthAt) &&
+           same_between(first, next, ipv6::kNextHeaderAt, ipv6::kSourceAt);
+  }
+  return same_between(first, next, 0, ipv4::kLengthAt) &&
+         same_between(first, next, ipv4::kFragmentAt, ipv4::kChecksumAt);
+}
+
+uint16_t id_step(Bytes first, Bytes next) {
+  return static_cast<uint16_t>(load16(next, ipv4::kIdAt) - load16(first, ipv4::kIdAt));
+}
+
+// IDs count up, or under DF they may all be the same. Every release of Linux merges those two.
+bool id_follows(Bytes first, Bytes next, size_t segments, bool has_fixed_id) {
+  const uint16_t step = id_step(first, next);
+  if (segments > 1) return step == (has_fixed_id ? 0 : segments);
+  return step == 1 || (step == 0 && (load16(first, ipv4::kFragmentAt) & ipv4::kDontFragment) != 0);
+}
+
+bool tcp_headers_match(Bytes first, Bytes next, size_t payload_so_far) {
+  return load32(next, tcp::kSequenceAt) ==
+             static_cast<uint32_t>(load32(first, tcp::kSequenceAt) + payload_so_far) &&
+         same_between(first, next, tcp::kAcknowledgementAt, tcp::kFlagsAt) &&
+         (first[tcp::kFlagsAt] | tcp::kPsh) == (next[tcp::kFlagsAt] | tcp::kPsh) &&
+         same_between(first, next, tcp::kWindowAt, tcp::kChecksumAt) &&
+         same(first.subspan(tcp::kUrgentAt), next.subspan(tcp::kUrgentAt));
+}
+
+}  // namespace
+
+void GroTable::add(MutableBytes frame, const std::optional<IpHeader>& ip, bool is_verified) {
+  if (!ip || !policy_.is_enabled) {
+    start_run(frame);
+    return;
+  }
+  const Bytes packet = frame.subspan(EthernetHeader::kSize);
+  is_verified = is_verified && !ip->is_v6;
+  if (const size_t tcp_size = ip->is_source_routed ? 0 : ip->tcp_header_size(packet)) {
+    if (!is_verified && !policy_.host_verifies_checksums) {
+      if (!ip->transport_checksum_is_valid(packet)) return counters_.add(Drop::kRxBadChecksum);
+      is_verified = true;
+    }
+    return add_segment(frame, *ip, ip->transport_at + tcp_size, is_verified);
+  }
+  const bool is_udp = policy_.merges_udp && ip->protocol == IpProtocol::kUdp;
+  if (is_udp && is_plain_datagram(frame, *ip)) {
+    return add_segment(frame, *ip, ip->transport_at + udp::kHeaderSize, is_verified);
+  }
+  // It may be part of a flow that has a run, and what follows must not pass it.
+  if (is_udp || ip->is_fragment || ip->protocol == IpProtocol::kTcp) open_count_ = 0;
+  start_run(frame);
+}
+
+void GroTable::add_segment(MutableBytes frame, const IpHeader& ip, size_t header_size,
+                           bool is_verified) {
+  const Bytes packet = frame.subspan(EthernetHeader::kSize);
+  const Bytes payload = packet.subspan(header_size);
+  const bool is_tcp = ip.protocol == IpProtocol::kTcp;
+  const bool is_plain = !is_tcp || is_plain_data(packet, ip, header_size);
+  const bool pushes = is_tcp && (packet[ip.transport_at + tcp::kFlagsAt] & tcp::kPsh) != 0;
+
+  for (size_t position = open_count_; position-- > 0;) {
+    Run& run = *open_[position];
+    if (run.ip->protocol != ip.protocol ||
+        !same(run.packet().subspan(run.ip->transport_at, kPortsSize),
+              packet.subspan(ip.transport_at, kPortsSize)) ||
+        !same(run.ip->addresses(run.packet()), ip.addresses(packet))) {
+      continue;
+    }
+    const bool joins = is_plain && continues(run, frame, ip, header_size) &&
+                       (run.is_verified || run.ip->transport_checksum_is_valid(run.packet())) &&
+                       (is_verified || ip.transport_checksum_is_valid(packet));
+    if (!joins || pushes || payload.size() < run.segment_size) close_run(position);
+    if (!joins) break;
+
+    const uint8_t piece = add_piece(payload);
+    pieces_[std::exchange(run.last_piece, piece)].next = piece;
+    run.ip->length += static_cast<uint32_t>(payload.size());
+    ++run.segments;
+    run.is_verified = true;
+    run.has_fixed_id = !ip.is_v6 && id_step(run.packet(), packet) == 0;
+    if (pushes) run.packet()[ip.transport_at + tcp::kFlagsAt] |= tcp::kPsh;
+    return counters_.add(Count::kRxCoalesced);
+  }
+
+  Run& run = start_run(frame);
+  run.ip = ip;
+  run.is_verified = is_verified;
+  run.header_size = static_cast<uint16_t>(header_size);
+  run.segment_size = static_cast<uint16_t>(payload.size());
+  if (!is_plain || pushes) return;
+  if (open_count_ == kMaxOpenRuns) close_run(0);
+  open_[open_count_++] = &run;
+}
+
+bool GroTable::continues(const Run& run, Bytes frame, const IpHeader& ip,
+                         size_t header_size) const {
+  const Bytes packet = frame.subspan(EthernetHeader::kSize);
+  const size_t payload_size = ip.length - header_size;
+  const size_t merged_size = run.ip->length + payload_size;
+  return header_size == run.header_size && payload_size <= run.segment_size &&
+         merged_size <= kLongestRun &&
+         merged_size < (ip.is_v6 ? policy_.ipv6_max_size : policy_.ipv4_max_size) &&
+         same_between(run.first, frame, 0, EthernetHeader::kSize) &&
+         ip_headers_match(run.packet(), packet, ip.is_v6) &&
+         (ip.is_v6 || id_follows(run.packet(), packet, run.segments, run.has_fixed_id)) &&
+         (ip.protocol == IpProtocol::kUdp
+              ? run.segments < kMaxDatagrams
+              : tcp_headers_match(run.packet().first(header_size).subspan(ip.transport_at),
+                                  packet.first(header_size).subspan(ip.transport_at),
+                                  run.ip->length - header_size));
+}
+
+uint8_t GroTable::add_piece(Bytes bytes) {
+  IPOIB_CHECK(piece_count_ < kMaxFrames);
+  pieces_[piece_count_] = {bytes, kLast};
+  return static_cast<uint8_t>(piece_count_++);
+}
+
+GroTable::Run& GroTable::start_run(MutableBytes frame) {
+  const uint8_t piece = add_piece(frame);
+  return runs_[run_count_++] = {.first = frame, .first_piece = piece, .last_piece = piece};
+}
+
+void GroTable::close_run(size_t position) {
+  for (--open_count_; position < open_count_; ++position) open_[position] = open_[position + 1];
+}
+
+bool GroTable::passes_as_it_came(const Run& run) const {
+  if (run.segments > 1) return false;
+  if (!run.ip || run.ip->protocol == IpProtocol::kUdp) return true;
+  if (policy_.host_verifies_checksums && run.ip->length <= kLargestJumboPacket) return true;
+  return !run.is_verified && !run.ip->transport_checksum_is_valid(run.packet());
+}
+
+// A TAP cannot be told "checksum verified". A checksum that is yet to be made is trusted too, and
+// is made only if the host forwards the frame.
+Offload GroTable::seal(const Run& run) const {
+  if (passes_as_it_came(run)) return {};
+  const MutableBytes packet = run.packet();
+  const IpHeader& ip = *run.ip;
+  const bool is_udp = ip.protocol == IpProtocol::kUdp;
+  if (is_udp) store16(packet, ip.transport_at + udp::kLengthAt, ip.length - ip.transport_at);
+  if (run.segments > 1) set_ip_length(packet, ip.length);
+  const uint16_t checksum_at = is_udp ? udp::kChecksumAt : tcp::kChecksumAt;
+  store16(packet, ip.transport_at + checksum_at,
+          fold(uint64_t{ip.pseudo_header_sum(packet)} + ip.length - ip.transport_at));
+  return {.needs_checksum = true,
+          .checksum_start = static_cast<uint16_t>(ip.transport_at),
+          .checksum_offset = checksum_at,
+          .segment_size = run.segments > 1 ? run.segment_size : uint16_t{0}};
+}
+
+std::span<const HostFrame> GroTable::finish() {
+  size_t used = 0;
+  for (size_t index = 0; index < run_count_; ++index) {
+    const Run& run = runs_[index];
+    frames_[index] = {seal(run), std::span(ordered_pieces_).subspan(used, run.segments)};
+    for (uint8_t piece = run.first_piece; piece != kLast; piece = pieces_[piece].next) {
+      ordered_pieces_[used++] = pieces_[piece].bytes;
+    }
+  }
+  piece_count_ = open_count_ = 0;
+  return std::span(frames_).first(std::exchange(run_count_, 0));
+}
+
+}  // namespace ipoib

@@ -1,0 +1,84 @@
+// Joins the TCP segments or UDP datagrams of one batch into frames of up to 64 KiB, without copying
+// them, so that the host's stack runs once for each. It joins only what the host could cut into the
+// same segments again, and only what Linux's GRO would join under the same GroPolicy. It keeps each
+// flow's order.
+#pragma once
+
+#include "datapath/datapath.h"
+#include "netif/host/host_port.h"
+
+namespace ipoib {
+
+class GroTable {
+ public:
+  static constexpr size_t kMaxFrames = Datapath::kReceiveBudget;
+  // A further flow ends the run of the oldest.
+  static constexpr size_t kMaxOpenRuns = 8;
+
+  // Linux takes no more in one frame.
+  static constexpr size_t kMaxDatagrams = 64;
+
+  // On Ethernet only GRO makes a longer TCP packet, and it leaves the checksum partial. So one that
+  // is longer gets the same, which spares the host a slower sum than ours.
+  static constexpr size_t kLargestJumboPacket = 9216;
+
+  explicit GroTable(Counters& counters) : counters_(counters) {}
+
+  void set_policy(const GroPolicy& policy) { policy_ = policy; }
+  const GroPolicy& policy() const { return policy_; }
+
+  // Takes an Ethernet frame with no padding, and may rewrite its headers until finish(). An
+  // adapter's word on its checksum is taken for IPv4.
+  void add(MutableBytes frame, const std::optional<IpHeader>& ip, bool is_verified = false);
+  // The batch, valid until the next add().
+  std::span<const HostFrame> finish();
+
+ private:
+  static constexpr uint8_t kLast = 0xff;
+  static_assert(kMaxFrames < kLast);
+
+  struct Piece {
+    Bytes bytes;
+    uint8_t next;
+  };
+
+  struct Run {
+    MutableBytes first;
+    // Empty for a frame that passes as it came. Its length is that of the whole run.
+    std::optional<IpHeader> ip{};
+    uint16_t header_size = 0;
+    uint16_t segment_size = 0;
+    uint8_t first_piece = 0;
+    uint8_t last_piece = 0;
+    uint8_t segments = 1;
+    // Whether its checksums are known to be right. They are summed only when that matters.
+    bool is_verified = false;
+    // Whether all its IPv4 IDs are the first one's. Otherwise they count up.
+    bool has_fixed_id = false;
+
+    MutableBytes packet() const { return first.subspan(EthernetHeader::kSize); }
+  };
+
+  uint8_t add_piece(Bytes bytes);
+  Run& start_run(MutableBytes frame);
+  void add_segment(MutableBytes frame, const IpHeader& ip, size_t header_size, bool is_verified);
+  void close_run(size_t position);
+  bool continues(const Run& run, Bytes frame, const IpHeader& ip, size_t header_size) const;
+  bool passes_as_it_came(const Run& run) const;
+  Offload seal(const Run& run) const;
+
+  Counters& counters_;
+  GroPolicy policy_;
+  std::array<Piece, kMaxFrames> pieces_{};
+  size_t piece_count_ = 0;
+  std::array<Run, kMaxFrames> runs_{};
+  size_t run_count_ = 0;
+  // Oldest first.
+  std::array<Run*, kMaxOpenRuns> open_{};
+  size_t open_count_ = 0;
+
+  std::array<Bytes, kMaxFrames> ordered_pieces_{};
+  std::array<HostFrame, kMaxFrames> frames_{};
+};
+
+}  // namespace ipoib

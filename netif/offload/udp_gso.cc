@@ -1,0 +1,74 @@
+#include "netif/offload/udp_gso.h"
+
+#include "datapath/wire/checksum.h"
+
+namespace ipoib {
+namespace {
+
+struct Run {
+  IpHeader ip;
+  // Ethernet, IP and UDP.
+  Bytes headers;
+  Bytes payload;
+};
+
+std::optional<Run> parse_run(Bytes frame, const Offload& offload) {
+  const auto ethernet = EthernetHeader::parse(frame);
+  if (!ethernet) return std::nullopt;
+  const Bytes packet = frame.subspan(EthernetHeader::kSize);
+  const auto ip = IpHeader::parse(packet, ethernet->type);
+  if (!ip || !ip->carries(IpProtocol::kUdp) || !offload.needs_checksum ||
+      offload.checksum_start != ip->transport_at ||
+      ip->transport(packet).size() <= udp::kHeaderSize) {
+    return std::nullopt;
+  }
+  return Run{*ip, frame.first(EthernetHeader::kSize + ip->transport_at + udp::kHeaderSize),
+             ip->transport(packet).subspan(udp::kHeaderSize)};
+}
+
+// `packet` is a copy of the run's headers, and the payload of datagram `index`.
+void patch_datagram(MutableBytes packet, const IpHeader& ip, size_t index) {
+  if (!ip.is_v6) store16(packet, ipv4::kIdAt, load16(packet, ipv4::kIdAt) + index);
+  set_ip_length(packet, packet.size());
+
+  // The checksum field holds the pseudo-header's sum, which includes the length.
+  const MutableBytes datagram = packet.subspan(ip.transport_at);
+  const uint64_t without_length = uint64_t{load16(datagram, udp::kChecksumAt)} +
+                                  checksum_from(load16(datagram, udp::kLengthAt));
+  store16(datagram, udp::kLengthAt, datagram.size());
+  store16(datagram, udp::kChecksumAt, fold(without_length + datagram.size()));
+}
+
+}  // namespace
+
+bool UdpGso::split_first(PacketList& frames, PacketList& datagrams, size_t limit) {
+  const Offload offload = frames.front().meta().offload;
+  const auto run = parse_run(frames.front().bytes(), offload);
+  if (!run) {
+    frames.pop();
+    counters_.add(Drop::kTxMalformed);
+    return true;
+  }
+
+  const size_t made_before = made_;
+  for (Bytes rest = run->payload.subspan(made_ * offload.segment_size); !rest.empty(); ++made_) {
+    const Bytes slice = rest.first(std::min<size_t>(rest.size(), offload.segment_size));
+    Packet frame;
+    if (made_ - made_before < limit) frame = pool_.take(run->headers.size() + slice.size());
+    if (!frame) return made_ != made_before;
+
+    store_bytes(frame.bytes(), 0, run->headers);
+    store_bytes(frame.bytes(), run->headers.size(), slice);
+    patch_datagram(frame.bytes().subspan(EthernetHeader::kSize), run->ip, made_);
+    frame.meta().offload = {true, offload.checksum_start, offload.checksum_offset};
+    datagrams.push(std::move(frame));
+    if (made_ > 0) counters_.add(Count::kTxGenerated);
+    rest = rest.subspan(slice.size());
+  }
+  made_ = 0;
+  frames.pop();
+  counters_.add(Count::kTxSegmented);
+  return true;
+}
+
+}  // namespace ipoib

@@ -1,0 +1,30 @@
+// Parts a run of UDP datagrams, as a program sends with UDP_SEGMENT, into frames of their own.
+// Unlike TCP's segments they are copied, since each may yet be fragmented or found too big.
+#pragma once
+
+#include "datapath/counters.h"
+#include "datapath/packet.h"
+
+namespace ipoib {
+
+class UdpGso {
+ public:
+  static bool is_run(const Offload& offload) {
+    return offload.segment_size != 0 && offload.checksum_offset == udp::kChecksumAt;
+  }
+
+  UdpGso(PacketPool& pool, Counters& counters) : pool_(pool), counters_(counters) {}
+
+  // The first of `frames` is a run. Appends its next datagrams, `limit` at most and as many as
+  // there are buffers for, and takes it from `frames` after the last. Drops a malformed run.
+  // False if it could do nothing.
+  bool split_first(PacketList& frames, PacketList& datagrams, size_t limit);
+
+ private:
+  PacketPool& pool_;
+  Counters& counters_;
+  // How many datagrams of that run have been made.
+  size_t made_ = 0;
+};
+
+}  // namespace ipoib
