@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "datapath/base/file_descriptor.h"
-#include "netif/host/dpdk/client_state.h"
+#include "netif/host/dpdk/client_front.h"
 #include "netif/host/dpdk/interrupt_gate.h"
 #include "netif/host/dpdk/mbufs.h"
 

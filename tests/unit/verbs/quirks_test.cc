@@ -13,11 +13,7 @@ using testing::QuirkyAdapter;
 class RealTraits : public ::testing::Test {
  protected:
   Node& add(Mode mode, const Quirks& quirks = {}, uint32_t datagram_receives = 256) {
-    Node& node = world.add(
-        {.link = {.mode = mode, .datapath = {.datagram_receive_depth = datagram_receives}}});
-    node.link.reset();
-    node.adapter = std::make_unique<QuirkyAdapter>(std::move(node.adapter), quirks);
-    node.link = std::make_unique<Link>(*node.adapter, node.host, node.config.link);
+    Node& node = world.add({.link = {.mode = mode, .datapath = {.datagram_receive_depth = datagram_receives}}, .quirks = quirks});
     // Start-up may block.
     adapter(node).blocking_calls = 0;
     EXPECT_TRUE(world.run_until([&] { return node.host.has_carrier; }, 10s));
@@ -25,7 +21,7 @@ class RealTraits : public ::testing::Test {
     return node;
   }
 
-  static QuirkyAdapter& adapter(Node& node) { return dynamic_cast<QuirkyAdapter&>(*node.adapter); }
+  static QuirkyAdapter& adapter(Node& node) { return dynamic_cast<QuirkyAdapter&>(*node.hca.adapters[0]); }
 
   MessageId send(Node& from, Node& to, Message message = {}, bool v6 = false) {
     message.to = to.host.address(v6);
@@ -60,7 +56,7 @@ TEST_F(RealTraits, NoCallThatBlocksIsMadeOutsideAnErrand) {
   EXPECT_TRUE(arrives(b.host.send({.to = group}), a));
   a.host.leave(group);
   fail_one_send(a, b);
-  a.link->set_mode(Mode::kDatagram);
+  a.interface().set_mode(Mode::kDatagram);
   fail_one_send(a, b);
   EXPECT_GE(a[Count::kTxQueueResets], 1U);
   EXPECT_GE(a[Count::kConnectionsFailed], 1U);
@@ -70,9 +66,9 @@ TEST_F(RealTraits, NoCallThatBlocksIsMadeOutsideAnErrand) {
   world.run_for(2s);
   EXPECT_TRUE(arrives(send(a, b), b));
 
-  a.link->shut_down(world.now());
-  a.wake_at = kAtOnce;
-  ASSERT_TRUE(world.run_until([&] { return a.link->has_finished(); }, 3s));
+  a.interface().shut_down(world.now());
+  a.wake();
+  ASSERT_TRUE(world.run_until([&] { return a.interface().has_finished(); }, 3s));
   EXPECT_EQ(adapter(a).blocking_calls, 0U);
   EXPECT_EQ(adapter(b).blocking_calls, 0U);
 }
@@ -109,7 +105,7 @@ TEST_F(RealTraits, DaemonCanGoWithErrandsUnderWay) {
     world.stop(a);
   }
   world.run_for(10s);
-  EXPECT_TRUE(b.link->control().connections().entries().empty());
+  EXPECT_TRUE(b.connections().empty());
 }
 
 TEST_F(RealTraits, WithoutAnSrqEachConnectionRefillsItsOwnRing) {
@@ -124,7 +120,7 @@ TEST_F(RealTraits, WithoutAnSrqEachConnectionRefillsItsOwnRing) {
 
   world.stop(world.nodes()[1]);
   world.run_for(2s);
-  EXPECT_EQ(server.link->counters().total_drops(), 0U) << "empty buffers are no lost packets";
+  EXPECT_EQ(server.counters().total_drops(), 0U) << "empty buffers are no lost packets";
   check_at_rest(server);
 }
 
@@ -167,7 +163,7 @@ TEST_F(RealTraits, AdapterMakesTheChecksumsOfIpv4DatagramsAndNoOthers) {
   EXPECT_EQ(made_for({}, true), 0U);
   EXPECT_EQ(made_for({.size = 5000, .dont_fragment = false}), 0U);
 
-  a.link->set_mode(Mode::kConnected);
+  a.interface().set_mode(Mode::kConnected);
   EXPECT_EQ(made_for({.size = 5000}), 0U);
   EXPECT_EQ(made_for(run), 0U);
 }

@@ -1,0 +1,5 @@
+#pragma once
+#include "datapath/hca/adapter.h"
+namespace ipoib {
+using ManagementPort = Adapter;
+}
