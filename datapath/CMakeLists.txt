@@ -1,8 +1,11 @@
+find_package(Threads REQUIRED)
+
 add_library(ipoib_datapath STATIC
   base/error.cc
   base/log.cc
   base/mapping.cc
   os/poller.cc
+  os/thread_worker.cc
   wire/arp.cc
   wire/checksum.cc
   wire/cm_messages.cc
@@ -22,11 +25,14 @@ add_library(ipoib_datapath STATIC
   counters.cc
   datapath.cc
   packet.cc
+  rc_channel.cc
   reaper.cc
   receive_queue.cc
-  send_queue.cc)
-target_link_libraries(ipoib_datapath PUBLIC fmt::fmt PkgConfig::ibverbs)
+  send_queue.cc
+  ud_channel.cc)
+target_link_libraries(ipoib_datapath PUBLIC fmt::fmt PkgConfig::ibverbs Threads::Threads)
 ipoib_on_packet_path(ipoib_datapath)
 
+add_subdirectory(hca/capture)
 add_subdirectory(hca/soft)
 add_subdirectory(hca/verbs)

@@ -62,7 +62,7 @@ enum class Count : uint8_t {
   kConnectionsFailed,
   kConnectionsExpired,
   kQueueHandovers,
-  kQueueMessagesLost,
+  kQueueLettersLost,
   kCarrierChanges,
   kSleeps,
   kEnd,

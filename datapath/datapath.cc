@@ -25,13 +25,13 @@ bool is_for_datagram(const ibv_wc& completion) {
 }
 
 // Guests may have an eighth of the adapter's largest CQ.
-size_t guest_limit_for(const Adapter& adapter, const DatapathConfig& config) {
+size_t guest_limit(const Adapter& adapter, const DatapathConfig& config) {
   const size_t each = guest_depth(std::max(config.send_depth, config.datagram_receive_depth));
   return std::min(Datapath::kMaxGuestChannels, adapter.limits().completion_queue_depth / 8 / each);
 }
 
 size_t guest_sends(const Adapter& adapter, const DatapathConfig& config) {
-  return guest_limit_for(adapter, config) * guest_depth(config.send_depth);
+  return guest_limit(adapter, config) * guest_depth(config.send_depth);
 }
 
 size_t receiver_limit_for(const Adapter& adapter, const DatapathConfig& config) {
@@ -57,7 +57,7 @@ uint32_t receive_cq_depth(const Adapter& adapter, const DatapathConfig& config) 
     return config.datagram_receive_depth + config.connected_receive_depth;
   }
   // A UD ring that starts anew may find its old completions still waiting.
-  const auto guests = static_cast<uint32_t>(guest_limit_for(adapter, config));
+  const auto guests = static_cast<uint32_t>(guest_limit(adapter, config));
   return 2 * (config.datagram_receive_depth + guests * guest_depth(config.datagram_receive_depth)) +
          static_cast<uint32_t>(receiver_limit_for(adapter, config)) *
              (kReceiverDepth + kSenderDepth);
@@ -77,7 +77,7 @@ Datapath::Datapath(Adapter& adapter, const DatapathConfig& config, Counters& cou
       config_(config),
       counters_(counters),
       offloads_checksums_(adapter.limits().checksums_datagrams),
-      guest_limit_(guest_limit_for(adapter, config)),
+      guest_limit_(guest_limit(adapter, config)),
       sender_limit_(sender_limit(adapter, config)),
       receiver_limit_(receiver_limit_for(adapter, config)),
       pool_region_(adapter.register_memory(pool_.memory())),
@@ -99,7 +99,7 @@ Datapath::Datapath(Adapter& adapter, const DatapathConfig& config, Counters& cou
   to_refill_.reserve(kReceiveBudget);
 }
 
-Datapath::~Datapath() { adapter_.finish_errands(); }
+Datapath::~Datapath() { adapter_.worker().finish(); }
 
 QueuePairConfig Datapath::queue_pair_config(ibv_qp_type type, uint32_t send_depth,
                                             uint32_t receive_depth, ReceiveRing* srq) {
@@ -133,15 +133,15 @@ bool Datapath::order_guest_channel() {
       queue_pair_config(IBV_QPT_UD, guest_depth(config_.send_depth),
                         guest_depth(config_.datagram_receive_depth), datagram_receives_.srq()),
       *settings});
-  adapter_.run_aside([this, &order] { make_guest_queue_pair(order); },
-                     [this, &order] {
-                       order.is_done = true;
-                       timer_.schedule(kAtOnce);
-                     });
+  adapter_.worker().submit([this, &order] { make_guest_queue_pair(order); },
+                           [this, &order] {
+                             order.is_done = true;
+                             timer_.schedule(kAtOnce);
+                           });
   return true;
 }
 
-// An errand.
+// Runs on the worker.
 void Datapath::make_guest_queue_pair(GuestOrder& order) {
   try {
     if (order.config.srq == nullptr) {
@@ -172,7 +172,7 @@ std::optional<UdChannel*> Datapath::take_guest_channel(TimePoint now) {
   UdChannel& channel = datagram_channels_.emplace_back(
       services(), order.config, own_receives ? *own_receives : datagram_receives_,
       std::move(order.qp), order.settings);
-  // The keys may have changed, or the link closed, while the errand ran.
+  // The keys may have changed, or the link closed, while the job ran.
   const auto& settings = datagram_channel().settings();
   settings ? channel.configure(*settings, now) : channel.close(now);
   return &channel;
@@ -254,25 +254,21 @@ Datapath::Batch Datapath::receive() {
   }
   if (count == 0) return {};
 
-  size_t datagram_count = 0;
-  for (size_t index = 0; index < count; ++index) {
-    ibv_wc& completion = completions[index];
-    buffers_[index] = take_buffer(completion);
-    if (!buffers_[index].empty() && is_for_datagram(completion)) {
-      datagrams_[datagram_count++] = {&completion, buffers_[index].first(kGrhSize)};
-    }
+  size_t succeeded = 0;
+  for (ibv_wc& completion : std::span(completions).first(count)) {
+    const MutableBytes buffer = take_buffer(completion);
+    if (!buffer.empty())
+      received_[succeeded++] = {&completion, buffer, is_for_datagram(completion)};
   }
-  adapter_.sift(std::span(datagrams_).first(datagram_count));
-  adapter_.witness(std::span(completions).first(count), std::span(buffers_).first(count));
+  const std::span batch = std::span(received_).first(succeeded);
+  adapter_.normalize_rx(batch);
 
   size_t arrived = 0;
-  const ReceivedDatagram* datagram = datagrams_.data();
-  for (size_t index = 0; index < count; ++index) {
-    if (buffers_[index].empty()) continue;
-    const bool is_datagram = is_for_datagram(completions[index]);
-    if (is_datagram && !(datagram++)->is_wanted) {
+  for (const RxCompletion& received : batch) {
+    if (!received.is_wanted) {
       counters_.add(Count::kRxFiltered);
-    } else if (describe(arrivals_[arrived], completions[index], buffers_[index], is_datagram)) {
+    } else if (describe(arrivals_[arrived], *received.completion, received.buffer,
+                        received.is_datagram)) {
       ++arrived;
     }
   }

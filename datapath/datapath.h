@@ -7,7 +7,8 @@
 #include <map>
 #include <unordered_map>
 
-#include "datapath/channel.h"
+#include "datapath/rc_channel.h"
+#include "datapath/ud_channel.h"
 
 namespace ipoib {
 
@@ -38,7 +39,7 @@ class Datapath {
   static constexpr size_t kReceiveBudget = 128;
   // In each direction. The adapter's largest CQ may allow fewer outbound.
   static constexpr size_t kMaxConnections = 1024;
-  // Each of these has buffers of its own.
+  // With no SRQ, each connection has buffers of its own.
   static constexpr size_t kMaxConnectionsWithoutSrq = 128;
 
   // UD channels beyond the first. The adapter's largest CQ may allow fewer.
@@ -63,8 +64,6 @@ class Datapath {
   // Each order's outcome, once: the channel, or null if the adapter refused.
   std::optional<UdChannel*> take_guest_channel(TimePoint now);
 
-  bool has_srq() const { return datagram_receives_.srq() != nullptr; }
-  size_t guest_limit() const { return guest_limit_; }
   bool offloads_checksums() const { return offloads_checksums_; }
 
   bool supports_connections() const { return receiver_limit_ > 0; }
@@ -154,7 +153,7 @@ class Datapath {
   // With no SRQ, each guest's own, by tag.
   std::map<uint32_t, std::unique_ptr<ReceiveQueue>> guest_receives_;
   std::list<GuestOrder> guest_orders_;
-  // The host's is first.
+  // The host's channel is first.
   std::deque<UdChannel> datagram_channels_;
   // By tag, since a channel has no QPN at first.
   std::map<uint32_t, RcChannel> connections_;
@@ -162,14 +161,13 @@ class Datapath {
   uint32_t last_tag_;
   size_t sender_count_ = 0;
 
-  // The batch.
-  std::array<MutableBytes, kReceiveBudget> buffers_;
-  std::array<ReceivedDatagram, kReceiveBudget> datagrams_;
+  // The batch that receive() returns.
+  std::array<RxCompletion, kReceiveBudget> received_;
   std::array<RxPacket, kReceiveBudget> arrivals_;
   std::vector<uint32_t> to_refill_;
   // A closed connection may be destroyed only once the receive CQ has been seen empty.
   bool receive_cq_is_empty_ = true;
-  // Whether a UD channel may have begun to wait for that.
+  // Whether a UD channel may be waiting for the receive CQ to be seen empty.
   bool awaits_empty_cq_ = false;
   bool has_connection_news_ = false;
 };

@@ -5,7 +5,7 @@ namespace {
 
 constexpr size_t kSmallSize =
     round_up(PacketPool::kHeadroom + PacketPool::kSmallFrame + PacketPool::kLeastTailroom, 64);
-// The tailroom holds all the headers of a 64 KiB frame cut into segments of 536 bytes.
+// The tailroom holds all the headers of a 64 KiB frame split into segments of 536 bytes.
 constexpr size_t kLargeSize = round_up(PacketPool::kHeadroom + PacketPool::kLargeFrame + 8192, 64);
 
 }  // namespace

@@ -59,7 +59,7 @@ size_t Reaper::reap(TimePoint now) {
       counters_.add(Count::kStaleCompletions);
       continue;
     }
-    // The host may never send again, so the restart happens here or not at all.
+    // The host may never send again, so the queue must be restarted here.
     if (queue->complete(completion.wr_id, completion.status, now)) queue->pump();
     note_state(*queue);
   }

@@ -15,7 +15,7 @@ size_t segment_count(const PacketBuffer& packet) {
   return packet.meta.plan.segment_count(packet.contents.size() - kIpoibHeaderSize);
 }
 
-// The headers of a packet's pieces take turns in the room after its last byte.
+// The room after a packet's last byte is a ring of slots for its segments' headers.
 class HeaderRoom {
  public:
   explicit HeaderRoom(const PacketBuffer& packet)
@@ -23,7 +23,7 @@ class HeaderRoom {
         size_(kIpoibHeaderSize + packet.meta.plan.header_size) {}
 
   size_t capacity() const { return room_.size() / size_; }
-  MutableBytes for_piece(size_t index) const {
+  MutableBytes for_segment(size_t index) const {
     return room_.subspan(index % capacity() * size_, size_);
   }
 
@@ -122,22 +122,22 @@ void SendQueue::build(Chain& chain) const {
     return chain.append(uint64_t{config_.id} << 32U | sequence, packet.meta);
   };
 
-  size_t piece = pieces_posted_;
+  size_t segment = segments_posted_;
   for (const PacketBuffer* packet = backlog_.first_buffer();
-       packet != nullptr && chain.length < limit; packet = packet->next, piece = 0) {
+       packet != nullptr && chain.length < limit; packet = packet->next, segment = 0) {
     if (packet->meta.plan.kind == SegmentPlan::Kind::kWhole) {
       chain.add_entry(next_request(*packet), packet->contents, config_.lkey);
       continue;
     }
     const HeaderRoom headers(*packet);
-    for (const size_t pieces = segment_count(*packet); piece < pieces; ++piece) {
-      const size_t own_in_flight = std::min(piece, outstanding() + chain.length);
+    for (const size_t segments = segment_count(*packet); segment < segments; ++segment) {
+      const size_t own_in_flight = std::min(segment, outstanding() + chain.length);
       if (chain.length == limit || own_in_flight >= headers.capacity()) return;
-      const MutableBytes header = headers.for_piece(piece);
+      const MutableBytes header = headers.for_segment(segment);
       store_bytes(header, 0, packet->contents.first(kIpoibHeaderSize));
       const Bytes slice =
           build_segment(header.subspan(kIpoibHeaderSize),
-                        packet->contents.subspan(kIpoibHeaderSize), packet->meta.plan, piece);
+                        packet->contents.subspan(kIpoibHeaderSize), packet->meta.plan, segment);
       ibv_send_wr& request = next_request(*packet);
       chain.add_entry(request, header, config_.lkey);
       chain.add_entry(request, slice, config_.lkey);
@@ -150,8 +150,8 @@ void SendQueue::record_posted(const Chain& chain, size_t count) {
     Slot& posted = slot(posted_++);
     posted.number = pushed_ - backlog_.size();
     posted.size = chain.sizes[index];
-    if (++pieces_posted_ < segment_count(*backlog_.first_buffer())) continue;
-    pieces_posted_ = 0;
+    if (++segments_posted_ < segment_count(*backlog_.first_buffer())) continue;
+    segments_posted_ = 0;
     posted.packet = backlog_.pop();
     if (posted.packet.is_large()) ++large_in_ring_;
   }
@@ -159,10 +159,10 @@ void SendQueue::record_posted(const Chain& chain, size_t count) {
 }
 
 void SendQueue::drop_front(Drop reason) {
-  counters_.add(reason, segment_count(*backlog_.first_buffer()) - pieces_posted_);
+  counters_.add(reason, segment_count(*backlog_.first_buffer()) - segments_posted_);
   Packet packet = backlog_.pop();
-  // The adapter may still be reading its earlier pieces.
-  if (std::exchange(pieces_posted_, 0) > 0 && outstanding() > 0) {
+  // The adapter may still be reading its earlier segments.
+  if (std::exchange(segments_posted_, 0) > 0 && outstanding() > 0) {
     if (packet.is_large()) ++large_in_ring_;
     slot(posted_ - 1).packet = std::move(packet);
   }

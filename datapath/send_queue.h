@@ -39,7 +39,7 @@ class SendQueue {
   State state() const { return state_; }
 
   Admission admission(TimePoint now) const;
-  // The packet starts with its IPoIB header, and its notes hold its cut and its target.
+  // The packet starts with its IPoIB header, and its metadata holds its segment plan and target.
   void push(Packet packet, TimePoint now);
   // Posts as much of the backlog as the ring takes, in chains.
   void pump();
@@ -62,8 +62,8 @@ class SendQueue {
     return !is_idle() && now - progress_at_ >= time;
   }
 
-  // For how long it has been seen to make none. A look counts for at most `tick`, so the time that
-  // this process spends stopped is not held against the adapter.
+  // How long the queue has made no progress. Each call adds at most `tick`, so the time that this
+  // process spends stopped is not blamed on the adapter.
   Duration watch(TimePoint now, Duration tick);
 
   // Packets are numbered from zero as they are pushed.
@@ -72,7 +72,7 @@ class SendQueue {
 
  private:
   struct Slot {
-    // Held by the slot of its last piece.
+    // Held by the slot of its last segment.
     Packet packet;
     uint64_t number = 0;
     uint32_t size = 0;
@@ -83,7 +83,7 @@ class SendQueue {
   void build(Chain& chain) const;
   void record_posted(const Chain& chain, size_t count);
   void drop_front(Drop reason);
-  // Those before `end`, and the oldest.
+  // Each frees slots of the ring: those before `end`, or the oldest.
   void retire_sent(uint32_t end);
   void retire_lost(Drop reason);
   void vacate(Slot& retired);
@@ -96,7 +96,7 @@ class SendQueue {
 
   PacketList backlog_;
   // Of the first packet of the backlog.
-  size_t pieces_posted_ = 0;
+  size_t segments_posted_ = 0;
   uint64_t pushed_ = 0;
 
   std::vector<Slot> slots_;

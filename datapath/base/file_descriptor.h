@@ -1,6 +1,7 @@
 // The owner of one file descriptor.
 #pragma once
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <utility>
@@ -26,5 +27,9 @@ class FileDescriptor {
  private:
   int number_ = -1;
 };
+
+inline void set_non_blocking(int descriptor) {
+  ::fcntl(descriptor, F_SETFL, ::fcntl(descriptor, F_GETFL) | O_NONBLOCK);
+}
 
 }  // namespace ipoib

@@ -1,4 +1,4 @@
-// A number as users write it.
+// Numbers in text.
 #pragma once
 
 #include <charconv>
@@ -7,14 +7,20 @@
 
 namespace ipoib {
 
+// Nothing unless the whole text is one number that fits the type. `format` is an integer's base, or
+// a std::chars_format.
+template <typename Number, typename... Format>
+std::optional<Number> parse_number(std::string_view text, Format... format) {
+  Number value{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, format...);
+  return error == std::errc() && end == text.end() ? std::optional(value) : std::nullopt;
+}
+
 // Nothing unless the whole text is one decimal number in that range.
 template <typename Number>
 std::optional<Number> parse_between(std::string_view text, Number least, Number most) {
-  Number value{};
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  const bool is_valid =
-      error == std::errc() && end == text.end() && value >= least && value <= most;
-  return is_valid ? std::optional(value) : std::nullopt;
+  const auto value = parse_number<Number>(text);
+  return value && *value >= least && *value <= most ? value : std::nullopt;
 }
 
 }  // namespace ipoib

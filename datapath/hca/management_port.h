@@ -1,5 +1,86 @@
+// The control plane's side of a port: its state, the SA and CM datagrams of QP1, and the count of
+// each group's users. Its events are the port's, and IBV_EVENT_DEVICE_FATAL. One thread uses it.
 #pragma once
-#include "datapath/hca/adapter.h"
+
+#include <string>
+
+#include "datapath/hca/event_source.h"
+#include "datapath/hca/pkey_entry.h"
+#include "datapath/wire/cm_messages.h"
+#include "datapath/wire/mad.h"
+
 namespace ipoib {
-using ManagementPort = Adapter;
-}
+
+struct PortInfo {
+  bool active = false;
+  uint8_t number = 0;
+  Guid adapter{};
+  Gid gid{};
+  Lid lid{};
+  Lid sm_lid{};
+  uint8_t sm_service_level = 0;
+  // A code for decode_mtu().
+  uint8_t mtu = 0;
+  // The key at index 0.
+  Pkey first_pkey{};
+  // Gbit/s, or 0 if it is not known.
+  double rate = 0;
+  // What to do about a port that is not active.
+  const char* remedy = "check its cable and the subnet manager";
+};
+
+// A datagram to or from QP1 of `peer`.
+struct MadPacket {
+  Mad mad{};
+  size_t size = kMadSize;
+  Lid peer{};
+  uint8_t service_level = 0;
+  uint16_t pkey_index = 0;
+
+  Bytes bytes() const { return Bytes(mad).first(size); }
+};
+
+// The kernel's connection manager, which will open a connection for us but never hand us one.
+class KernelCm : public NonMovable {
+ public:
+  struct Answer {
+    CmMessage message{};
+    // With a REP: the two terms that the kernel chose for itself when it sent our REQ.
+    uint32_t receive_psn = 0;
+    uint8_t mtu = 0;
+  };
+
+  // Takes what the opening end sends: REQ, RTU, REJ and DREQ.
+  virtual void send(const CmMessage& message) = 0;
+  virtual std::optional<Answer> receive() = 0;
+  // Ends the exchange with that communication ID of ours, at whatever stage.
+  virtual void forget(uint32_t local_id) = 0;
+};
+
+// ForwardingManagementPort must pass on every call, also one that has a default.
+class ManagementPort : public EventSource {
+ public:
+  // As the user writes it after --hca.
+  virtual std::string name() const = 0;
+  virtual PortInfo query_port() = 0;
+  // The entry for the partition, as a full or a limited member. Its index is for send_mad().
+  virtual std::optional<PkeyEntry> find_pkey(Pkey partition) = 0;
+
+  // Management datagrams may be lost without notice; their users retry.
+  virtual void send_mad(const MadPacket& packet) = 0;
+  virtual std::optional<MadPacket> receive_mad() = 0;
+  // Asks for the CM datagrams that reach this port's QP1. One program at a time can have them.
+  virtual bool claim_connection_management() = 0;
+  virtual std::string why_claim_failed() const { return "Another program on the port has QP1"; }
+  // Null where there is none.
+  virtual KernelCm* kernel_cm() { return nullptr; }
+
+  // The SA keeps one membership a port, with no count, so the port's users count among
+  // themselves. release_group() is true for the last of them, who alone may leave.
+  virtual void hold_group(const Gid& mgid) = 0;
+  virtual bool release_group(const Gid& mgid) = 0;
+  // True once each time that a user who does not count, the kernel, may have left our groups.
+  virtual bool take_membership_doubt() { return false; }
+};
+
+}  // namespace ipoib

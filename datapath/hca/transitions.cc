@@ -61,13 +61,13 @@ int change_qkey(QueuePair& qp, uint32_t qkey) {
   return walk(qp, attributes, {{IBV_QPS_RTS, IBV_QP_QKEY}});
 }
 
-void run_errand(Adapter& adapter, const std::function<int()>& work,
-                const std::function<void(int)>& done) {
+void run_job(Adapter& adapter, const std::function<int()>& work,
+             const std::function<void(int)>& done) {
   const auto result = std::make_shared<int>();
-  adapter.run_aside([work, result] { *result = work(); },
-                    [done, result] {
-                      if (done) done(*result);
-                    });
+  adapter.worker().submit([work, result] { *result = work(); },
+                          [done, result] {
+                            if (done) done(*result);
+                          });
 }
 
 ibv_ah_attr to_verbs(const AddressVector& vector, uint8_t port) {

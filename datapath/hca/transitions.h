@@ -1,4 +1,4 @@
-// The walks through a queue pair's states that IPoIB needs. Each returns 0 or an errno.
+// The queue pair state transitions that IPoIB needs. Each returns 0 or an errno.
 #pragma once
 
 #include "datapath/hca/adapter.h"
@@ -36,9 +36,9 @@ int start_queue_pair(QueuePair& qp, const ConnectedSettings& settings);
 int move_queue_pair(QueuePair& qp, ibv_qp_state state);
 int change_qkey(QueuePair& qp, uint32_t qkey);
 
-// Adapter::run_aside() for a call like those above. `done` may be empty.
-void run_errand(Adapter& adapter, const std::function<int()>& work,
-                const std::function<void(int)>& done);
+// Submits a call like those above to the adapter's worker. `done` may be empty.
+void run_job(Adapter& adapter, const std::function<int()>& work,
+             const std::function<void(int)>& done);
 
 ibv_ah_attr to_verbs(const AddressVector& vector, uint8_t port);
 AddressVector from_verbs(const ibv_ah_attr& attributes);

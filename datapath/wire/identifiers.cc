@@ -2,9 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
-
 #include "datapath/base/error.h"
+#include "datapath/base/number.h"
 #include "datapath/wire/ip_address.h"
 
 namespace ipoib {
@@ -16,14 +15,6 @@ bool strip_hex_prefix(std::string_view& text) {
   if (!text.starts_with("0x") && !text.starts_with("0X")) return false;
   text.remove_prefix(2);
   return true;
-}
-
-template <typename Number>
-std::optional<Number> parse_number(std::string_view text, int base) {
-  Number value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, base);
-  if (error != std::errc() || end != text.end()) return std::nullopt;
-  return value;
 }
 
 // Whether the text is 16 digits with a colon after every `group` of them.

@@ -2,8 +2,7 @@
 
 #include <arpa/inet.h>
 
-#include <charconv>
-#include <string_view>
+#include "datapath/base/number.h"
 
 namespace ipoib {
 
@@ -28,11 +27,9 @@ std::optional<IpPrefix> IpPrefix::parse(const std::string& text) {
   const unsigned longest = address->is_v6() ? 128 : 32;
   if (slash == std::string::npos) return IpPrefix{*address, longest};
 
-  const std::string_view digits = std::string_view(text).substr(slash + 1);
-  unsigned length = 0;
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), length);
-  if (error != std::errc() || end != digits.end() || length > longest) return std::nullopt;
-  return IpPrefix{*address, length};
+  const auto length = parse_between(std::string_view(text).substr(slash + 1), 0U, longest);
+  if (!length) return std::nullopt;
+  return IpPrefix{*address, *length};
 }
 
 std::string to_string(const IpAddress& address) {

@@ -1,5 +1,5 @@
-// Cutting one large IP packet into TCP segments or IPv4 fragments without copying its payload.
-// Each piece is a fresh header and a slice of the original, ready for scatter/gather.
+// Splitting one large IP packet into TCP segments or IPv4 fragments without copying its payload.
+// Each segment is a fresh header and a slice of the original, ready for scatter/gather.
 #pragma once
 
 #include "datapath/wire/ip.h"
@@ -9,12 +9,12 @@ namespace ipoib {
 struct SegmentPlan {
   enum class Kind : uint8_t { kWhole, kTcpSegments, kIpv4Fragments };
 
-  // The longest IP and TCP headers that a piece may repeat.
+  // The longest IP and TCP headers that a segment may repeat.
   static constexpr size_t kLargestHeader = 380;
 
   Kind kind = Kind::kWhole;
   uint16_t transport_at = 0;
-  // What each piece repeats, and how much of the rest it takes.
+  // What each segment repeats, and how much of the rest it takes.
   uint16_t header_size = 0;
   uint16_t slice_size = 0;
   uint16_t fragment_id = 0;
@@ -29,7 +29,7 @@ struct SegmentPlan {
   }
 };
 
-// Writes the plan.header_size bytes that start piece `index`, checksums complete, and returns the
+// Writes the plan.header_size bytes that start segment `index`, checksums complete, and returns the
 // slice of `packet` that follows them.
 Bytes build_segment(MutableBytes header, Bytes packet, const SegmentPlan& plan, size_t index);
 

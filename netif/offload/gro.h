@@ -5,8 +5,7 @@
 #pragma once
 
 #include "datapath/datapath.h"
-#include "netif/host/gro_policy.h"
-#include "netif/host/host_queue.h"
+#include "netif/host/host_port.h"
 
 namespace ipoib {
 

@@ -25,9 +25,23 @@ Data pattern(size_t size, uint64_t seed) {
   return data;
 }
 
-Node::Node(std::unique_ptr<Adapter> opened)
-    : adapter(std::move(opened)),
-      port(adapter->query_port()),
+void sleep_on(const std::vector<EventSource*>& sources, TimePoint until) {
+  std::vector<pollfd> descriptors;
+  for (EventSource* source : sources) {
+    until = std::min(until, source->prepare_to_sleep());
+    descriptors.push_back({source->descriptor(), POLLIN, 0});
+  }
+  const auto pause = std::chrono::ceil<std::chrono::milliseconds>(until - now());
+  poll(descriptors.data(), descriptors.size(), static_cast<int>(std::max(pause, 0ms).count()));
+  for (size_t index = 0; index < sources.size(); ++index) {
+    if (descriptors[index].revents != 0) sources[index]->clear_descriptor();
+  }
+}
+
+Node::Node(Port opened)
+    : management(std::move(opened.management)),
+      adapter(std::move(opened.adapters.front())),
+      port(management->query_port()),
       send_cq(adapter->create_completion_queue(kCompletionDepth)),
       receive_cq(adapter->create_completion_queue(kCompletionDepth)),
       memory_(Mapping::anonymous(kMemorySize)),
@@ -124,11 +138,13 @@ bool Node::has_event(ibv_event_type type, Qpn qpn) const {
 }
 
 void Node::turn() {
-  adapter->finish_errands();
+  adapter->worker().finish();
   adapter->advance(now());
+  management->advance(now());
   completion_events += adapter->take_completion_events();
   while (const auto event = adapter->next_event()) events.push_back(*event);
-  while (const auto packet = adapter->receive_mad()) mads.push_back(*packet);
+  while (const auto event = management->next_event()) events.push_back(*event);
+  while (const auto packet = management->receive_mad()) mads.push_back(*packet);
   ibv_wc completion{};
   while (polls_sends && send_cq->poll({&completion, 1}) == 1) sent.push_back(completion);
   if (polls_receives) collect_receives();
@@ -137,11 +153,10 @@ void Node::turn() {
 void Node::collect_receives() {
   ibv_wc completion{};
   while (receive_cq->poll({&completion, 1}) == 1) {
-    ReceivedDatagram datagram{&completion, receive_buffers_.at(completion.wr_id)};
-    if (completion.status == IBV_WC_SUCCESS && datagram_qpns_.contains(Qpn{completion.qp_num})) {
-      adapter->sift({&datagram, 1});
-    }
-    if (datagram.is_wanted) received.push_back(completion);
+    RxCompletion one{&completion, receive_buffers_.at(completion.wr_id),
+                     datagram_qpns_.contains(Qpn{completion.qp_num})};
+    if (completion.status == IBV_WC_SUCCESS) adapter->normalize_rx({&one, 1});
+    if (one.is_wanted) received.push_back(completion);
   }
 }
 
@@ -159,18 +174,8 @@ bool Contract::waits_in_vain(const std::function<bool()>& condition, Duration li
       node->turn();
     }
     if (condition()) return false;
-
-    TimePoint wake_at = give_up_at;
-    std::array<pollfd, 2> descriptors{};
-    for (size_t index = 0; index < nodes.size(); ++index) {
-      wake_at = std::min(wake_at, nodes[index]->adapter->prepare_to_sleep());
-      descriptors[index] = {nodes[index]->adapter->descriptor(), POLLIN, 0};
-    }
-    const auto pause = std::chrono::ceil<std::chrono::milliseconds>(wake_at - now());
-    poll(descriptors.data(), descriptors.size(), static_cast<int>(std::max(pause, 0ms).count()));
-    for (size_t index = 0; index < nodes.size(); ++index) {
-      if (descriptors[index].revents != 0) nodes[index]->adapter->clear_descriptor();
-    }
+    sleep_on({a.management.get(), a.adapter.get(), b.management.get(), b.adapter.get()},
+             give_up_at);
   } while (now() < give_up_at);
   return true;
 }
@@ -195,9 +200,9 @@ SaMessage Contract::ask(Node& node, SaMessage request) {
     return reply.has_value();
   };
   for (unsigned attempt = 0; attempt < 5; ++attempt) {
-    node.adapter->send_mad({.mad = request.encode(),
-                            .peer = node.port.sm_lid,
-                            .service_level = node.port.sm_service_level});
+    node.management->send_mad({.mad = request.encode(),
+                               .peer = node.port.sm_lid,
+                               .service_level = node.port.sm_service_level});
     if (!waits_in_vain(is_answered, 5s)) return *reply;
   }
   throw Error("the SA does not answer");

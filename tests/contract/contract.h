@@ -1,4 +1,4 @@
-// The fixture of the contract suite: two ports, reached through the Adapter seam alone.
+// The fixture of the contract suite: two ports, reached through ManagementPort and Adapter alone.
 //
 // No test sleeps to see that nothing happens. It sends something that must arrive after the thing
 // that must not, and waits for that.
@@ -29,10 +29,13 @@ using Data = std::vector<uint8_t>;
 // Bytes that differ from place to place and from seed to seed.
 Data pattern(size_t size, uint64_t seed = 0);
 
+// As the driver sleeps. It clears the descriptors that became readable.
+void sleep_on(const std::vector<EventSource*>& sources, TimePoint until);
+
 // One open port. It owns whatever a test makes on it.
 class Node {
  public:
-  explicit Node(std::unique_ptr<Adapter> opened);
+  explicit Node(Port opened);
 
   QueuePairConfig config(ibv_qp_type type) const;
   QueuePair& create(const QueuePairConfig& config);
@@ -57,6 +60,7 @@ class Node {
   bool has_event(ibv_event_type type, Qpn qpn = {}) const;
   void turn();
 
+  std::unique_ptr<ManagementPort> management;
   std::unique_ptr<Adapter> adapter;
   PortInfo port;
   std::unique_ptr<CompletionQueue> send_cq;

@@ -35,6 +35,8 @@ TEST_P(Contract, PortsDescribeThemselves) {
     EXPECT_NE(decode_mtu(node->port.mtu), 0U);
     EXPECT_EQ(node->adapter->find_pkey(node->port.first_pkey),
               (PkeyEntry{node->port.first_pkey, 0}));
+    EXPECT_EQ(node->management->find_pkey(node->port.first_pkey),
+              (PkeyEntry{node->port.first_pkey, 0}));
     EXPECT_EQ(node->adapter->find_pkey(Pkey{0x8000}), std::nullopt);
   }
   EXPECT_NE(a.port.gid, b.port.gid);
@@ -274,27 +276,27 @@ TEST_P(Contract, NoPathLeadsToAnAbsentPort) {
 
 TEST_P(Contract, OnlyThePortsLastUserOfAGroupMayLeaveIt) {
   const Gid mgid = group_number(8);
-  auto second = GetParam().open(0);
-  a.adapter->hold_group(mgid);
-  b.adapter->hold_group(mgid);
+  auto second = GetParam().open(0).management;
+  a.management->hold_group(mgid);
+  b.management->hold_group(mgid);
   second->hold_group(mgid);
-  EXPECT_FALSE(a.adapter->release_group(mgid));
+  EXPECT_FALSE(a.management->release_group(mgid));
   EXPECT_TRUE(second->release_group(mgid));
 
-  a.adapter->hold_group(mgid);
+  a.management->hold_group(mgid);
   second->hold_group(mgid);
   second.reset();
-  EXPECT_TRUE(a.adapter->release_group(mgid));
+  EXPECT_TRUE(a.management->release_group(mgid));
 }
 
 TEST_P(Contract, CmDatagramsGoToTheOneProgramThatClaimedThem) {
   SKIP_WITHOUT(Ability::kCmDatagrams);
-  ASSERT_TRUE(a.adapter->claim_connection_management());
-  ASSERT_TRUE(b.adapter->claim_connection_management());
-  EXPECT_FALSE(GetParam().open(1)->claim_connection_management());
+  ASSERT_TRUE(a.management->claim_connection_management());
+  ASSERT_TRUE(b.management->claim_connection_management());
+  EXPECT_FALSE(GetParam().open(1).management->claim_connection_management());
 
   const CmMessage message{.kind = CmKind::kReadyToUse, .transaction = 5, .local_id = 6};
-  a.adapter->send_mad({.mad = message.encode(), .peer = b.port.lid});
+  a.management->send_mad({.mad = message.encode(), .peer = b.port.lid});
   wait_until([&] { return !b.mads.empty(); });
   EXPECT_EQ(b.mads[0].peer, a.port.lid);
   auto arrived = CmMessage::parse(b.mads[0].bytes());

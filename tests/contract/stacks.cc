@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "datapath/hca/soft/shm/shared_medium.h"
-#include "datapath/hca/soft/soft_adapter.h"
+#include "datapath/hca/soft/soft_port.h"
 #include "datapath/hca/verbs/ports.h"
 
 namespace ipoib::contract {
@@ -34,13 +34,17 @@ Stack real_stack(const std::string& choice) {
 
 }  // namespace
 
-std::unique_ptr<Adapter> Stack::open(unsigned port) const {
+Port Stack::open(unsigned port, size_t queues) const {
   if (!ports.at(port).empty()) {
-    return verbs::open_adapter(
-        {.port = ports[port], .own_cm = why_not(Ability::kCmDatagrams).empty()});
+    return verbs::open_port({.port = ports[port], .own_cm = why_not(Ability::kCmDatagrams).empty()},
+                            queues);
   }
-  return soft::make_adapter(
-      soft::open_shared_medium("contract-" + std::to_string(getpid()), Guid{0x100U + port}),
+  std::vector<std::unique_ptr<soft::Medium>> media(queues);
+  for (auto& medium : media) {
+    medium = soft::open_shared_medium("contract-" + std::to_string(getpid()), Guid{0x100U + port});
+  }
+  return soft::open_port(
+      std::move(media),
       name == "soft_eager"
           ? soft::DeviceProfile{.event_for_queued_entries = true,
                                 .shared_receives = soft::ReceiveOrder::kOldestFirst}

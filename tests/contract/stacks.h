@@ -1,13 +1,13 @@
 // The back ends that the contract suite runs on.
 //
-// By default they are the soft fabric's two temperaments. IPOIB_CONTRACT="KIND PORT PORT" names two
-// ports of rdma-core's instead, where KIND is infiniband, roce, soft_roce or ib_guest.
+// By default they are the soft fabric's two device profiles. IPOIB_CONTRACT="KIND PORT PORT" names
+// two ports of rdma-core's instead, where KIND is infiniband, roce, soft_roce or ib_guest.
 #pragma once
 
 #include <ostream>
 #include <vector>
 
-#include "datapath/hca/adapter.h"
+#include "datapath/hca/port.h"
 
 namespace ipoib::contract {
 
@@ -30,7 +30,7 @@ struct Stack {
   std::vector<std::pair<Ability, std::string>> lacks{};
 
   // Opens port 0 or port 1. A port can be open several times.
-  std::unique_ptr<Adapter> open(unsigned port) const;
+  Port open(unsigned port, size_t queues = 1) const;
   // Empty if the stack has the ability.
   std::string why_not(Ability ability) const;
 };

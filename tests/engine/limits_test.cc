@@ -28,9 +28,9 @@ TEST_F(Limits, AnArpFloodEvictsOnlyWhatWasOverheard) {
     if (number % 512 == 0) world.settle();
   }
   world.settle();
-  EXPECT_EQ(a.interface().neighbours().entries().size(), NeighbourTable::kMaxNeighbours);
+  EXPECT_EQ(a.link->neighbours().entries().size(), NeighbourTable::kMaxNeighbours);
   EXPECT_EQ(a[Count::kNeighboursEvicted], flood + 1 - NeighbourTable::kMaxNeighbours);
-  EXPECT_NE(a.interface().neighbours().find(b.host.address()), nullptr);
+  EXPECT_NE(a.link->neighbours().find(b.host.address()), nullptr);
   EXPECT_TRUE(reaches(a, b));
 }
 
@@ -47,7 +47,7 @@ TEST_F(Limits, AnArpFloodThatTheHostAnswersStopsNoTraffic) {
     }
   }
   world.run_for(10s);
-  EXPECT_EQ(a.interface().control().paths().entries().size(), PathTable::kMaxPaths);
+  EXPECT_EQ(a.link->control().paths().entries().size(), PathTable::kMaxPaths);
   EXPECT_EQ(a[Count::kConnectionsOpened], 1U);
   expect_all_at_rest();
 }
@@ -57,8 +57,8 @@ TEST_F(Limits, OneNeighbourKeepsOnlyItsNewestAddresses) {
   for (size_t number = 0; number < 100; ++number)
     stranger.announce(numbered(11, number), made_up(0));
   world.settle();
-  EXPECT_EQ(a.interface().neighbours().find(numbered(11, 99))->ips.size(), Neighbour::kMaxIps);
-  EXPECT_EQ(a.interface().neighbours().find(numbered(11, 0)), nullptr);
+  EXPECT_EQ(a.link->neighbours().find(numbered(11, 99))->ips.size(), Neighbour::kMaxIps);
+  EXPECT_EQ(a.link->neighbours().find(numbered(11, 0)), nullptr);
 }
 
 TEST_F(Limits, AReqFloodNeitherGrowsTheTableNorKeepsOutARealPeer) {
@@ -68,7 +68,7 @@ TEST_F(Limits, AReqFloodNeitherGrowsTheTableNorKeepsOutARealPeer) {
   for (uint32_t id = 1; id <= 3 * Datapath::kMaxConnections; ++id) {
     stranger.send_on_qp1(stranger.request(id));
     if (id % 32 == 0) world.settle();
-    ASSERT_LE(b.connections().size(), Datapath::kMaxConnections);
+    ASSERT_LE(b.link->control().connections().entries().size(), Datapath::kMaxConnections);
   }
   EXPECT_TRUE(reaches(a, b, {.to = b.host.address(), .size = 9000}));
   EXPECT_TRUE(reaches(late, b, {.to = b.host.address(), .size = 9000}));
@@ -96,8 +96,8 @@ TEST_F(Limits, SendingToManyGroupsLeavesTheOldest) {
     a.host.send({.to = numbered(239, number)});
     world.run_for(1ms);
   }
-  EXPECT_LT(a.interface().control().groups().entries().size(), GroupTable::kMaxSendOnly + 10);
-  EXPECT_EQ(a.counters().total_drops(), 0U);
+  EXPECT_LT(a.link->control().groups().entries().size(), GroupTable::kMaxSendOnly + 10);
+  EXPECT_EQ(a.link->counters().total_drops(), 0U);
 }
 
 TEST_F(Limits, AnUnresolvedNeighbourShedsOnlyItsOwnExcess) {

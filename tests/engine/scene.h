@@ -20,12 +20,6 @@ inline NodeConfig in_mode(Mode mode, uint32_t send_depth = 256) {
 
 inline NodeConfig datagram_only() { return {.link = {.datapath = {.connected_receive_depth = 0}}}; }
 
-// CTest runs each test with one queue, and again with IPOIB_TEST_QUEUES=3.
-inline unsigned queues_under_test() {
-  const char* text = ::secure_getenv("IPOIB_TEST_QUEUES");
-  return text != nullptr ? static_cast<unsigned>(std::stoul(text)) : 1;
-}
-
 class Scene : public ::testing::Test {
  protected:
   using Ids = std::vector<MessageId>;
@@ -73,13 +67,13 @@ class Scene : public ::testing::Test {
 
   static size_t connections(const Node& node, Connection::State state) {
     return static_cast<size_t>(
-        std::ranges::count_if(node.connections(),
-                              [&](const Connection* connection) { return connection->state == state; }));
+        std::ranges::count_if(node.link->control().connections().entries(),
+                              [&](const auto& entry) { return entry.second.state == state; }));
   }
 
   static const Group* group_of(const Node& node, const IpAddress& address) {
-    const auto& groups = node.interface().control().groups().entries();
-    const auto found = groups.find(mgid_for(address, node.interface().control().pkey()));
+    const auto& groups = node.link->control().groups().entries();
+    const auto found = groups.find(mgid_for(address, node.link->control().pkey()));
     return found != groups.end() ? &found->second : nullptr;
   }
 
@@ -91,7 +85,7 @@ class Scene : public ::testing::Test {
     }
   }
 
-  World world{0, queues_under_test()};
+  World world;
 };
 
 class InBothModes : public Scene, public ::testing::WithParamInterface<Mode> {};

@@ -11,19 +11,20 @@ class Stranger {
  public:
   Stranger(World& world, const Node& target)
       : world_(world),
-        adapter_(soft::make_adapter(world.fabric().attach(Guid{0x5757}))),
-        region_(adapter_->register_memory(buffer_)),
-        cq_(adapter_->create_completion_queue(2)),
-        qp_(adapter_->create_queue_pair(
+        port_(soft::open_port(world.fabric().attach(Guid{0x5757}))),
+        adapter_(*port_.adapters.front()),
+        region_(adapter_.register_memory(buffer_)),
+        cq_(adapter_.create_completion_queue(2)),
+        qp_(adapter_.create_queue_pair(
             {.send_cq = cq_.get(), .receive_cq = cq_.get(), .send_depth = 1, .receive_depth = 1})),
-        target_(target.interface().control().port().info),
-        target_qpn_(target.interface().address().id.qpn),
-        handle_(adapter_->create_address_handle({.lid = target_.lid})) {
-    const DatagramSettings settings{.port = 1, .qkey = target.interface().control().broadcast()->qkey};
+        target_(target.link->control().port().info),
+        target_qpn_(target.link->address().id.qpn),
+        handle_(adapter_.create_address_handle({.lid = target_.lid})) {
+    const DatagramSettings settings{.port = 1, .qkey = target.link->control().broadcast()->qkey};
     require(start_queue_pair(*qp_, settings) == 0, "the stranger starts");
   }
 
-  LinkAddress address() const { return {{qp_->number(), adapter_->query_port().gid}}; }
+  LinkAddress address() const { return {{qp_->number(), port_.management->query_port().gid}}; }
 
   // The packet is on the wire when this returns, and the link has yet to run.
   void send_raw(Bytes packet) {
@@ -58,7 +59,7 @@ class Stranger {
 
   // A sound REQ, from a queue pair that does not exist.
   CmMessage request(uint32_t id) const {
-    const PortInfo own = adapter_->query_port();
+    const PortInfo own = port_.management->query_port();
     return {.kind = CmKind::kRequest,
             .local_id = id,
             .ud_qpn = qp_->number(),
@@ -76,14 +77,15 @@ class Stranger {
   }
 
   void send_on_qp1(const CmMessage& message) {
-    adapter_->advance(world_.now());
-    adapter_->send_mad({.mad = message.encode(), .peer = target_.lid});
+    port_.management->send_mad({.mad = message.encode(), .peer = target_.lid});
+    adapter_.advance(world_.now());
   }
 
  private:
   World& world_;
   std::array<uint8_t, kLargestIbMtu> buffer_{};
-  std::unique_ptr<Adapter> adapter_;
+  Port port_;
+  Adapter& adapter_;
   std::unique_ptr<MemoryRegion> region_;
   std::unique_ptr<CompletionQueue> cq_;
   std::unique_ptr<QueuePair> qp_;

@@ -67,7 +67,7 @@ std::vector<Script> seeds() {
   std::vector<Sample> samples = sample_packets(testing::joined({Buffer(2), address.bytes()}));
   for (const ArpOperation operation : {ArpOperation::kRequest, ArpOperation::kReply}) {
     samples.push_back({EtherType::kArp, Buffer(IpoibArp::kSize)});
-    IpoibArp{operation, address, Rig::kPeerIp, rig.node.interface().address(), rig.node.host.address()}
+    IpoibArp{operation, address, Rig::kPeerIp, rig.node.link->address(), rig.node.host.address()}
         .write(samples.back().packet);
   }
   samples.push_back(

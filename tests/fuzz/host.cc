@@ -64,8 +64,8 @@ void play(const Script& script) {
     switch (step.action % kActions) {
       case kFrame: send_frame(rig, step); break;
       case kSetMode:
-        rig.node.interface().set_mode(step.has(1) ? Mode::kConnected : Mode::kDatagram);
-        rig.node.wake();
+        rig.node.link->set_mode(step.has(1) ? Mode::kConnected : Mode::kDatagram);
+        rig.node.wake_at = kAtOnce;
         rig.peer.answers_requests = !step.has(2);
         break;
       case kSetMtu: rig.node.host.set_mtu(kSmallestIpv4Mtu + step.options * size_t{256}); break;

@@ -1,5 +1,5 @@
 // SA and CM messages: each through its parser and encoder, and then into a live control plane.
-#include "datapath/hca/forwarding_adapter.h"
+#include "datapath/hca/forwarding.h"
 #include "datapath/hca/soft/subnet_administrator.h"
 #include "tests/fuzz/rig.h"
 
@@ -28,13 +28,13 @@ struct Mischief {
   std::deque<Buffer> damage;
 };
 
-class MeddlingAdapter final : public ForwardingAdapter {
+class MeddlingPort final : public ForwardingManagementPort {
  public:
-  MeddlingAdapter(std::unique_ptr<Adapter> real, Mischief& mischief)
-      : ForwardingAdapter(std::move(real)), mischief_(mischief) {}
+  MeddlingPort(std::unique_ptr<ManagementPort> real, Mischief& mischief)
+      : ForwardingManagementPort(std::move(real)), mischief_(mischief) {}
 
   std::optional<MadPacket> receive_mad() override {
-    std::optional<MadPacket> packet = ForwardingAdapter::receive_mad();
+    std::optional<MadPacket> packet = ForwardingManagementPort::receive_mad();
     if (!packet && !mischief_.strays.empty()) {
       packet = mischief_.strays.front();
       mischief_.strays.pop_front();
@@ -87,7 +87,7 @@ void take_step(Rig& rig, Mischief& mischief, const Step& step) {
       mischief.strays.push_back({.mad = load_array<kMadSize>(step.sized(kMadSize), 0),
                                  .size = std::min(step.bytes.size(), kMadSize),
                                  .peer = Lid{step.options}});
-      rig.node.wake();
+      rig.node.wake_at = kAtOnce;
       return;
     case kDamageNextSaReply: return mischief.damage.push_back(step.bytes);
     case kHostSends:
@@ -111,8 +111,8 @@ Step carrying(Action action, uint8_t options, const Mad& mad) {
 
 void play(const Script& script) {
   Mischief mischief;
-  Rig rig(Mode::kConnected, [&](std::unique_ptr<Adapter> real) {
-    return std::make_unique<MeddlingAdapter>(std::move(real), mischief);
+  Rig rig(Mode::kConnected, [&](std::unique_ptr<ManagementPort> real) {
+    return std::make_unique<MeddlingPort>(std::move(real), mischief);
   });
   // It chooses the carrier of the link's own REQs.
   rig.peer.accepts_rc = script.empty() || !script.back().has(kAsDatagram);
@@ -154,10 +154,10 @@ std::vector<Script> seeds() {
   }
 
   const Gid port = peer.address().id.gid;
-  const MemberRecord broadcast = *rig.node.interface().control().broadcast();
+  const MemberRecord broadcast = *rig.node.link->control().broadcast();
   const Gid group = mgid_for(IpAddress::v4({239, 0, 0, 1}), kDefaultPkey);
   for (const SaMessage& request :
-       {path_query(port, rig.node.interface().address().id.gid, kDefaultPkey, 0),
+       {path_query(port, rig.node.link->address().id.gid, kDefaultPkey, 0),
         broadcast_join(port, broadcast.mgid, kDefaultPkey),
         group_join(broadcast, port, group, join_state::kFull),
         group_leave(port, broadcast.mgid, join_state::kFull)}) {

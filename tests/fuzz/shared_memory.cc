@@ -120,7 +120,7 @@ void run(Rig& rig, TimePoint& now, Duration time) {
   Link& link = *rig.node.link;
   const TimePoint end = now + time;
   for (int turn = 0; turn < 24; ++turn) {
-    rig.node.adapter->clear_descriptor();
+    rig.node.hca.adapters[0]->clear_descriptor();
     if (link.poll(now) || rig.peer.listen()) continue;
     const TimePoint wake_at = link.prepare_to_sleep(now);
     if (wake_at > end) break;

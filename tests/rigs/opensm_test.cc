@@ -9,8 +9,8 @@
 
 #include "cm/control_plane.h"
 #include "datapath/base/error.h"
-#include "datapath/hca/forwarding_adapter.h"
-#include "datapath/hca/soft/soft_adapter.h"
+#include "datapath/hca/forwarding.h"
+#include "datapath/hca/soft/soft_port.h"
 #include "datapath/hca/verbs/umad_port.h"
 #include "tests/support/memory_fabric.h"
 
@@ -51,10 +51,10 @@ bool is_member_of(const std::string& mgid) {
   return our_memberships("--mgid " + mgid).find(mgid) != std::string::npos;
 }
 
-class SimulatedPort final : public ForwardingAdapter {
+class SimulatedPort final : public ForwardingManagementPort {
  public:
-  explicit SimulatedPort(testing::MemoryFabric& fabric)
-      : ForwardingAdapter(soft::make_adapter(fabric.attach(Guid{1}))) {
+  explicit SimulatedPort(std::unique_ptr<ManagementPort> inner)
+      : ForwardingManagementPort(std::move(inner)) {
     umad_port_t port{};
     if (umad_get_port(nullptr, 1, &port) != 0) throw Error("run this through opensm-checks");
     info_ = {.active = true,
@@ -91,10 +91,16 @@ class SimulatedPort final : public ForwardingAdapter {
   std::optional<verbs::UmadPort> umad_;
 };
 
+Port open_simulated_port(testing::MemoryFabric& fabric) {
+  Port port = soft::open_port(fabric.attach(Guid{1}));
+  port.management = std::make_unique<SimulatedPort>(std::move(port.management));
+  return port;
+}
+
 class OpenSm : public ::testing::Test {
  protected:
   void enable(uint16_t pkey) {
-    control.emplace(port, datapath, counters, Pkey{pkey}, now().time_since_epoch().count());
+    control.emplace(hca, datapath, counters, Pkey{pkey}, now().time_since_epoch().count());
     control->set_enabled(true, now());
   }
 
@@ -131,9 +137,10 @@ class OpenSm : public ::testing::Test {
   }
 
   testing::MemoryFabric fabric;
-  SimulatedPort port{fabric};
+  Port hca = open_simulated_port(fabric);
+  SimulatedPort& port = dynamic_cast<SimulatedPort&>(*hca.management);
   Counters counters;
-  Datapath datapath{port, {}, counters};
+  Datapath datapath{*hca.adapters[0], {}, counters};
   std::optional<ControlPlane> control;
 };
 

@@ -4,36 +4,15 @@
 #pragma once
 
 #include <deque>
-#include <functional>
-#include <map>
 #include <set>
 
-#include "netif/host/host_control.h"
-#include "netif/host/host_queue.h"
+#include "netif/host/host_port.h"
 #include "tests/sim/ledger.h"
 
 namespace ipoib::sim {
 
-class Host final : public HostControl {
+class Host final : public HostPort {
  public:
-  // As a multi-queue TAP's, it gets each flow whole.
-  struct Queue final : HostQueue {
-    struct Outgoing {
-      std::vector<uint8_t> frame;
-      Offload offload;
-    };
-
-    Queue(Host& owner, size_t number) : host(owner), index(number) {}
-    bool read_frames(PacketPool& pool, PacketList& packets, Counters& counters) override;
-    size_t write_frames(std::span<const HostFrame> batch) override { return host.deliver(batch, index); }
-
-    Host& host;
-    size_t index;
-    std::deque<Outgoing> frames;
-    // What wakes its thread.
-    bool has_new_frames = false;
-  };
-
   Host(HostId id, Ledger& ledger);
 
   HostId id() const { return id_; }
@@ -55,24 +34,23 @@ class Host final : public HostControl {
   // The neighbour of a unicast message must be in `neighbours`.
   MessageId send(const Message& message);
   void send_frame(std::vector<uint8_t> frame, const Offload& offload = {});
-  size_t queued() const;
+  size_t queued() const { return queue_.size(); }
 
-  // Call it before a link is made.
-  void open_queues(size_t count);
-  Queue& queue(size_t index) { return queues_[index]; }
-  std::map<Mac, size_t> port_mtus() const;
+  // What wakes the daemon. Each is true once.
+  bool take_new_frames() { return std::exchange(has_new_frames_, false); }
+  bool take_change() { return std::exchange(has_changed_, false); }
+  bool has_news() const { return has_new_frames_ || has_changed_; }
 
+  bool receive(PacketPool& pool, PacketList& frames, Counters& counters) override;
+  size_t deliver(std::span<const HostFrame> frames) override;
   void set_carrier(bool carrier) override { has_carrier = carrier; }
   void set_mtu(size_t mtu) override;
   std::optional<IpAddress> neighbour_at(const Mac& mac) override;
-  void note_membership_report() override { ++membership_reports; }
+  void note_membership_report() override {}
+  std::map<Mac, size_t> mtus_beyond() override;
 
   // Change it through set_state().
   HostState state;
-  // What wakes the control thread.
-  bool has_changed = true;
-  // If set, it gets the link's frames in place of this host's stack.
-  std::function<void(const HostFrame&)> intercept;
   bool has_carrier = false;
   bool refuses_frames = false;
   // As a router does.
@@ -94,11 +72,15 @@ class Host final : public HostControl {
   // Since the interface appeared.
   uint64_t frames_taken = 0;
   uint64_t frames_delivered = 0;
-  uint64_t membership_reports = 0;
   // The last one, whole.
   std::vector<uint8_t> last_frame;
 
  private:
+  struct Outgoing {
+    std::vector<uint8_t> frame;
+    Offload offload;
+  };
+
   struct Reassembly {
     std::vector<uint8_t> packet;
     size_t bytes = 0;
@@ -106,7 +88,6 @@ class Host final : public HostControl {
   };
 
   std::vector<uint8_t> start_frame(const Mac& to, EtherType type, size_t size) const;
-  size_t deliver(std::span<const HostFrame> frames, size_t queue);
   Mac mac_for(const IpAddress& to) const;
   bool has(const IpAddress& address) const;
   bool answers_for(const IpAddress& address) const;
@@ -128,9 +109,11 @@ class Host final : public HostControl {
   std::vector<Host*> guests_;
   std::set<IpAddress> groups_;
   std::set<IpAddress> proxied_;
-  std::deque<Queue> queues_;
+  std::deque<Outgoing> queue_;
   std::map<std::tuple<IpAddress, IpAddress, uint8_t, uint16_t>, Reassembly> reassemblies_;
   uint8_t restarts_ = 0;
+  bool has_new_frames_ = false;
+  bool has_changed_ = true;
 };
 
 }  // namespace ipoib::sim

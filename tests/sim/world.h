@@ -1,9 +1,8 @@
 // Hosts with the production engine on one soft fabric, on virtual time.
 //
-// Each link has a control thread and queue threads, which are stepped apart. A thread runs only
-// while a daemon's would: after a wake-up, a new frame from its host, or its own deadline. Time
-// passes only while all sleep. So a lost wake-up shows as a stall, and settle() shows what happens
-// with no timer at all.
+// A link runs only while a daemon would: after its bell, a new frame from its host, or its own
+// deadline. Time passes only while every link sleeps. So a lost wake-up shows as a stall, and
+// settle() shows what happens with no timer at all.
 #pragma once
 
 #include <functional>
@@ -22,58 +21,29 @@ struct NodeConfig {
   // With none, it has a port of its own.
   std::optional<Guid> guid{};
   std::optional<testing::Quirks> quirks{};
-  // With none, the world's number.
-  std::optional<unsigned> queues{};
-  // Puts something between the link and its port.
-  std::function<void(Port&)> wrap{};
-};
-
-struct Thread {
-  TimePoint wake_at = kAtOnce;
-  bool is_woken = false;
-  bool is_frozen = false;
-  // It takes one turn in this many.
-  unsigned slowness = 1;
 };
 
 struct Node {
   Node(HostId number, const NodeConfig& chosen, Ledger& ledger);
 
-  Interface& interface() const { return link->interface(); }
-  Queue& queue(size_t index = 0) const { return link->queues().at(index); }
-  // These are of all its threads.
-  Counters counters() const;
-  uint64_t operator[](Count count) const { return counters()[count]; }
-  uint64_t operator[](Drop drop) const { return counters()[drop]; }
-  size_t backlog() const;
-  size_t buffers_in_use() const;
-  std::vector<const Connection*> connections() const;
-  bool has_messages_in_flight() const;
-  // Each thread takes one turn, awake or not. True if any found work.
-  bool poll(TimePoint now) const;
-  // Call it after changing the Interface directly.
-  void wake() { control.is_woken = true; }
+  uint64_t operator[](Count count) const { return link->counters()[count]; }
+  uint64_t operator[](Drop drop) const { return link->counters()[drop]; }
 
   HostId id;
   NodeConfig config;
   Host host;
   std::deque<Host> guests;
-  // Both are empty while its daemon is dead.
+  // Both are null while its daemon is dead.
   Port hca;
   std::unique_ptr<Link> link;
   // As by SIGSTOP.
   bool is_frozen = false;
-  Thread control;
-  std::vector<Thread> queues;
+  TimePoint wake_at = kAtOnce;
 };
 
 class World {
  public:
-  explicit World(uint64_t seed = 0, unsigned queues = 1) : random_(seed), queues_(queues) {}
-
-  // From now on threads take their turns in a random order, and those of daemons that start later
-  // run at different speeds. Otherwise each link's control goes first, and then its queues.
-  void shuffle_threads() { shuffles_ = true; }
+  explicit World(uint64_t seed = 0);
 
   TimePoint now() const { return now_; }
   Ledger& ledger() { return ledger_; }
@@ -97,9 +67,9 @@ class World {
   static void kill(Node& node);
   void stop(Node& node);
 
-  // Each thread that is awake may take one turn. False if none was.
+  // Each link that is awake takes one turn. False if none was.
   bool turn();
-  // Until every thread sleeps. No time passes.
+  // Until every link sleeps. No time passes.
   void settle();
   void run_for(Duration time);
   // False if it is still not so after `limit`.
@@ -109,21 +79,11 @@ class World {
   bool resolve(Node& node, const IpAddress& address) { return resolve(node.host, address); }
 
  private:
-  // Of `node`. Its control thread comes after its queues.
-  struct ThreadId {
-    Node* node;
-    size_t index;
-  };
-
-  bool is_awake(const ThreadId& id) const;
-  void take_turn(const ThreadId& id);
-  void tell_of_host(Node& node) const;
+  bool is_awake(const Node& node) const;
+  void take_turn(Node& node);
   TimePoint next_wake() const;
 
   Random random_;
-  unsigned queues_;
-  bool shuffles_ = false;
-  std::vector<ThreadId> order_;
   TimePoint now_{1h};
   Ledger ledger_;
   testing::MemoryFabric fabric_;

@@ -51,6 +51,19 @@ struct Lane {
   State state = State::kOpen;
 };
 
+class FlagDoorbell final : public soft::Doorbell {
+ public:
+  FlagDoorbell(int descriptor, bool& was_rung) : descriptor_(descriptor), was_rung_(was_rung) {}
+
+  int descriptor() const override { return descriptor_; }
+  void ring() override { was_rung_ = true; }
+  void clear() override { was_rung_ = false; }
+
+ private:
+  int descriptor_;
+  bool& was_rung_;
+};
+
 // As much as the frame would take of a lane in shared memory.
 uint32_t lane_bytes(size_t frame_size) {
   return static_cast<uint32_t>(round_up(frame_size + 4, 64));
@@ -133,6 +146,11 @@ class MemoryFabric::SeatedMedium final : public soft::Medium {
     return !any_port_mate([key](const SeatedMedium& mate) { return mate.keys_.contains(key); });
   }
 
+  void wake() override { was_rung_ = true; }
+  std::unique_ptr<soft::Doorbell> make_doorbell() override {
+    return std::make_unique<FlagDoorbell>(int{kMaxSeats} + descriptor(), was_management_rung_);
+  }
+
   soft::Reservation reserve(SeatIndex to, size_t size) override {
     IPOIB_CHECK(size != 0 && size <= soft::kLargestFrame);
     const SeatedMedium* receiver = fabric_.seats_.at(raw(to));
@@ -194,17 +212,18 @@ class MemoryFabric::SeatedMedium final : public soft::Medium {
   TimePoint maintenance_deadline() const override { return kNever; }
 
   bool prepare_to_sleep() override {
-    wants_bell_ = arrived_.front() == nullptr && lanes_reopened_ == 0;
+    wants_doorbell_ = arrived_.front() == nullptr && lanes_reopened_ == 0;
     for (size_t index = 0; lanes_reopened_ != 0; ++index) {
       Lane& lane = lanes_[index];
       if (lane.state == Lane::State::kReopened) set_state(lane, Lane::State::kOpen);
     }
-    return wants_bell_;
+    return wants_doorbell_;
   }
 
   int descriptor() const override { return raw(seat_.index); }
   void clear_descriptor() override { was_rung_ = false; }
   bool was_rung() const { return was_rung_; }
+  bool was_management_rung() const { return was_management_rung_; }
 
  private:
   SeatedMedium* occupant(SeatIndex seat, uint64_t incarnation) const {
@@ -242,7 +261,7 @@ class MemoryFabric::SeatedMedium final : public soft::Medium {
     lane = {};
   }
 
-  void ring() { was_rung_ |= std::exchange(wants_bell_, false); }
+  void ring() { was_rung_ |= std::exchange(wants_doorbell_, false); }
 
   MemoryFabric& fabric_;
   FramePool& pool_;
@@ -256,8 +275,9 @@ class MemoryFabric::SeatedMedium final : public soft::Medium {
   FrameQueue consumed_;
   std::set<uint64_t> keys_;
   bool has_cm_ = false;
-  bool wants_bell_ = false;
+  bool wants_doorbell_ = false;
   bool was_rung_ = false;
+  bool was_management_rung_ = false;
 };
 
 MemoryFabric::MemoryFabric(size_t lane_capacity)
@@ -279,8 +299,9 @@ std::unique_ptr<soft::Medium> MemoryFabric::attach(Guid guid) {
 }
 
 bool MemoryFabric::is_readable(int descriptor) const {
-  const SeatedMedium* medium = seats_.at(static_cast<size_t>(descriptor));
-  return medium != nullptr && medium->was_rung();
+  const SeatedMedium* medium = seats_.at(static_cast<size_t>(descriptor) % kMaxSeats);
+  if (medium == nullptr) return false;
+  return descriptor < int{kMaxSeats} ? medium->was_rung() : medium->was_management_rung();
 }
 
 bool MemoryFabric::is_in_use(PortIndex port) const {

@@ -25,7 +25,7 @@ class MemoryFabric : public NonMovable {
   // The bytes that may be on their way from one seat to another. An empty lane takes any frame.
   void set_lane_capacity(size_t bytes) { lane_capacity_ = bytes; }
 
-  // What poll() would say of a medium's descriptor(), which here is the number of its seat.
+  // What poll() would say of the descriptor() of a medium, an adapter or a management port.
   bool is_readable(int descriptor) const;
 
  private:

@@ -93,43 +93,54 @@ std::unique_ptr<QueuePair> QuirkyAdapter::create_queue_pair(const QueuePairConfi
                                             config.type);
 }
 
-void QuirkyAdapter::sift(std::span<ReceivedDatagram> datagrams) {
-  for (const ReceivedDatagram& datagram : datagrams) {
-    if (vouches_for_checksums) datagram.completion->wc_flags |= IBV_WC_IP_CSUM_OK;
+void QuirkyAdapter::normalize_rx(std::span<RxCompletion> batch) {
+  for (const RxCompletion& received : batch) {
+    if (vouches_for_checksums && received.is_datagram) {
+      received.completion->wc_flags |= IBV_WC_IP_CSUM_OK;
+    }
   }
 }
 
-void QuirkyAdapter::run_aside(const std::function<void()>& work,
-                              const std::function<void()>& done) {
-  const auto aside = [this, work] {
-    is_in_errand_ = true;
-    work();
-    is_in_errand_ = false;
-  };
-  if (!quirks.errand_time) return ForwardingAdapter::run_aside(aside, done);
-  if (steps_.empty()) step_at_ = now_ + *quirks.errand_time;
-  steps_.insert(steps_.end(), {aside, done});
-}
-
-void QuirkyAdapter::take_step() {
-  const auto step = std::move(steps_.front());
-  steps_.pop_front();
-  step_at_ = steps_.empty() ? kNever : now_ + quirks.errand_time.value_or(0s);
-  step();
-}
-
-void QuirkyAdapter::finish_errands() {
-  while (!steps_.empty()) take_step();
-}
-
 void QuirkyAdapter::advance(TimePoint now) {
-  now_ = now;
-  if (now >= step_at_) take_step();
+  worker_.advance(now);
   ForwardingAdapter::advance(now);
 }
 
 TimePoint QuirkyAdapter::prepare_to_sleep() {
-  return std::min(step_at_, ForwardingAdapter::prepare_to_sleep());
+  return std::min(worker_.deadline(), ForwardingAdapter::prepare_to_sleep());
+}
+
+void add_quirks(Port& port, const Quirks& quirks) {
+  for (std::unique_ptr<Adapter>& adapter : port.adapters) {
+    adapter = std::make_unique<QuirkyAdapter>(std::move(adapter), quirks);
+  }
+}
+
+void SlowWorker::submit(Task work, Task done) {
+  const auto marked_work = [this, work] {
+    is_working_ = true;
+    work();
+    is_working_ = false;
+  };
+  if (!quirks_.job_time) return Worker::submit(marked_work, done);
+  if (steps_.empty()) step_at_ = now_ + *quirks_.job_time;
+  steps_.insert(steps_.end(), {marked_work, done});
+}
+
+void SlowWorker::take_step() {
+  const auto step = std::move(steps_.front());
+  steps_.pop_front();
+  step_at_ = steps_.empty() ? kNever : now_ + quirks_.job_time.value_or(0s);
+  step();
+}
+
+void SlowWorker::finish() {
+  while (!steps_.empty()) take_step();
+}
+
+void SlowWorker::advance(TimePoint now) {
+  now_ = now;
+  if (now >= step_at_) take_step();
 }
 
 }  // namespace ipoib::testing

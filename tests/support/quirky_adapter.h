@@ -1,18 +1,40 @@
-// Gives a soft adapter the traits of real ones that no rig has: errands that take time, no shared
+// Gives a soft adapter the traits of real ones that no rig has: jobs that take time, no shared
 // receive queues, and UD checksum offload.
 #pragma once
 
 #include <deque>
 
-#include "datapath/hca/forwarding_adapter.h"
+#include "datapath/hca/forwarding.h"
 
 namespace ipoib::testing {
 
 struct Quirks {
-  // How long each half of an errand takes. With none, errands run at once.
-  std::optional<Duration> errand_time{};
+  // How long each half of a job takes. With none, jobs run at once.
+  std::optional<Duration> job_time{};
   bool has_srq = true;
   bool checksums_datagrams = false;
+};
+
+// Runs each half of a job a set time after the last.
+class SlowWorker final : public Worker {
+ public:
+  explicit SlowWorker(const Quirks& quirks) : quirks_(quirks) {}
+
+  void submit(Task work, Task done) override;
+  void finish() override;
+  void advance(TimePoint now);
+  TimePoint deadline() const { return step_at_; }
+  bool is_working() const { return is_working_; }
+
+ private:
+  void take_step();
+
+  const Quirks& quirks_;
+  // The halves of jobs, in order.
+  std::deque<Task> steps_;
+  TimePoint now_{};
+  TimePoint step_at_ = kNever;
+  bool is_working_ = false;
 };
 
 class QuirkyAdapter final : public ForwardingAdapter {
@@ -23,15 +45,14 @@ class QuirkyAdapter final : public ForwardingAdapter {
   AdapterLimits limits() const override;
   std::unique_ptr<ReceiveRing> create_srq(uint32_t depth) override;
   std::unique_ptr<QueuePair> create_queue_pair(const QueuePairConfig& config) override;
-  void sift(std::span<ReceivedDatagram> datagrams) override;
+  void normalize_rx(std::span<RxCompletion> batch) override;
 
-  void run_aside(const std::function<void()>& work, const std::function<void()>& done) override;
-  void finish_errands() override;
+  Worker& worker() override { return worker_; }
   void advance(TimePoint now) override;
   TimePoint prepare_to_sleep() override;
 
   Quirks quirks;
-  // Calls that would have blocked, made outside an errand.
+  // Calls that would have blocked, made outside a job.
   unsigned blocking_calls = 0;
   unsigned checksums_made = 0;
   // Whether it tells the driver that it has found a datagram's checksums right.
@@ -40,14 +61,12 @@ class QuirkyAdapter final : public ForwardingAdapter {
  private:
   class WatchedQueuePair;
 
-  void note_blocking_call() { blocking_calls += is_in_errand_ ? 0 : 1; }
-  void take_step();
+  void note_blocking_call() { blocking_calls += worker_.is_working() ? 0 : 1; }
 
-  // The halves of errands, in order.
-  std::deque<std::function<void()>> steps_;
-  TimePoint now_{};
-  TimePoint step_at_ = kNever;
-  bool is_in_errand_ = false;
+  SlowWorker worker_{quirks};
 };
+
+// Wraps each of the port's adapters in a QuirkyAdapter.
+void add_quirks(Port& port, const Quirks& quirks);
 
 }  // namespace ipoib::testing

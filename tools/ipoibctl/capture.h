@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "tools/capture/ring.h"
+#include "datapath/hca/capture/ring.h"
 
 namespace ipoib {
 

@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
 #include <cmath>
 
 #include "datapath/base/error.h"
+#include "datapath/base/number.h"
 
 namespace ipoib {
 namespace {
@@ -133,12 +133,11 @@ constexpr std::array<Setting, 6> kSettings = {{
 // `text` is a number and then `unit`, which is worth `scale`.
 std::optional<uint32_t> parse_amount(std::string_view text, std::string_view unit, uint32_t scale,
                                      uint32_t most) {
-  double number = 0;
-  const char* const start = std::to_address(text.begin());
-  const char* const end = std::to_address(text.end());
-  const auto [rest, error] = std::from_chars(start, end, number, std::chars_format::fixed);
-  if (error != std::errc() || std::string_view(rest, end) != unit) return std::nullopt;
-  const double level = number * scale;
+  if (!text.ends_with(unit)) return std::nullopt;
+  text.remove_suffix(unit.size());
+  const auto number = parse_number<double>(text, std::chars_format::fixed);
+  if (!number) return std::nullopt;
+  const double level = *number * scale;
   // An amount too small to have any effect is a mistake.
   if (level == 0 || (level >= 1 && level <= most)) return static_cast<uint32_t>(std::lround(level));
   return std::nullopt;

@@ -9,7 +9,7 @@ target_compile_options(ipoib_options PRIVATE -O0)
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX "/(main|arguments|config_file|options|settings)\\.cc$")
 add_library(ipoib_daemon STATIC ${sources})
-target_link_libraries(ipoib_daemon PUBLIC ipoib_control ipoib_options ipoib_runtime
+target_link_libraries(ipoib_daemon PUBLIC ipoib_capture ipoib_control ipoib_options ipoib_verbs
                                    PRIVATE spdlog::spdlog nlohmann_json::nlohmann_json
                                            PkgConfig::daemon_libraries)
 

@@ -1,5 +1,4 @@
-// The daemon's main thread: signals, systemd, reloads and the control socket. The link has threads of
-// its own.
+// One interface's parts, and the loop that runs its first queue and all else.
 #pragma once
 
 #include "tools/ipoibd/background.h"
@@ -7,6 +6,7 @@
 #include "tools/ipoibd/descriptor_store.h"
 #include "tools/ipoibd/memory_reserve.h"
 #include "tools/ipoibd/mtu_ownership.h"
+#include "tools/ipoibd/pacer.h"
 #include "tools/ipoibd/service_manager.h"
 
 namespace ipoib {
@@ -35,11 +35,10 @@ class Daemon {
   void run(StartReport& report);
 
  private:
-  void catch_up(TimePoint now);
-  void follow_link(TimePoint now);
+  void follow_interface(TimePoint now);
   void note_shortage(const Shortage& shortage, TimePoint now);
-  std::string why_no_carrier();
   void report_start(StartReport& report, TimePoint now);
+  Duration idle(TimePoint now);
   void take_signal(TimePoint now);
   void reload_file();
 
@@ -54,13 +53,15 @@ class Daemon {
   std::optional<KeptTap> kept_;
   MtuTakeover mtu_;
   LinkConfig config_;
-  Port port_;
+  Port hca_;
   std::unique_ptr<Front> front_;
-  Driver driver_;
-  LinkStatus status_;
+  FurtherQueues queues_;
+  Link link_;
   Poller poller_;
 
   TimePoint report_due_at_ = kNever;
+  Pacer pacer_;
+  std::optional<Error> loss_;
   // Set from a shortage until the work that met it is tried again.
   std::optional<TimePoint> retry_at_;
   TimePoint shortage_logged_until_{};

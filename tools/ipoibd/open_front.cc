@@ -4,16 +4,6 @@
 
 namespace ipoib {
 
-PortChoice port_choice(const Options& options, const NetworkNamespace& place) {
-  if (const auto fabric = options.soft_fabric()) return SoftPortChoice{*fabric, soft_guid(options, place)};
-  return verbs::Options{.port = options.hca, .own_cm = options.own_cm, .gid_index = options.gid_index, .roce_group = options.roce_group, .avoid_srq = options.avoids_srq};
-}
-
-// A namespace stands for a host, so its interfaces share a port. The GUID is locally administered.
-Guid soft_guid(const Options& options, const NetworkNamespace& place) {
-  return options.guid.value_or(Guid{0x02000000'00000000U | place.inode()});
-}
-
 FrontConfig front_config(const Options& options, const PortInfo& port) {
   // Two containers on one port may each have an ib0, and their link-local addresses must differ.
   const std::string identity = options.netns.value_or(namespace_label()) + '/' + options.name;

@@ -2,14 +2,9 @@
 #pragma once
 
 #include "netif/host/tap/tap_port.h"
-#include "netif/runtime/open_port.h"
 #include "tools/ipoibd/options.h"
 
 namespace ipoib {
-
-// `place` is where the interface will be.
-PortChoice port_choice(const Options& options, const NetworkNamespace& place);
-Guid soft_guid(const Options& options, const NetworkNamespace& place);
 
 FrontConfig front_config(const Options& options, const PortInfo& port);
 

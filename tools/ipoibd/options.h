@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "datapath/base/log.h"
-#include "netif/message/messages.h"
-#include "netif/runtime/runner.h"
+#include "netif/neighbour/resolver.h"
 
 namespace ipoib {
 
+enum class PollMode { kEvent, kAdaptive, kBusy };
 enum class FrontKind { kTap, kDpdk };
 
 std::string_view name_of(Mode mode);

@@ -55,11 +55,11 @@ void ServiceManager::note_stopping() {
   if (std::exchange(is_listening_, false)) notify("STOPPING=1\nSTATUS=");
 }
 
-void ServiceManager::report(const std::string& why_no_carrier, TimePoint now) {
-  had_carrier_ = why_no_carrier.empty();
+void ServiceManager::report(const Link& link, TimePoint now) {
+  had_carrier_ = link.has_carrier();
   report_at_ = now + period_;
   std::string message = "WATCHDOG=1\nSTATUS=";
-  message += had_carrier_ ? "carrier on" : "no carrier: " + why_no_carrier;
+  message += had_carrier_ ? "carrier on" : "no carrier: " + link.control().why_no_carrier();
   if (!complaint_.empty()) message += "; " + complaint_;
   const bool says_ready = ready_by_ != kNever && (had_carrier_ || now >= ready_by_);
   if (says_ready) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "datapath/base/file_descriptor.h"
+#include "netif/link.h"
 #include "tools/ipoibd/options.h"
 
 namespace ipoib {
@@ -15,18 +16,21 @@ class ServiceManager {
   // The daemon is ready once it has carrier, or at `ready_by` without.
   ServiceManager(const Options& options, TimePoint ready_by);
 
-  TimePoint next_deadline(bool has_carrier) const {
-    if (!is_listening_) return kNever;
-    return has_carrier != had_carrier_ ? kAtOnce : std::min(report_at_, ready_by_);
+  // Call it once a turn, so that the watchdog notices a loop that has stopped.
+  void poll(const Link& link, TimePoint now) {
+    if (now >= next_deadline(link)) report(link, now);
   }
-  // Call it at that deadline. It also feeds the watchdog. The reason is empty if there is carrier.
-  void report(const std::string& why_no_carrier, TimePoint now);
+  TimePoint next_deadline(const Link& link) const {
+    if (!is_listening_) return kNever;
+    return link.has_carrier() != had_carrier_ ? kAtOnce : std::min(report_at_, ready_by_);
+  }
 
   // `systemctl status` shows it after the link's state, until the next one. It may be empty.
   void set_complaint(std::string complaint);
   void note_stopping();
 
  private:
+  void report(const Link& link, TimePoint now);
   bool notify(std::string_view message) const;
 
   // sd_notify() opens one for each message, so a lack of descriptors would starve the watchdog.

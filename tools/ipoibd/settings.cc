@@ -3,9 +3,10 @@
 #include <fmt/format.h>
 #include <sched.h>
 
-#include <charconv>
 #include <iterator>
 #include <sstream>
+
+#include "datapath/base/number.h"
 
 namespace ipoib {
 namespace {
@@ -28,14 +29,6 @@ constexpr std::string_view kPlainText =
 Texts words_of(Text text) {
   std::istringstream stream(text);
   return {std::istream_iterator<std::string>(stream), {}};
-}
-
-std::optional<uint32_t> parse_number(Text text, uint32_t least, uint32_t most) {
-  uint32_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  const bool is_valid =
-      error == std::errc() && end == text.data() + text.size() && value >= least && value <= most;
-  return is_valid ? std::optional(value) : std::nullopt;
 }
 
 // The words that systemd takes.
@@ -70,11 +63,11 @@ std::optional<std::vector<unsigned>> parse_cpus(std::string list) {
   std::vector<unsigned> cpus;
   for (Text range : words_of(list)) {
     const size_t dash = range.find('-');
-    const auto first = parse_number(range.substr(0, dash), 0, CPU_SETSIZE - 1);
+    const auto first = parse_between<uint32_t>(range.substr(0, dash), 0, CPU_SETSIZE - 1);
     if (!first) return std::nullopt;
-    const auto last = dash == std::string::npos
-                          ? first
-                          : parse_number(range.substr(dash + 1), *first, CPU_SETSIZE - 1);
+    const auto last = dash == std::string::npos ? first
+                                                : parse_between<uint32_t>(range.substr(dash + 1),
+                                                                          *first, CPU_SETSIZE - 1);
     if (!last) return std::nullopt;
     for (unsigned cpu = *first; cpu <= *last; ++cpu) {
       if (cpus.size() == Options::kMaxQueues) return std::nullopt;
@@ -139,7 +132,7 @@ bool read(Options& options, Text text) {
 
 template <auto kField, uint32_t kLeast, uint32_t kMost>
 bool read_number(Options& options, Text text) {
-  return store(options.*kField, parse_number(text, kLeast, kMost));
+  return store(options.*kField, parse_between<uint32_t>(text, kLeast, kMost));
 }
 
 template <auto kField, auto... kChoices>

@@ -6,6 +6,7 @@ add_library(ipoib_soft STATIC
   queue_pair.cc
   queues.cc
   soft_adapter.cc
+  soft_management.cc
   subnet.cc
   subnet_administrator.cc
   switch.cc

@@ -2,14 +2,14 @@
 
 namespace ipoib::soft {
 
-Device::Device(Medium& carrier, DeviceProfile chosen)
-    : medium(carrier),
-      discards(carrier.discards()),
+Device::Device(Medium& seat_medium, DeviceProfile chosen)
+    : medium(seat_medium),
+      discards(medium.discards()),
       profile(chosen),
-      fabric_switch(carrier),
-      faults(carrier.subnet().faults, carrier.seat().incarnation),
+      fabric_switch(medium),
+      faults(medium.subnet().faults, medium.seat().incarnation),
       // The factor is odd, so a process that starts again gets other numbers, as on hardware.
-      qpns_issued(static_cast<uint32_t>(carrier.seat().incarnation * 0x9e37)) {
+      qpns_issued(static_cast<uint32_t>(medium.seat().incarnation * 0x9e37)) {
   busy.reserve(kMaxQueuePairs);
 }
 

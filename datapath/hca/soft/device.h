@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "datapath/base/ring.h"
+#include "datapath/hca/soft/pkey_table.h"
 #include "datapath/hca/soft/switch.h"
 
 namespace ipoib::soft {
@@ -30,7 +31,7 @@ struct DeviceProfile {
 };
 
 struct Device {
-  Device(Medium& carrier, DeviceProfile chosen);
+  Device(Medium& seat_medium, DeviceProfile chosen);
 
   uint32_t next_handle() { return ++handles_issued; }
   // Where the entry starts. Null unless it lies within the region that its key names.
@@ -59,8 +60,7 @@ struct Device {
   // Counts calls of advance().
   uint64_t turn = 0;
 
-  // An entry is zero once the port has been taken out of its partition.
-  std::vector<Pkey> pkeys{kDefaultPkey};
+  PkeyTable pkeys{medium};
   std::vector<SoftCompletionQueue*> completion_queues;
   std::vector<Region> regions;
   std::unordered_map<uint32_t, AddressVector> address_handles;

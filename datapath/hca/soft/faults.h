@@ -65,7 +65,7 @@ struct FaultSettings {
   bool take(Fault fault);
 };
 
-// One adapter's dice. A fault that is off costs one comparison.
+// Decides when faults strike, for one thread. A fault that is off costs one comparison.
 class FaultInjector {
  public:
   FaultInjector(FaultSettings& settings, uint64_t seed);

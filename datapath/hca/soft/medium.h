@@ -18,6 +18,15 @@ struct Reservation {
   MutableBytes room{};
 };
 
+// Lets one thread end another's sleep. The descriptor is readable from ring() until clear().
+class Doorbell : public NonMovable {
+ public:
+  virtual int descriptor() const = 0;
+  virtual void ring() = 0;
+  virtual void clear() = 0;
+};
+
+// The management port's thread may make the calls above reserve(). The rest are the adapter's.
 class Medium : public NonMovable {
  public:
   virtual std::string name() const = 0;
@@ -34,6 +43,11 @@ class Medium : public NonMovable {
   // True if no other seat of this port holds the key.
   virtual bool release(uint64_t key) = 0;
 
+  // Makes descriptor() readable.
+  virtual void wake() = 0;
+  // For the management port that shares the seat. It must not outlive the medium.
+  virtual std::unique_ptr<Doorbell> make_doorbell() = 0;
+
   // Once kFull, it stays so until the receiver takes a frame. A reservation that is not
   // committed before the next one to that seat is forgotten.
   virtual Reservation reserve(SeatIndex to, size_t size) = 0;
@@ -41,7 +55,7 @@ class Medium : public NonMovable {
 
   // The next frame, or an empty span. The sender can still write to it: copy, then check.
   virtual Bytes peek() = 0;
-  // The caller's bookmark in that frame, which starts at zero and lasts until consume().
+  // How many of that frame's messages the caller has taken. It is zero again after consume().
   virtual size_t& messages_taken() = 0;
   virtual void consume() = 0;
 

@@ -53,7 +53,7 @@ class SoftQueuePair : public QueuePair {
   // The sends were flushed or discarded.
   virtual void forget_progress() {}
 
-  // False if an entry is outside registered memory, or a fault has doomed the send.
+  // False if an entry is outside registered memory, or an injected fault fails the send.
   bool gather(const Send& send, Message& message) const;
   FrameHeader header_to(Opcode opcode, const AddressVector& path, Qpn destination) const;
   void become_busy() {
@@ -71,7 +71,7 @@ class SoftQueuePair : public QueuePair {
   // Calls take(message) for those that need not wait, and returns deliver()'s count.
   template <typename Take>
   size_t take_each(std::span<const Bytes> messages, Take take);
-  // With the fields that no transport has a say in.
+  // With the fields that are the same for UD and RC.
   ibv_wc receive_completion() const;
   enum class Placement { kPlaced, kNoReceive, kFailed };
   // Copies the two parts into the next receive buffer.

@@ -20,7 +20,7 @@ class SoftCompletionQueue final : public CompletionQueue {
   int poll(std::span<ibv_wc> completions) override;
   void arm() override;
 
-  // `common` has the fields that a run of completions shares.
+  // `common` has the fields that consecutive completions share.
   void add(const ibv_wc& common, uint64_t wr_id, uint32_t size, Release release);
   // Only the fields that verbs promises for a failure are set. The rest are noise.
   void add_failure(uint64_t wr_id, ibv_wc_status status, Qpn qpn, Release release);

@@ -1,14 +1,15 @@
-#include "datapath/hca/soft/soft_adapter.h"
-
+// The soft adapter: it takes frames off the medium, and gives them to its queue pairs.
 #include <infiniband/umad_types.h>
 
 #include <cerrno>
 #include <new>
 
+#include "datapath/base/check.h"
 #include "datapath/base/error.h"
 #include "datapath/hca/soft/delay_line.h"
 #include "datapath/hca/soft/queue_pair.h"
-#include "datapath/hca/soft/subnet_administrator.h"
+#include "datapath/hca/soft/soft_management.h"
+#include "datapath/hca/soft/soft_port.h"
 
 namespace ipoib::soft {
 namespace {
@@ -16,18 +17,16 @@ namespace {
 // What one turn takes off the wire: little enough to be still in cache when the driver reads it.
 constexpr size_t kMessagesPerTurn = 128;
 constexpr size_t kBytesPerTurn = size_t{256} * 1024;
-constexpr size_t kMadQueueDepth = 512;
-constexpr size_t kPkeyTableSize = 128;
 constexpr Duration kReorderTime = 1ms;
 
 // What a port raises events about.
-struct Standing {
+struct PortStatus {
   bool is_active;
   uint32_t sm_starts;
   uint32_t renumberings;
   uint32_t exclusion_changes;
 
-  bool operator==(const Standing&) const = default;
+  bool operator==(const PortStatus&) const = default;
 };
 
 struct LateMessage {
@@ -72,43 +71,30 @@ void require(bool condition, std::string_view action, int error = EINVAL) {
 
 class SoftAdapter final : public Adapter {
  public:
-  SoftAdapter(std::unique_ptr<Medium> medium, DeviceProfile profile)
+  // `channel` is null unless the management port shares this adapter's seat.
+  SoftAdapter(std::shared_ptr<Medium> medium, std::shared_ptr<ManagementChannel> channel,
+              DeviceProfile profile)
       : medium_(std::move(medium)),
+        channel_(std::move(channel)),
         subnet_(medium_->subnet()),
         port_(medium_->seat().port),
         gid_(Gid::of_port(Guid{subnet_[port_].guid.load()})),
         device_(*medium_, profile),
-        standing_(read_standing()) {
-    strike_out_lost_pkeys();
+        status_(read_status()) {
+    device_.pkeys.clear_excluded();
+  }
+
+  // The last DREQs of an interface may still wait in the channel.
+  ~SoftAdapter() override {
+    if (!has_mads_to_send()) return;
+    while (has_mads_to_send()) forward_mads();
+    medium_->flush();
   }
 
   std::string name() const override { return medium_->name(); }
   AdapterLimits limits() const override { return {kMaxQueueDepth, kMaxCompletionQueueDepth}; }
-
-  PortInfo query_port() override {
-    return {.active = is_plugged_in(),
-            .number = 1,
-            .adapter = gid_.guid(),
-            .gid = gid_,
-            .lid = subnet_.lid(port_),
-            .sm_lid = kSmLid,
-            .mtu = kPortMtu,
-            .first_pkey = kDefaultPkey,
-            .rate = decode_rate(kPortRate)};
-  }
-
-  // The fabric admits nearly every partition, so the table fills as keys are asked for. A key that
-  // comes back gets another index while there is one, as it may from a real subnet manager.
   std::optional<PkeyEntry> find_pkey(Pkey partition) override {
-    std::vector<Pkey>& table = device_.pkeys;
-    const Pkey pkey = full_member(partition);
-    if (!subnet_.admits(port_, pkey)) return std::nullopt;
-    auto entry = std::ranges::find(table, pkey);
-    if (entry == table.end() && table.size() < kPkeyTableSize) entry = table.emplace(table.end());
-    if (entry == table.end()) entry = std::ranges::find(table, Pkey{});
-    if (entry == table.end()) return std::nullopt;
-    *entry = pkey;
-    return PkeyEntry{pkey, static_cast<uint16_t>(entry - table.begin())};
+    return device_.pkeys.find(partition);
   }
 
   std::unique_ptr<MemoryRegion> register_memory(MutableBytes memory) override {
@@ -140,30 +126,8 @@ class SoftAdapter final : public Adapter {
     return std::make_unique<SoftAddressHandle>(device_, vector);
   }
 
-  void send_mad(const MadPacket& packet) override {
-    if (!is_plugged_in()) return;
-    if (packet.pkey_index >= device_.pkeys.size()) return discard(Discard::kWrongKey);
-    if (packet.peer == kSmLid) return ask_administrator(packet);
-    if (unsent_mads_.full()) {
-      discard(Discard::kCongestion);
-    } else {
-      unsent_mads_.push(packet);
-    }
-    forward_mads();
-    medium_->flush();
-  }
-
-  std::optional<MadPacket> receive_mad() override { return take_from(mads_); }
-  std::optional<AdapterEvent> next_event() override { return take_from(device_.events); }
-
-  bool claim_connection_management() override {
-    hears_cm_ = hears_cm_ || medium_->claim_cm();
-    if (hears_cm_) subnet_[port_].cm_seat = raw(medium_->seat().index) + 1U;
-    return hears_cm_;
-  }
-
-  void hold_group(const Gid& mgid) override { medium_->hold(mgid.hash()); }
-  bool release_group(const Gid& mgid) override { return medium_->release(mgid.hash()); }
+  Worker& worker() override { return worker_; }
+  std::optional<AdapterEvent> next_event() override { return device_.events.take(); }
 
   void advance(TimePoint now) override {
     device_.now = now;
@@ -177,17 +141,18 @@ class SoftAdapter final : public Adapter {
     forward_mads();
     std::erase_if(device_.busy, [](SoftQueuePair* queue_pair) { return !queue_pair->run(); });
     medium_->flush();
+    if (std::exchange(must_wake_management_, false)) channel_->doorbell->ring();
   }
 
   unsigned take_completion_events() override { return std::exchange(device_.completion_events, 0); }
 
   TimePoint prepare_to_sleep() override {
-    if (device_.completion_events != 0 || !device_.events.empty() || !mads_.empty() ||
-        standing_ != read_standing() || (!late_messages_.full() && !medium_->prepare_to_sleep())) {
+    if (device_.completion_events != 0 || !device_.events.empty() || has_mads_to_send() ||
+        status_ != read_status() || (!late_messages_.full() && !medium_->prepare_to_sleep())) {
       return kAtOnce;
     }
-    TimePoint deadline = std::min({late_messages_.deadline(), late_mads_.deadline(),
-                                   mads_blocked_until_, medium_->maintenance_deadline()});
+    TimePoint deadline =
+        std::min({late_messages_.deadline(), mads_blocked_until_, medium_->maintenance_deadline()});
     for (auto* queue : device_.completion_queues) deadline = std::min(deadline, queue->deadline());
     for (const SoftQueuePair* busy : device_.busy) deadline = std::min(deadline, busy->deadline());
     return deadline;
@@ -197,59 +162,49 @@ class SoftAdapter final : public Adapter {
   void clear_descriptor() override { medium_->clear_descriptor(); }
 
  private:
-  template <typename T>
-  static std::optional<T> take_from(Ring<T>& ring) {
-    if (ring.empty()) return std::nullopt;
-    const T item = ring.front();
-    ring.pop();
-    return item;
-  }
-
   void discard(Discard cause) { device_.discards.add(cause); }
 
-  bool is_plugged_in() const { return subnet_[port_].cable_pulled == 0; }
-
-  Standing read_standing() const {
-    return {is_plugged_in(), subnet_.sm_starts, subnet_.renumberings, subnet_.exclusion_changes};
+  PortStatus read_status() const {
+    return {subnet_[port_].cable_pulled == 0, subnet_.sm_starts, subnet_.renumberings,
+            subnet_.exclusion_changes};
   }
 
   void notice_port_changes() {
-    const Standing before = std::exchange(standing_, read_standing());
-    if (standing_.is_active != before.is_active) {
-      device_.raise(standing_.is_active ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+    const PortStatus before = std::exchange(status_, read_status());
+    if (status_.is_active != before.is_active) {
+      raise_port_event(status_.is_active ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
     }
-    if (standing_.renumberings != before.renumberings) device_.raise(IBV_EVENT_LID_CHANGE);
-    if (standing_.sm_starts != before.sm_starts) device_.raise(IBV_EVENT_CLIENT_REREGISTER);
-    if (standing_.exclusion_changes != before.exclusion_changes) {
-      strike_out_lost_pkeys();
-      device_.raise(IBV_EVENT_PKEY_CHANGE);
+    if (status_.renumberings != before.renumberings) raise_port_event(IBV_EVENT_LID_CHANGE);
+    if (status_.sm_starts != before.sm_starts) raise_port_event(IBV_EVENT_CLIENT_REREGISTER);
+    if (status_.exclusion_changes != before.exclusion_changes) {
+      device_.pkeys.clear_excluded();
+      raise_port_event(IBV_EVENT_PKEY_CHANGE);
     }
   }
 
-  void strike_out_lost_pkeys() {
-    std::ranges::replace_if(
-        device_.pkeys, [this](Pkey pkey) { return !subnet_.admits(port_, pkey); }, Pkey{});
+  void raise_port_event(ibv_event_type type) {
+    device_.raise(type);
+    if (channel_) must_wake_management_ |= channel_->events.push(type);
   }
 
-  void ask_administrator(const MadPacket& packet) {
-    if (device_.faults.strikes(Fault::kMadLoss) || subnet_.sm_off != 0) return;
-    const auto reply = answer_sa_request(*medium_, packet.bytes());
-    if (!reply) return discard(Discard::kMalformed);
-    take_mad({.mad = *reply, .peer = kSmLid});
+  bool has_mads_to_send() const {
+    return channel_ && !channel_->outbound.empty() && mads_blocked_until_ == kNever;
   }
 
   // Like any datagram, a MAD waits for room on the wire.
   void forward_mads() {
-    for (mads_blocked_until_ = kNever; !unsent_mads_.empty(); unsent_mads_.pop()) {
-      const MadPacket& packet = unsent_mads_.front();
-      if (device_.fabric_switch.forward({.opcode = Opcode::kManagement,
-                                         .service_level = packet.service_level,
-                                         .pkey = device_.pkeys[packet.pkey_index],
-                                         .destination_lid = packet.peer},
-                                        std::array{Message{{Bytes(packet.mad)}}},
-                                        device_.now) == 0) {
+    mads_blocked_until_ = kNever;
+    for (size_t count = 0; count < kMessagesPerTurn && has_mads_to_send(); ++count) {
+      const auto& [packet, pkey] = *channel_->outbound.front();
+      const FrameHeader header{.opcode = Opcode::kManagement,
+                               .service_level = packet.service_level,
+                               .pkey = pkey,
+                               .destination_lid = packet.peer};
+      const std::array messages{Message{{Bytes(packet.mad)}}};
+      if (device_.fabric_switch.forward(header, messages, device_.now) == 0) {
         mads_blocked_until_ = device_.fabric_switch.discard_deadline();
-        return;
+      } else {
+        channel_->outbound.pop();
       }
     }
   }
@@ -259,7 +214,7 @@ class SoftAdapter final : public Adapter {
       const Bytes frame = medium_->peek();
       if (frame.empty()) return;
       const std::span<const Bytes> messages = reader_.read(frame);
-      // A train is likely one run of TCP segments, which the driver joins only within a turn.
+      // A train is likely the segments of one GSO packet, and GRO merges only within a turn.
       if (count + messages.size() > kMessagesPerTurn) return;
       size_t& taken = medium_->messages_taken();
       if (taken < messages.size()) {
@@ -283,14 +238,14 @@ class SoftAdapter final : public Adapter {
     }
     size_t taken = 0;
     while (taken < messages.size() &&
-           run_risks(header_of_message(header, taken), messages[taken])) {
+           apply_faults(header_of_message(header, taken), messages[taken])) {
       ++taken;
     }
     return taken;
   }
 
   // False if it has to wait.
-  bool run_risks(const FrameHeader& header, Bytes message) {
+  bool apply_faults(const FrameHeader& header, Bytes message) {
     FaultInjector& faults = device_.faults;
     if (late_messages_.full()) return false;
     if (faults.strikes(Fault::kLoss)) return true;
@@ -301,18 +256,12 @@ class SoftAdapter final : public Adapter {
     if (due_at <= device_.now && device_.now < late_messages_.deadline()) {
       return receive(header, {&message, 1}) != 0;
     }
-    hold_or_discard(
-        [&] { late_messages_.hold({header, {message.begin(), message.end()}}, due_at); });
-    return true;
-  }
-
-  // What a fault makes late waits on the heap.
-  void hold_or_discard(const auto& hold) {
     try {
-      hold();
+      late_messages_.hold({header, {message.begin(), message.end()}}, due_at);
     } catch (const std::bad_alloc&) {
       discard(Discard::kShortage);
     }
+    return true;
   }
 
   void release_late_arrivals() {
@@ -321,39 +270,16 @@ class SoftAdapter final : public Adapter {
       if (late == nullptr || receive(late->header, std::array{Bytes(late->bytes)}) == 0) break;
       late_messages_.pop();
     }
-    for (; const MadPacket* packet = late_mads_.due(device_.now); late_mads_.pop()) {
-      queue_mad(*packet);
-    }
-  }
-
-  void queue_mad(const MadPacket& packet) {
-    if (mads_.full()) return discard(Discard::kNoBuffer);
-    mads_.push(packet);
-  }
-
-  void take_mad(const MadPacket& packet) {
-    FaultInjector& faults = device_.faults;
-    if (faults.strikes(Fault::kMadLoss)) return;
-    for (int copies = faults.strikes(Fault::kMadDuplicate) ? 2 : 1; copies > 0; --copies) {
-      const Duration delay = faults.time_up_to(Fault::kMadDelay);
-      if (delay == 0s) {
-        queue_mad(packet);
-      } else if (late_mads_.full()) {
-        discard(Discard::kNoBuffer);
-      } else {
-        hold_or_discard([&] { late_mads_.hold(packet, device_.now + delay); });
-      }
-    }
   }
 
   size_t receive(const FrameHeader& header, std::span<const Bytes> messages) {
-    if (!standing_.is_active) return messages.size();
+    if (!status_.is_active) return messages.size();
     if (is_multicast(header.destination_lid)) {
       size_t taken = 0;
       while (taken < messages.size() && receive_multicast(header, messages[taken])) ++taken;
       return taken;
     }
-    if (header.destination_lid != lid_of(port_, standing_.renumberings) ||
+    if (header.destination_lid != lid_of(port_, status_.renumberings) ||
         (header.has_grh != 0 && header.destination_gid != gid_)) {
       return device_.discards.add(Discard::kNoRoute, messages.size());
     }
@@ -378,7 +304,7 @@ class SoftAdapter final : public Adapter {
   }
 
   void receive_management(const FrameHeader& header, Bytes payload) {
-    if (!hears_cm_) return discard(Discard::kNoQueuePair);
+    if (!channel_ || !channel_->hears_cm) return discard(Discard::kNoQueuePair);
     if (payload.size() != kMadSize) return discard(Discard::kMalformed);
     const MadPacket packet{.mad = load_array<kMadSize>(payload, 0),
                            .peer = header.source_lid,
@@ -387,31 +313,48 @@ class SoftAdapter final : public Adapter {
     if (!mad_header || mad_header->management_class != UMAD_CLASS_CM) {
       return discard(Discard::kMalformed);
     }
-    take_mad(packet);
+    if (!channel_->inbound.push(packet)) return discard(Discard::kNoBuffer);
+    must_wake_management_ = true;
   }
 
-  std::unique_ptr<Medium> medium_;
+  std::shared_ptr<Medium> medium_;
+  std::shared_ptr<ManagementChannel> channel_;
   Subnet& subnet_;
   PortIndex port_;
   Gid gid_;
   Device device_;
-  Ring<MadPacket> mads_{kMadQueueDepth};
-  Ring<MadPacket> unsent_mads_{kMadQueueDepth};
+  Worker worker_;
   TimePoint mads_blocked_until_ = kNever;
-  bool hears_cm_ = false;
+  bool must_wake_management_ = false;
   // As last reported by an event.
-  Standing standing_;
+  PortStatus status_;
 
   FrameReader reader_;
   DelayLine<LateMessage> late_messages_;
   TimePoint in_order_at_{};
-  DelayLine<MadPacket> late_mads_;
 };
 
 }  // namespace
 
-std::unique_ptr<Adapter> make_adapter(std::unique_ptr<Medium> medium, DeviceProfile profile) {
-  return std::make_unique<SoftAdapter>(std::move(medium), profile);
+Port open_port(std::vector<std::unique_ptr<Medium>> media, DeviceProfile profile) {
+  IPOIB_CHECK(!media.empty());
+  Port port;
+  for (std::unique_ptr<Medium>& seat : media) {
+    const std::shared_ptr<Medium> medium = std::move(seat);
+    std::shared_ptr<ManagementChannel> channel;
+    if (!port.management) {
+      channel = std::make_shared<ManagementChannel>(*medium);
+      port.management = make_management_port(medium, channel);
+    }
+    port.adapters.push_back(std::make_unique<SoftAdapter>(medium, channel, profile));
+  }
+  return port;
+}
+
+Port open_port(std::unique_ptr<Medium> medium, DeviceProfile profile) {
+  std::vector<std::unique_ptr<Medium>> media;
+  media.push_back(std::move(medium));
+  return open_port(std::move(media), profile);
 }
 
 }  // namespace ipoib::soft

@@ -28,7 +28,7 @@ inline constexpr uint8_t kPortMtu = 5;          // 4096 bytes
 inline constexpr uint8_t kDefaultGroupMtu = 4;  // 2048 bytes, as OpenSM has it
 inline constexpr uint8_t kPortRate = 16;        // 100 Gbit/s
 
-// The join states that create a group and keep it in being.
+// The join states that create a group and keep it alive.
 inline constexpr uint8_t kKeepsGroup = join_state::kFull | join_state::kSendOnlyFull;
 // Those that bring a group's frames to the port.
 inline constexpr uint8_t kReceives = join_state::kFull | join_state::kNonMember;
@@ -152,7 +152,7 @@ struct Subnet {
   std::optional<uint8_t> join(PortIndex port, const MemberRecord& record);
   // Clears the bits, and returns those that remain.
   uint8_t leave(PortIndex port, const Gid& mgid, uint8_t state);
-  // The parameters of a group that some member keeps in being.
+  // The parameters of a group that some member keeps alive.
   std::optional<MemberRecord> find_group(const Gid& mgid);
   // One record for each of the port's groups, in the order of their MGIDs.
   std::vector<MemberRecord> list_memberships(PortIndex port);

@@ -34,7 +34,7 @@ size_t body_size(std::span<const Message> messages);
 void write_body(MutableBytes room, std::span<const Message> messages);
 Opcode train_of(Opcode single);
 
-// The header that message `index` of a run would have had alone.
+// The header that message `index` of a train would have had alone.
 FrameHeader header_of_message(FrameHeader first, size_t index);
 
 // Reads frames of either kind. It copies all that it checks, since the sender can still write.

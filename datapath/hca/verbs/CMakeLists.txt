@@ -1,21 +1,20 @@
 pkg_check_modules(ibumad REQUIRED IMPORTED_TARGET libibumad)
 pkg_check_modules(rdmacm REQUIRED IMPORTED_TARGET librdmacm)
-find_package(Threads REQUIRED)
 
 add_library(ipoib_verbs STATIC
   device.cc
-  infiniband_adapter.cc
+  infiniband_management.cc
   kernel_cm.cc
   kernel_interfaces.cc
-  poller.cc
   ports.cc
   queues.cc
   roce_adapter.cc
   roce_addresses.cc
+  roce_management.cc
   roce_routes.cc
   umad_port.cc
   verbs_adapter.cc
-  worker.cc)
+  verbs_management.cc)
 target_link_libraries(ipoib_verbs
   PUBLIC ipoib_datapath
-  PRIVATE PkgConfig::ibumad PkgConfig::rdmacm PkgConfig::libnl Threads::Threads)
+  PRIVATE PkgConfig::ibumad PkgConfig::rdmacm PkgConfig::libnl)

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "datapath/base/error.h"
+#include "datapath/base/file_descriptor.h"
 #include "datapath/hca/verbs/port_query.h"
 
 namespace ipoib::verbs {
@@ -63,6 +64,8 @@ Device::Device(const std::string& device_name, uint8_t port_number)
   if (!domain) fail("create a protection domain");
   channel.reset(ibv_create_comp_channel(context.get()));
   if (!channel) fail("create a completion channel");
+  set_non_blocking(channel->fd);
+  set_non_blocking(context->async_fd);
 }
 
 void Device::fail(std::string_view action) const {

@@ -4,6 +4,7 @@
 #include <rdma/rdma_cma.h>
 
 #include <cerrno>
+#include <deque>
 #include <map>
 
 #include "datapath/base/error.h"
@@ -32,20 +33,22 @@ sockaddr_ib address_of(const Gid& gid, Pkey pkey, uint64_t service_id) {
 // Any call of librdmacm's can block, so all but the three overrides runs on the worker.
 class RdmaCm final : public KernelCm {
  public:
-  RdmaCm(Poller& poller, Worker& worker, EventChannel channel)
+  RdmaCm(Poller& poller, ThreadWorker& worker, EventChannel channel)
       : poller_(poller), worker_(worker), channel_(std::move(channel)) {
-    const auto on_readable = [this] {
-      worker_.run([this] { take_events(); }, [this] { poller_.resume(watch_); });
-    };
-    watch_ = poller.watch(channel_->fd, on_readable, Poller::Repeat::kOnce);
+    set_non_blocking(channel_->fd);
+    // The descriptor stays readable until the worker has taken the events.
+    constexpr uint32_t kOnce = EPOLLIN | EPOLLONESHOT;
+    poller.watch(channel_->fd, kOnce, [this](uint32_t) {
+      worker_.submit([this] { take_events(); }, [this] { poller_.change(channel_->fd, kOnce); });
+    });
   }
 
   void send(const CmMessage& message) override {
-    worker_.run([this, message] { act_on(message); });
+    worker_.submit([this, message] { act_on(message); }, {});
   }
 
   void forget(uint32_t local_id) override {
-    worker_.run([this, local_id] { exchanges_.erase(local_id); });
+    worker_.submit([this, local_id] { exchanges_.erase(local_id); }, {});
   }
 
   std::optional<Answer> receive() override {
@@ -91,10 +94,10 @@ class RdmaCm final : public KernelCm {
   void take_events() {
     for (rdma_cm_event* event = nullptr; rdma_get_cm_event(channel_.get(), &event) == 0;) {
       Exchange& exchange = *static_cast<Exchange*>(event->id->context);
-      const auto last_word = handle(exchange, *event);
+      const auto last_message = handle(exchange, *event);
       // An ID cannot be destroyed before this.
       rdma_ack_cm_event(event);
-      if (last_word) end(exchange, *last_word);
+      if (last_message) end(exchange, *last_message);
     }
     // The event is still there, and would bring us back at once.
     if (is_shortage(errno)) std::this_thread::sleep_for(kShortagePause);
@@ -164,17 +167,16 @@ class RdmaCm final : public KernelCm {
   // The kernel keeps the real communication IDs to itself, so ours stands for both.
   void answer(const Exchange& exchange, Answer answer) {
     answer.message.local_id = answer.message.remote_id = exchange.request.local_id;
-    worker_.tell_owner([this, answer] { answers_.push_back(answer); });
+    worker_.inbox()->post([this, answer] { answers_.push_back(answer); });
   }
 
-  void end(const Exchange& exchange, const CmMessage& last_word) {
-    answer(exchange, {.message = last_word});
+  void end(const Exchange& exchange, const CmMessage& last_message) {
+    answer(exchange, {.message = last_message});
     exchanges_.erase(uint32_t{exchange.request.local_id});
   }
 
   Poller& poller_;
-  Worker& worker_;
-  Poller::Watch watch_{};
+  ThreadWorker& worker_;
   EventChannel channel_;
   // The connection table bounds both: an exchange for each entry, and two answers for each.
   std::map<uint32_t, Exchange> exchanges_;
@@ -183,7 +185,7 @@ class RdmaCm final : public KernelCm {
 
 }  // namespace
 
-std::unique_ptr<KernelCm> open_kernel_cm(Poller& poller, Worker& worker) {
+std::unique_ptr<KernelCm> open_kernel_cm(Poller& poller, ThreadWorker& worker) {
   // Checked first, because librdmacm would print a warning of its own.
   if (::access("/dev/infiniband/rdma_cm", R_OK | W_OK) != 0) return nullptr;
   EventChannel channel(rdma_create_event_channel());

@@ -2,13 +2,13 @@
 // data unchanged, so the peer sees an ordinary IPoIB request.
 #pragma once
 
-#include "datapath/hca/adapter.h"
-#include "datapath/hca/verbs/worker.h"
+#include "datapath/hca/management_port.h"
+#include "datapath/os/thread_worker.h"
 
 namespace ipoib::verbs {
 
 // Null if the kernel has no rdma_cm device that we can open. The worker must be stopped before
-// the broker goes.
-std::unique_ptr<KernelCm> open_kernel_cm(Poller& poller, Worker& worker);
+// the KernelCm is destroyed.
+std::unique_ptr<KernelCm> open_kernel_cm(Poller& poller, ThreadWorker& worker);
 
 }  // namespace ipoib::verbs

@@ -9,10 +9,10 @@
 #include <netlink/netlink.h>
 
 #include <cerrno>
-#include <charconv>
 #include <fstream>
 
 #include "datapath/base/error.h"
+#include "datapath/base/number.h"
 #include "datapath/hca/verbs/owned.h"
 
 namespace ipoib::verbs {
@@ -57,7 +57,7 @@ std::set<Gid> groups_of(int interface) {
     std::array<uint8_t, LinkAddress::kSize> address{};
     if (index != interface || hex.size() != 2 * address.size()) continue;
     for (size_t at = 0; at < address.size(); ++at) {
-      std::from_chars(&hex[2 * at], &hex[2 * at + 2], address[at], 16);
+      address[at] = parse_number<uint8_t>(hex.substr(2 * at, 2), 16).value_or(0);
     }
     groups.insert(LinkAddress::parse(address, 0).id.gid);
   }
@@ -113,7 +113,7 @@ bool may_need(const std::vector<KernelInterface>& interfaces, const Gid& mgid) {
 KernelWatch::KernelWatch(Poller& poller, Worker& worker, Guid port)
     : worker_(worker),
       port_(port),
-      link_notices_(::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE)) {
+      link_notices_(::socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE)) {
   const sockaddr_nl links{
       .nl_family = AF_NETLINK, .nl_pad = 0, .nl_pid = 0, .nl_groups = RTMGRP_LINK};
   if (!link_notices_ ||
@@ -123,7 +123,7 @@ KernelWatch::KernelWatch(Poller& poller, Worker& worker, Guid port)
   // Without the privilege for this, we see only our own namespace.
   const int yes = 1;
   ::setsockopt(link_notices_.get(), SOL_NETLINK, NETLINK_LISTEN_ALL_NSID, &yes, sizeof yes);
-  poller.watch(link_notices_.get(), [this] { take_link_notices(); });
+  poller.watch(link_notices_.get(), EPOLLIN, [this](uint32_t) { take_link_notices(); });
 }
 
 void KernelWatch::take_link_notices() {
@@ -151,8 +151,8 @@ void KernelWatch::advance(TimePoint now) {
   look_at_ = kNever;
   if (std::exchange(is_looking_, true)) return;
   const auto found = std::make_shared<std::vector<KernelInterface>>();
-  worker_.run([found, port = port_] { *found = find_kernel_interfaces(port); },
-              [this, found] { take_findings(std::move(*found)); });
+  worker_.submit([found, port = port_] { *found = find_kernel_interfaces(port); },
+                 [this, found] { take_findings(std::move(*found)); });
 }
 
 void KernelWatch::take_findings(std::vector<KernelInterface> found) {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "datapath/hca/adapter.h"
-#include "datapath/hca/verbs/worker.h"
+#include "datapath/os/thread_worker.h"
 
 namespace ipoib::verbs {
 
@@ -55,7 +55,7 @@ class KernelWatch : public NonMovable {
   TimePoint doubt_at_ = kNever;
   bool is_looking_ = false;
   bool saw_notice_ = false;
-  // The kernel leaves its groups a little after the change that we see, so one doubt is not enough.
+  // The kernel leaves its groups a little after the change that we see, so we join again twice.
   unsigned doubts_owed_ = 0;
   bool has_doubt_ = false;
 };

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "datapath/base/error.h"
-#include "datapath/hca/verbs/verbs_adapter.h"
+#include "datapath/hca/verbs/verbs_management.h"
 
 namespace ipoib::verbs {
 namespace {
@@ -106,7 +106,7 @@ const PortDescription& choose_port(const std::vector<PortDescription>& ports,
                           printable(wanted), summary_of(ports), kSoftHint));
 }
 
-std::unique_ptr<Adapter> open_adapter(const Options& options) {
+Port open_port(const Options& options, size_t queues) {
   const PortDescription port = choose_port(list_ports(), options.port);
   const bool is_roce = port.is_roce();
   if (is_roce && options.own_cm) {
@@ -119,7 +119,10 @@ std::unique_ptr<Adapter> open_adapter(const Options& options) {
                             port.name()),
                 ExitCode::kUsage);
   }
-  return is_roce ? open_roce(port, options) : open_infiniband(port, options);
+  auto management = is_roce ? open_roce(port, options) : open_infiniband(port, options);
+  std::vector<std::unique_ptr<Adapter>> adapters(queues);
+  for (auto& adapter : adapters) adapter = management->open_adapter(port);
+  return {std::move(management), std::move(adapters)};
 }
 
 }  // namespace ipoib::verbs

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "datapath/hca/adapter.h"
+#include "datapath/hca/port.h"
 
 namespace ipoib::verbs {
 
@@ -48,6 +48,7 @@ struct Options {
 const PortDescription& choose_port(const std::vector<PortDescription>& ports,
                                    std::string_view wanted);
 
-std::unique_ptr<Adapter> open_adapter(const Options& options);
+// With one adapter for each queue.
+Port open_port(const Options& options, size_t queues);
 
 }  // namespace ipoib::verbs

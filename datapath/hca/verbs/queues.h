@@ -30,7 +30,7 @@ class VerbsQueuePair : public QueuePair {
  private:
   Owned<ibv_qp, ibv_destroy_qp> qp_;
   uint32_t inline_size_ = 0;
-  // An errand may change it.
+  // A job may change it.
   std::atomic<uint32_t> qkey_ = 0;
   // A queue pair cannot be destroyed while it has any.
   std::set<std::pair<Gid, Lid>> attachments_;

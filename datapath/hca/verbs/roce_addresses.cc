@@ -40,7 +40,7 @@ Gid gid_of(const IpAddress& address) {
   return gid;
 }
 
-Gid carrier_group(Pkey partition, bool over_ipv4) {
+Gid underlay_group(Pkey partition, bool over_ipv4) {
   if (!over_ipv4) return mgid_for(kIpv4Broadcast, partition);
   // In 239.192.0.0/14, which RFC 2365 leaves to each organisation.
   Gid group = gid_of(IpAddress::v4({239, 195, 0, 0}));
@@ -86,17 +86,18 @@ std::optional<GidCandidate> choose_gid(const std::vector<GidCandidate>& table,
   return *best;
 }
 
-Lid LidTable::lid_of(const Gid& peer) {
-  const size_t home = peer.hash() % kSize;
-  size_t slot = home;
+Lid LidTable::lid_of(const Gid& gid, const Gid& own) {
+  if (gid == own) return kOwnLid;
+  const uint64_t key = std::max<uint64_t>(gid.hash(), 1);
+  const auto lid_at = [](size_t slot) { return Lid{static_cast<uint16_t>(kFirstLid + slot)}; };
   for (size_t probe = 0; probe < kProbes; ++probe) {
-    const size_t next = (home + probe) % kSize;
-    if (gids_[next] != peer && gids_[next] != Gid{}) continue;
-    slot = next;
-    break;
+    const size_t slot = (key + probe) % kSize;
+    uint64_t held = keys_[slot];
+    if (held == 0 && keys_[slot].compare_exchange_strong(held, key)) held = key;
+    if (held == key) return lid_at(slot);
   }
-  gids_[slot] = peer;
-  return Lid{static_cast<uint16_t>(kFirstLid + slot)};
+  keys_[key % kSize] = key;
+  return lid_at(key % kSize);
 }
 
 }  // namespace ipoib::verbs

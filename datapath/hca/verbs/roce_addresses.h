@@ -2,17 +2,21 @@
 // partitions or MGIDs. Instances on different machines must agree on all but the LIDs.
 #pragma once
 
+#include <atomic>
 #include <vector>
 
 #include "datapath/hca/adapter.h"
 
 namespace ipoib::verbs {
 
+inline constexpr uint8_t kRoceHopLimit = 64;
+
 bool is_ipv4(const Gid& gid);
 Gid gid_of(const IpAddress& address);
 
+inline Pkey partition_in(const Gid& mgid) { return Pkey{load16(mgid.bytes, 4)}; }
 // The one IP multicast group that carries all of a partition's groups.
-Gid carrier_group(Pkey partition, bool over_ipv4);
+Gid underlay_group(Pkey partition, bool over_ipv4);
 // Partitions are kept apart by Q_Key, since a RoCE port has only the default P_Key.
 constexpr uint32_t qkey_of(Pkey partition) { return 0x0b1b0000U | raw(full_member(partition)); }
 // A multicast datagram names its real group in its immediate data.
@@ -37,20 +41,22 @@ std::optional<GidCandidate> choose_gid(const std::vector<GidCandidate>& table,
                                        std::optional<unsigned> index, const Gid& previous);
 
 // Stands in for the subnet manager in giving each GID a LID, which means nothing outside this
-// process. It never allocates. When it is crowded, a new GID takes over an old one's LID.
+// process. When it is crowded, a new GID takes over an old one's LID. The management port and all
+// adapters share one table, so it takes no lock and never allocates.
 class LidTable {
  public:
   static constexpr Lid kSmLid{1};
   static constexpr Lid kOwnLid{2};
 
-  Lid lid_of(const Gid& peer);
+  Lid lid_of(const Gid& gid, const Gid& own);
 
  private:
   static constexpr uint16_t kFirstLid = 3;
   static constexpr size_t kSize = 16384;
   static constexpr size_t kProbes = 16;
 
-  std::vector<Gid> gids_{kSize};
+  // The hash of each slot's GID, or zero.
+  std::array<std::atomic<uint64_t>, kSize> keys_{};
 };
 
 }  // namespace ipoib::verbs

@@ -1,15 +1,13 @@
-// The address handles of a RoCE port. Making one resolves an Ethernet address, which can take a
+// The address handles of a RoCE adapter. Making one resolves an Ethernet address, which can take a
 // second, so threads of their own do it and the owner's thread only looks them up.
 #pragma once
 
 #include <map>
 
 #include "datapath/hca/verbs/queues.h"
-#include "datapath/hca/verbs/worker.h"
+#include "datapath/os/thread_worker.h"
 
 namespace ipoib::verbs {
-
-inline constexpr uint8_t kRoceHopLimit = 64;
 
 struct Route {
   Gid destination{};
@@ -18,6 +16,7 @@ struct Route {
   OwnedAddressHandle replaced{};
   TimePoint renew_at{};
   bool is_resolving = false;
+  bool has_failed = false;
   // Who waits for the outcome.
   std::vector<std::function<void(bool found)>> waiters{};
 };
@@ -38,8 +37,10 @@ class RouteTable {
   void start_over(uint8_t gid_index);
   void advance(TimePoint now) { now_ = now; }
 
-  // `waiter` may run at once, or never.
-  void resolve(const Gid& destination, std::function<void(bool found)> waiter);
+  // `waiter` may be empty, and may run at once or never. False if the table is full.
+  bool resolve(const Gid& destination, const std::function<void(bool found)>& waiter);
+  // True once after an attempt to resolve it has failed.
+  bool take_failure(const Gid& destination);
   // Null unless it has been resolved.
   std::shared_ptr<Route> find(const Gid& destination) const;
 
@@ -56,7 +57,7 @@ class RouteTable {
   TimePoint now_{};
   size_t resolving_ = 0;
   std::map<Gid, std::shared_ptr<Route>> routes_;
-  Worker resolvers_;
+  ThreadWorker resolvers_;
 };
 
 }  // namespace ipoib::verbs

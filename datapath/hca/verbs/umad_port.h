@@ -1,7 +1,7 @@
 // Management datagrams to and from one InfiniBand port, through libibumad. No call waits.
 #pragma once
 
-#include "datapath/hca/adapter.h"
+#include "datapath/hca/management_port.h"
 
 namespace ipoib::verbs {
 

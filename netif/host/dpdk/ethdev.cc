@@ -4,7 +4,6 @@
 #include <rte_devargs.h>
 #include <rte_eth_vhost.h>
 #include <rte_ethdev.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -99,11 +98,8 @@ uint16_t only_port(const std::string& spec) {
 }  // namespace
 
 Ethdev::Ethdev(const std::string& spec, std::optional<size_t> client_mtu)
-    : id_(only_port(spec)),
-      client_mtu_(client_mtu),
-      news_(::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
+    : id_(only_port(spec)), client_mtu_(client_mtu) {
   try {
-    if (!news_) throw_system_error(errno, "create an event descriptor");
     rte_eth_dev_info info{};
     if (const int result = rte_eth_dev_info_get(id_, &info); result != 0) {
       throw_dpdk_error(-result, "examine the port", "check --vdev");
@@ -198,7 +194,8 @@ void Ethdev::listen_for_news(bool listens) {
   const rte_eth_dev_cb_fn tell = [](uint16_t, rte_eth_event_type event, void* port, void*) {
     auto& self = *static_cast<Ethdev*>(port);
     if (event == RTE_ETH_EVENT_INTR_LSC) self.note_link_change();
-    return ::eventfd_write(self.news_.get(), 1);
+    self.news_.signal();
+    return 0;
   };
   for (const auto event : {RTE_ETH_EVENT_INTR_LSC, RTE_ETH_EVENT_QUEUE_STATE}) {
     if (listens) rte_eth_dev_callback_register(id_, event, tell, this);
@@ -236,7 +233,7 @@ ClientAbilities Ethdev::abilities() {
   uint16_t mtu = kEthernetMtu;
   // vhost would give an earlier guest's.
   if (!is_vhost_ || (guest_features_ & kGuestHasMtu) != 0) rte_eth_dev_get_mtu(id_, &mtu);
-  return {.mtu = static_cast<uint16_t>(client_mtu_.value_or(std::clamp<size_t>(mtu, kSmallestIpv4Mtu, kConnectedMtu))),
+  return {.mtu = client_mtu_.value_or(std::clamp<size_t>(mtu, kSmallestIpv4Mtu, kConnectedMtu)),
           .takes_offloads =
               can_segment_ || (guest_features_ & kGuestTakesOffloads) == kGuestTakesOffloads};
 }

@@ -3,8 +3,8 @@
 
 #include <mutex>
 
-#include "datapath/base/file_descriptor.h"
-#include "netif/host/dpdk/client_front.h"
+#include "datapath/os/event_fd.h"
+#include "netif/host/dpdk/client_state.h"
 #include "netif/host/dpdk/interrupt_gate.h"
 #include "netif/host/dpdk/mbufs.h"
 
@@ -26,7 +26,7 @@ class Ethdev {
   // something.
   std::optional<ClientAbilities> look_for_client();
   // An event when that is worth asking again. Not every driver gives them.
-  int news_descriptor() const { return news_.get(); }
+  int news_descriptor() const { return news_.descriptor(); }
 
   Mbufs receive(Mbufs room) const;
   // Returns how many the port refused.
@@ -56,7 +56,7 @@ class Ethdev {
   Segmenter segmenter_ = Segmenter::kNic;
   rte_mempool* pool_ = nullptr;
   int interrupt_descriptor_ = -1;
-  FileDescriptor news_;
+  EventFd news_;
   InterruptGate gate_;
 
   // vhost's thread takes this before it frees a guest that has left.

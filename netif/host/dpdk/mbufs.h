@@ -2,7 +2,7 @@
 // registered with the adapter, and a client's may be gone at any moment.
 #pragma once
 
-#include "netif/host/host_queue.h"
+#include "netif/host/host_port.h"
 
 struct rte_mbuf;
 struct rte_mempool;

@@ -3,11 +3,12 @@
 // If the greeting cannot be sent, DPDK 22.11 closes the socket but goes on watching it, and its
 // interrupt thread aborts. A hang-up that it reads is handled well. So ipoibd defines sendmsg(), as
 // peer_check.cc does accept(), and reports such a message as sent. Any thread may call it.
-#include <dlfcn.h>
 #include <sys/socket.h>
 
 #include <cerrno>
 #include <span>
+
+#include "netif/host/dpdk/from_libc.h"
 
 namespace ipoib::dpdk {
 namespace {
@@ -23,7 +24,7 @@ bool is_memif(int socket) {
 }
 
 ssize_t send_despite_hang_up(int socket, const msghdr* message, int flags) {
-  static auto* const send = reinterpret_cast<decltype(::sendmsg)*>(::dlsym(RTLD_NEXT, "sendmsg"));
+  static auto* const send = from_libc<decltype(::sendmsg)>("sendmsg");
   const ssize_t sent = send(socket, message, flags);
   if (sent >= 0 || (errno != EPIPE && errno != ECONNRESET) || !is_memif(socket)) return sent;
   size_t size = 0;

@@ -4,7 +4,6 @@
 // DPDK 22.11 checks no credentials and has no hook for it. It accepts and connects on threads of
 // its own, from inside rte_eal_init() on. So ipoibd itself defines accept() and connect(), and the
 // dynamic linker gives these to every driver. Any thread may call them.
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -19,6 +18,7 @@
 #include "datapath/base/file_descriptor.h"
 #include "datapath/base/log.h"
 #include "datapath/base/time.h"
+#include "netif/host/dpdk/from_libc.h"
 #include "netif/host/dpdk/shortage.h"
 
 namespace ipoib::dpdk {
@@ -30,11 +30,6 @@ constexpr Duration kWarningPause = 10s;
 // The kernel's own limit.
 constexpr int kMaxLinks = 40;
 constexpr auto kUnknownUser = static_cast<uid_t>(-1);
-
-template <typename Function>
-Function* from_libc(const char* name) {
-  return reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
-}
 
 bool is_trusted(uid_t user) { return user == 0 || user == ::geteuid(); }
 

@@ -1,8 +1,8 @@
 // What the administrator has set on an interface that bears on GRO.
 #pragma once
 
-#include "netif/host/gro_policy.h"
 #include "netif/host/tap/interface_info.h"
+#include "netif/offload/gro_policy.h"
 
 namespace ipoib {
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "datapath/hca/adapter.h"
+#include "datapath/hca/port.h"
 
 namespace ipoib::lab {
 
@@ -16,7 +16,8 @@ class Stranger {
   void send_mad(Lid lid, Bytes mad);
 
  private:
-  std::unique_ptr<Adapter> adapter_;
+  Port port_;
+  Adapter& adapter_;
   std::vector<uint8_t> buffer_;
   std::unique_ptr<MemoryRegion> region_;
   std::unique_ptr<CompletionQueue> completions_;

@@ -14,9 +14,9 @@ namespace {
 constexpr Duration kLife = soft::Switch::kHeadOfQueueLife;
 constexpr TimePoint kStart{10s};
 
-std::vector<ibv_event_type> take_events(const Station& station) {
+std::vector<ibv_event_type> take_events(EventSource& source) {
   std::vector<ibv_event_type> types;
-  while (const auto event = station.adapter->next_event()) types.push_back(event->type);
+  while (const auto event = source.next_event()) types.push_back(event->type);
   return types;
 }
 
@@ -168,12 +168,12 @@ TEST_F(SoftPort, APulledCableCarriesNothingEitherWay) {
   bob_.send(alice_, 2);
   EXPECT_EQ(bob_.turn(), Numbers{});
   EXPECT_EQ(alice_.turn(), Numbers{});
-  EXPECT_FALSE(bob_.adapter->query_port().active);
+  EXPECT_FALSE(bob_.management->query_port().active);
 
   cable_pulled = 0;
   alice_.send(bob_, 3);
   EXPECT_EQ(bob_.turn(), Numbers{3});
-  EXPECT_EQ(take_events(bob_), (std::vector{IBV_EVENT_PORT_ERR, IBV_EVENT_PORT_ACTIVE}));
+  EXPECT_EQ(take_events(*bob_.adapter), (std::vector{IBV_EVENT_PORT_ERR, IBV_EVENT_PORT_ACTIVE}));
 }
 
 TEST_F(SoftPort, TrafficOutlivesTheSmAndItsRestartAsksForNewJoins) {
@@ -183,43 +183,84 @@ TEST_F(SoftPort, TrafficOutlivesTheSmAndItsRestartAsksForNewJoins) {
       .mad = path_query(Gid::of_port(Guid{1}), Gid::of_port(Guid{2}), kDefaultPkey, 0).encode(),
       .peer = soft::kSmLid};
   fabric_.subnet().sm_off = 1;
-  alice_.adapter->send_mad(query);
-  EXPECT_FALSE(alice_.adapter->receive_mad());
+  alice_.management->send_mad(query);
+  EXPECT_FALSE(alice_.management->receive_mad());
   alice_.send(group_, 1);
   EXPECT_EQ(bob_.turn(), Numbers{1});
-  EXPECT_TRUE(take_events(bob_).empty());
+  EXPECT_TRUE(take_events(*bob_.adapter).empty());
 
   fabric_.subnet().restart_sm();
   EXPECT_EQ(bob_.adapter->prepare_to_sleep(), kAtOnce);
-  alice_.adapter->send_mad(query);
-  EXPECT_TRUE(alice_.adapter->receive_mad());
+  alice_.management->send_mad(query);
+  EXPECT_TRUE(alice_.management->receive_mad());
   alice_.send(group_, 2);
   alice_.send(bob_, 3);
   EXPECT_EQ(bob_.turn(), Numbers{3});
-  EXPECT_EQ(take_events(bob_), std::vector{IBV_EVENT_CLIENT_REREGISTER});
+  EXPECT_EQ(take_events(*bob_.adapter), std::vector{IBV_EVENT_CLIENT_REREGISTER});
 }
 
 TEST_F(SoftPort, CmDatagramsGoToTheSeatThatClaimedThem) {
   Station mate(fabric_.attach(Guid{2}));
   const MadPacket request{.mad = CmMessage{.kind = CmKind::kRequest}.encode(), .peer = bob_.lid()};
-  alice_.adapter->send_mad(request);
-  ASSERT_TRUE(mate.adapter->claim_connection_management());
-  alice_.adapter->send_mad({.mad = SaMessage{}.encode(), .peer = bob_.lid()});
-  alice_.adapter->send_mad(request);
+  alice_.management->send_mad(request);
+  alice_.turn(kStart);
+  ASSERT_TRUE(mate.management->claim_connection_management());
+  alice_.management->send_mad({.mad = SaMessage{}.encode(), .peer = bob_.lid()});
+  alice_.management->send_mad(request);
+  alice_.turn(kStart);
   bob_.turn();
   mate.turn();
 
-  EXPECT_FALSE(bob_.adapter->receive_mad());
-  const MadPacket received = mate.adapter->receive_mad().value();
+  EXPECT_FALSE(bob_.management->receive_mad());
+  const MadPacket received = mate.management->receive_mad().value();
   EXPECT_EQ(received.mad, request.mad);
   EXPECT_EQ(received.peer, alice_.lid());
-  EXPECT_FALSE(mate.adapter->receive_mad());
+  EXPECT_FALSE(mate.management->receive_mad());
+}
+
+TEST_F(SoftPort, TheManagementPortIsWokenForItsEventsAndDatagramsAndNotForData) {
+  const auto is_woken = [&] {
+    bob_.adapter->advance(kStart);
+    const bool is_readable = fabric_.is_readable(bob_.management->descriptor());
+    EXPECT_EQ(bob_.management->prepare_to_sleep(), is_readable ? kAtOnce : kNever);
+    bob_.turn(kStart);
+    return is_readable;
+  };
+  ASSERT_TRUE(bob_.management->claim_connection_management());
+  alice_.join(group_);
+  bob_.join(group_);
+  alice_.send(bob_, 1);
+  alice_.send(group_, 2);
+  EXPECT_FALSE(is_woken());
+
+  alice_.turn(kStart);
+  alice_.management->send_mad(
+      {.mad = CmMessage{.kind = CmKind::kRequest}.encode(), .peer = bob_.lid()});
+  EXPECT_TRUE(fabric_.is_readable(alice_.adapter->descriptor()));
+  alice_.turn(kStart);
+  EXPECT_TRUE(is_woken());
+  EXPECT_TRUE(bob_.management->receive_mad());
+
+  fabric_.subnet().restart_sm();
+  EXPECT_TRUE(is_woken());
+  EXPECT_EQ(take_events(*bob_.management), std::vector{IBV_EVENT_CLIENT_REREGISTER});
+  EXPECT_FALSE(is_woken());
+}
+
+TEST_F(SoftPort, APortThatClosesSendsItsLastCmDatagrams) {
+  ASSERT_TRUE(bob_.management->claim_connection_management());
+  Port port = soft::open_port(fabric_.attach(Guid{4}));
+  port.management->send_mad(
+      {.mad = CmMessage{.kind = CmKind::kDisconnectRequest}.encode(), .peer = bob_.lid()});
+  port = {};
+  bob_.turn(kStart);
+  EXPECT_TRUE(bob_.management->receive_mad());
 }
 
 // Each frame starts out right for one of Bob's queue pairs, and then has a few bytes spoilt.
 TEST_F(SoftPort, GarbageFramesLeaveItWorking) {
   alice_.connect(bob_);
-  ASSERT_TRUE(bob_.adapter->claim_connection_management());
+  ASSERT_TRUE(bob_.management->claim_connection_management());
   Random random(4);
   size_t delivered = 0;
   for (int round = 0; round < 20000; ++round) {
@@ -246,7 +287,7 @@ TEST_F(SoftPort, GarbageFramesLeaveItWorking) {
     carol_.medium.flush();
     delivered += bob_.turn().size();
     alice_.turn();
-    while (const auto packet = bob_.adapter->receive_mad()) ASSERT_LT(packet->service_level, 16);
+    while (const auto packet = bob_.management->receive_mad()) ASSERT_LT(packet->service_level, 16);
   }
   EXPECT_GT(delivered, 100U);
   alice_.send(bob_, 1);
@@ -259,7 +300,7 @@ TEST_F(SoftPort, GarbageInTheSubnetLosesFramesButIsNeverFollowed) {
   subnet[bob_.medium.seat().index].port = 0x10000 + raw(bob_.medium.seat().port);
   for (soft::Subnet::Port& port : subnet.ports) port.cm_seat = port.memberships_used = 0xfffffff0;
 
-  alice_.adapter->send_mad(
+  alice_.management->send_mad(
       {.mad = CmMessage{.kind = CmKind::kRequest}.encode(), .peer = carol_.lid()});
   alice_.send(bob_, 1);
   alice_.send(group_, 2);
@@ -273,9 +314,9 @@ using SoftCompletions = SoftFabric;
 TEST_F(SoftCompletions, AnOverrunRaisesOneEventAndEndsTheQueue) {
   Station small(fabric_.attach(Guid{4}), {}, 2);
   for (const uint32_t number : {1, 2}) small.send(bob_, number);
-  EXPECT_TRUE(take_events(small).empty());
+  EXPECT_TRUE(take_events(*small.adapter).empty());
   for (const uint32_t number : {3, 4}) small.send(bob_, number);
-  EXPECT_EQ(take_events(small), std::vector{IBV_EVENT_CQ_ERR});
+  EXPECT_EQ(take_events(*small.adapter), std::vector{IBV_EVENT_CQ_ERR});
   std::array<ibv_wc, 4> completions{};
   EXPECT_LT(small.send_cq->poll(completions), 0);
   EXPECT_LT(small.send_cq->poll(completions), 0);
@@ -299,7 +340,7 @@ TEST_F(SoftCompletions, AFailureHasGarbageInTheFieldsThatVerbsLeavesUndefined) {
   EXPECT_EQ(look_like_receives.size(), 2U);
 }
 
-TEST_F(SoftCompletions, TemperamentDecidesWhichSharedBufferIsFilledNext) {
+TEST_F(SoftCompletions, TheProfileDecidesWhichSharedBufferIsFilledNext) {
   constexpr uint64_t kLast = Station::kDepth - 1;
   for (const auto& [order, buffers] :
        {std::pair{soft::ReceiveOrder::kOldestFirst, std::array<uint64_t, 2>{0, 1}},
@@ -315,7 +356,7 @@ TEST_F(SoftCompletions, TemperamentDecidesWhichSharedBufferIsFilledNext) {
   }
 }
 
-TEST_F(SoftCompletions, TemperamentDecidesWhetherQueuedEntriesRaiseAnEvent) {
+TEST_F(SoftCompletions, TheProfileDecidesWhetherQueuedEntriesRaiseAnEvent) {
   for (const bool is_eager : {false, true}) {
     Station station(fabric_.attach(Guid{4}), {.event_for_queued_entries = is_eager});
     station.send(bob_, 1);

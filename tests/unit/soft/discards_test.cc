@@ -63,7 +63,7 @@ TEST_F(Discards, AReceiverNamesWhatIsWrongWithAFrame) {
   EXPECT_EQ(counted_for([](FrameHeader& h) { ++h.qkey_or_psn; }), one("wrong_key"));
   EXPECT_EQ(counted_for([](FrameHeader& h) { h.opcode = Opcode::kSendTrain; }), one("malformed"));
   EXPECT_EQ(counted_for([](FrameHeader&) {}, 5000), one("malformed"));
-  ASSERT_TRUE(bob_->adapter->claim_connection_management());
+  ASSERT_TRUE(bob_->management->claim_connection_management());
   EXPECT_EQ(counted_for([](FrameHeader& h) { h.opcode = Opcode::kManagement; }), one("malformed"));
 }
 
@@ -101,8 +101,9 @@ TEST_F(Discards, MulticastFromAStrangerAndEachCopyForAFullMember) {
 }
 
 TEST_F(Discards, ManagementDatagramsThatNobodyTakes) {
-  alice_.adapter->send_mad({.peer = bob_->lid()});
-  alice_.adapter->send_mad({.peer = soft::kSmLid});
+  alice_.management->send_mad({.peer = bob_->lid()});
+  alice_.management->send_mad({.peer = soft::kSmLid});
+  alice_.turn();
   EXPECT_EQ(counted(), (Counts{{"no_route", 1}, {"malformed", 1}}));
 }
 

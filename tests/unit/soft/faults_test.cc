@@ -18,7 +18,10 @@ class Faults : public ::testing::Test {
  protected:
   void set(soft::Fault fault, uint32_t level = kCertain) {
     fabric_.subnet().faults.set(fault, level);
-    for (Station* station : {&alice_, &bob_}) station->adapter->advance(now_);
+    for (Station* station : {&alice_, &bob_}) {
+      station->adapter->advance(now_);
+      station->management->advance(now_);
+    }
   }
   uint64_t strikes(soft::Fault fault) { return fabric_.subnet().faults.strikes[raw(fault)]; }
 
@@ -30,16 +33,16 @@ class Faults : public ::testing::Test {
 
   static size_t take_mads(const Station& station) {
     size_t count = 0;
-    while (station.adapter->receive_mad()) ++count;
+    while (station.management->receive_mad()) ++count;
     return count;
   }
 
   // Sends one SA request and one CM message, and counts the replies and the messages that came.
   using MadCounts = std::pair<size_t, size_t>;
   MadCounts exchange_mads() {
-    EXPECT_TRUE(bob_.adapter->claim_connection_management());
-    alice_.adapter->send_mad({.mad = join_broadcast().encode(), .peer = soft::kSmLid});
-    alice_.adapter->send_mad(
+    EXPECT_TRUE(bob_.management->claim_connection_management());
+    alice_.management->send_mad({.mad = join_broadcast().encode(), .peer = soft::kSmLid});
+    alice_.management->send_mad(
         {.mad = CmMessage{.kind = CmKind::kRequest}.encode(), .peer = bob_.lid()});
     return collect_mads();
   }
@@ -53,8 +56,8 @@ class Faults : public ::testing::Test {
     return broadcast_join(port_, mgid_for(kIpv4Broadcast, kDefaultPkey), kDefaultPkey);
   }
   SaMessage ask(const SaMessage& request) const {
-    alice_.adapter->send_mad({.mad = request.encode(), .peer = soft::kSmLid});
-    return SaMessage::parse(alice_.adapter->receive_mad().value().bytes()).value();
+    alice_.management->send_mad({.mad = request.encode(), .peer = soft::kSmLid});
+    return SaMessage::parse(alice_.management->receive_mad().value().bytes()).value();
   }
 
   MemoryFabric fabric_;

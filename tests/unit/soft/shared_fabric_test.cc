@@ -185,7 +185,7 @@ TEST_F(SharedFabric, ThreeHundredPortsExchangeUnicastAndABroadcast) {
   for (uint32_t index = 0; index < kPorts; ++index) {
     ASSERT_EQ(stations[index].turn(), Numbers{1000});
   }
-  // More peers ring at once than one reading of the bell takes.
+  // More peers ring at once than one reading of the doorbell takes.
   ASSERT_EQ(stations[0].adapter->prepare_to_sleep(), kNever);
   for (uint32_t index = 0; index < kPorts; ++index) stations[index].send(stations[0], index);
   Numbers answers;
@@ -357,8 +357,9 @@ TEST_F(SharedFabric, GarbageInAPeersFilesHarmsNoOtherLane) {
     words[0] = medium->seat().incarnation;
     const Bytes garbage(reinterpret_cast<const uint8_t*>(words.data()), sizeof words);
     overwrite(soft::FabricDirectory::lanes_file(kSecondSeat), soft::kLaneFileSpan, garbage);
-    const FileDescriptor bell(::open((fabric_.path() / "0.bell").c_str(), O_WRONLY | O_CLOEXEC));
-    ASSERT_EQ(::write(bell.get(), garbage.data() + 8, 16), 16);
+    const FileDescriptor doorbell(
+        ::open((fabric_.path() / "0.bell").c_str(), O_WRONLY | O_CLOEXEC));
+    ASSERT_EQ(::write(doorbell.get(), garbage.data() + 8, 16), 16);
 
     send(*medium, kSecondSeat, round, 1000);
     send(*sound, kFirstSeat, round);

@@ -3,7 +3,7 @@
 
 #include "datapath/base/check.h"
 #include "datapath/base/mapping.h"
-#include "datapath/hca/soft/soft_adapter.h"
+#include "datapath/hca/soft/soft_port.h"
 #include "datapath/hca/transitions.h"
 #include "tests/unit/soft/frames.h"
 
@@ -15,10 +15,12 @@ class Station {
   static constexpr uint32_t kDepth = 64;
   static constexpr size_t kBufferSize = 65536;
 
-  explicit Station(std::unique_ptr<soft::Medium> carrier, soft::DeviceProfile profile = {},
+  explicit Station(std::unique_ptr<soft::Medium> seat, soft::DeviceProfile profile = {},
                    uint32_t send_cq_depth = 4 * kDepth)
-      : medium(*carrier),
-        adapter(soft::make_adapter(std::move(carrier), profile)),
+      : medium(*seat),
+        port(soft::open_port(std::move(seat), profile)),
+        management(port.management.get()),
+        adapter(port.adapters.front().get()),
         send_cq(adapter->create_completion_queue(send_cq_depth)),
         receive_cq(adapter->create_completion_queue(kDepth)),
         srq(adapter->create_srq(kDepth)),
@@ -27,7 +29,7 @@ class Station {
     for (uint32_t index = 0; index < kDepth; ++index) post_receive(index);
   }
 
-  Lid lid() const { return adapter->query_port().lid; }
+  Lid lid() const { return management->query_port().lid; }
 
   void attach(const Gid& mgid) const {
     IPOIB_CHECK(datagrams->attach(mgid, soft::mlid_of(mgid)) == 0);
@@ -72,6 +74,8 @@ class Station {
   Numbers turn(TimePoint now = {}) {
     adapter->clear_descriptor();
     adapter->advance(now);
+    management->clear_descriptor();
+    management->advance(now);
     for (const ibv_wc& completion : poll(*send_cq)) {
       sends_completed += completion.status == IBV_WC_SUCCESS ? 1 : 0;
     }
@@ -87,7 +91,9 @@ class Station {
   }
 
   soft::Medium& medium;
-  std::unique_ptr<Adapter> adapter;
+  Port port;
+  ManagementPort* management;
+  Adapter* adapter;
   std::unique_ptr<CompletionQueue> send_cq;
   std::unique_ptr<CompletionQueue> receive_cq;
   std::unique_ptr<ReceiveRing> srq;

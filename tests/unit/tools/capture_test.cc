@@ -1,12 +1,12 @@
-// A capture's rings, and several adapters that feed one capture from threads of their own.
+// A capture's rings, and several ports that feed one capture from threads of their own.
 #include <gtest/gtest.h>
 
 #include <thread>
 
 #include "datapath/base/error.h"
-#include "datapath/hca/soft/soft_adapter.h"
+#include "datapath/hca/capture/capturing_port.h"
+#include "datapath/hca/soft/soft_port.h"
 #include "tests/support/memory_fabric.h"
-#include "tools/capture/capturing_adapter.h"
 
 namespace ipoib::capture {
 namespace {
@@ -53,22 +53,23 @@ TEST_F(CaptureRing, NeitherEndBelievesTheOther) {
   EXPECT_NE(::ftruncate(buffer.descriptor(), 0), 0);
 }
 
-TEST(CapturingAdapter, EachThreadFillsItsOwnRingWhileTheCaptureLasts) {
+TEST(CapturingPort, EachThreadFillsItsOwnRingWhileTheCaptureLasts) {
   constexpr uint16_t kFrames = 1000;
   Recorder recorder;
   std::array<testing::MemoryFabric, 2> fabrics;
-  std::vector<std::unique_ptr<Adapter>> adapters;
-  adapters.reserve(fabrics.size());
+  std::vector<Port> ports;
+  ports.reserve(fabrics.size());
   for (auto& fabric : fabrics) {
-    adapters.push_back(make_capturing(soft::make_adapter(fabric.attach(Guid{1})), recorder));
+    ports.push_back(make_capturing(soft::open_port(fabric.attach(Guid{1})), recorder));
   }
   const auto send_from_each = [&] {
     std::vector<std::jthread> threads;
-    threads.reserve(adapters.size());
-    for (const auto& adapter : adapters) {
-      threads.emplace_back([&adapter] {
-        adapter->advance(kAtOnce);
-        for (uint16_t lid = 100; lid < 100 + kFrames; ++lid) adapter->send_mad({.peer = Lid{lid}});
+    threads.reserve(ports.size());
+    for (const auto& port : ports) {
+      threads.emplace_back([&port] {
+        port.management->advance(kAtOnce);
+        for (uint16_t lid = 100; lid < 100 + kFrames; ++lid)
+          port.management->send_mad({.peer = Lid{lid}});
       });
     }
   };
@@ -80,9 +81,12 @@ TEST(CapturingAdapter, EachThreadFillsItsOwnRingWhileTheCaptureLasts) {
   session.lease.reset();
   send_from_each();
 
-  ASSERT_EQ(buffer.rings().size(), adapters.size());
+  // Each port's management port has the first of its two rings.
+  ASSERT_EQ(buffer.rings().size(), 2 * ports.size());
   std::vector<uint8_t> frame(kLongestFrame);
-  for (FrameRing& ring : buffer.rings()) {
+  for (size_t index = 0; index < buffer.rings().size(); index += 2) {
+    FrameRing& ring = buffer.rings()[index];
+    EXPECT_FALSE(buffer.rings()[index + 1].front());
     for (uint16_t lid = 100; lid < 100 + kFrames; ++lid) {
       ring.pop(ring.front().value(), frame);
       ASSERT_EQ(load16(frame, 2), lid);

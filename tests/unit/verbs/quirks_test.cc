@@ -13,7 +13,11 @@ using testing::QuirkyAdapter;
 class RealTraits : public ::testing::Test {
  protected:
   Node& add(Mode mode, const Quirks& quirks = {}, uint32_t datagram_receives = 256) {
-    Node& node = world.add({.link = {.mode = mode, .datapath = {.datagram_receive_depth = datagram_receives}}, .quirks = quirks});
+    Node& node = world.add(
+        {.link = {.mode = mode, .datapath = {.datagram_receive_depth = datagram_receives}}});
+    node.link.reset();
+    testing::add_quirks(node.hca, quirks);
+    node.link = std::make_unique<Link>(node.hca, node.host, node.config.link);
     // Start-up may block.
     adapter(node).blocking_calls = 0;
     EXPECT_TRUE(world.run_until([&] { return node.host.has_carrier; }, 10s));
@@ -21,7 +25,9 @@ class RealTraits : public ::testing::Test {
     return node;
   }
 
-  static QuirkyAdapter& adapter(Node& node) { return dynamic_cast<QuirkyAdapter&>(*node.hca.adapters[0]); }
+  static QuirkyAdapter& adapter(Node& node) {
+    return dynamic_cast<QuirkyAdapter&>(*node.hca.adapters[0]);
+  }
 
   MessageId send(Node& from, Node& to, Message message = {}, bool v6 = false) {
     message.to = to.host.address(v6);
@@ -46,9 +52,9 @@ class RealTraits : public ::testing::Test {
   World world;
 };
 
-TEST_F(RealTraits, NoCallThatBlocksIsMadeOutsideAnErrand) {
-  Node& a = add(Mode::kConnected, {.errand_time = 2ms});
-  Node& b = add(Mode::kConnected, {.errand_time = 2ms});
+TEST_F(RealTraits, NoCallThatBlocksIsMadeOutsideAJob) {
+  Node& a = add(Mode::kConnected, {.job_time = 2ms});
+  Node& b = add(Mode::kConnected, {.job_time = 2ms});
   const IpAddress group = IpAddress::v4({239, 1, 2, 3});
   a.host.join(group);
   EXPECT_TRUE(arrives(send(a, b, {.size = 60000}), b));
@@ -56,7 +62,7 @@ TEST_F(RealTraits, NoCallThatBlocksIsMadeOutsideAnErrand) {
   EXPECT_TRUE(arrives(b.host.send({.to = group}), a));
   a.host.leave(group);
   fail_one_send(a, b);
-  a.interface().set_mode(Mode::kDatagram);
+  a.link->set_mode(Mode::kDatagram);
   fail_one_send(a, b);
   EXPECT_GE(a[Count::kTxQueueResets], 1U);
   EXPECT_GE(a[Count::kConnectionsFailed], 1U);
@@ -66,20 +72,20 @@ TEST_F(RealTraits, NoCallThatBlocksIsMadeOutsideAnErrand) {
   world.run_for(2s);
   EXPECT_TRUE(arrives(send(a, b), b));
 
-  a.interface().shut_down(world.now());
-  a.wake();
-  ASSERT_TRUE(world.run_until([&] { return a.interface().has_finished(); }, 3s));
+  a.link->shut_down(world.now());
+  a.wake_at = kAtOnce;
+  ASSERT_TRUE(world.run_until([&] { return a.link->has_finished(); }, 3s));
   EXPECT_EQ(adapter(a).blocking_calls, 0U);
   EXPECT_EQ(adapter(b).blocking_calls, 0U);
 }
 
-TEST_F(RealTraits, PacketsFlowWhileAnErrandIsStuck) {
-  Node& a = add(Mode::kConnected, {.errand_time = 1ms});
+TEST_F(RealTraits, PacketsFlowWhileAJobIsStuck) {
+  Node& a = add(Mode::kConnected, {.job_time = 1ms});
   Node& known = add(Mode::kConnected);
   Node& stranger = add(Mode::kConnected);
   ASSERT_TRUE(arrives(send(a, known, {.size = 60000}), known));
 
-  adapter(a).quirks.errand_time = 50ms;
+  adapter(a).quirks.job_time = 50ms;
   const MessageId waiting = send(a, stranger, {.size = 60000});
   EXPECT_TRUE(arrives(send(a, known, {.size = 60000}), known, 0s));
   EXPECT_TRUE(arrives(send(a, stranger, {.protocol = IpProtocol::kTcp}), stranger, 0s));
@@ -89,23 +95,23 @@ TEST_F(RealTraits, PacketsFlowWhileAnErrandIsStuck) {
 
 TEST_F(RealTraits, RepeatedRequestWaitsForASlowQueuePair) {
   Node& a = add(Mode::kConnected);
-  Node& slow = add(Mode::kConnected, {.errand_time = 1ms});
-  adapter(slow).quirks.errand_time = 300ms;
+  Node& slow = add(Mode::kConnected, {.job_time = 1ms});
+  adapter(slow).quirks.job_time = 300ms;
   EXPECT_TRUE(arrives(send(a, slow, {.size = 60000}), slow, 3s));
   EXPECT_EQ(slow[Count::kConnectionsAccepted], 1U);
   EXPECT_EQ(a[Count::kConnectionsFailed], 0U);
 }
 
-TEST_F(RealTraits, DaemonCanGoWithErrandsUnderWay) {
+TEST_F(RealTraits, DaemonCanGoWithJobsUnderWay) {
   Node& b = add(Mode::kConnected);
   for (Duration time = 0ms; time < 10ms; time += 1ms) {
-    Node& a = add(Mode::kConnected, {.errand_time = 1ms, .has_srq = false});
+    Node& a = add(Mode::kConnected, {.job_time = 1ms, .has_srq = false});
     send(a, b, {.size = 60000});
     world.run_for(time);
     world.stop(a);
   }
   world.run_for(10s);
-  EXPECT_TRUE(b.connections().empty());
+  EXPECT_TRUE(b.link->control().connections().entries().empty());
 }
 
 TEST_F(RealTraits, WithoutAnSrqEachConnectionRefillsItsOwnRing) {
@@ -120,12 +126,12 @@ TEST_F(RealTraits, WithoutAnSrqEachConnectionRefillsItsOwnRing) {
 
   world.stop(world.nodes()[1]);
   world.run_for(2s);
-  EXPECT_EQ(server.counters().total_drops(), 0U) << "empty buffers are no lost packets";
+  EXPECT_EQ(server.link->counters().total_drops(), 0U) << "empty buffers are no lost packets";
   check_at_rest(server);
 }
 
 TEST_F(RealTraits, WithoutAnSrqDatagramsReturnAfterSqeAndAfterErr) {
-  Node& a = add(Mode::kDatagram, {.errand_time = 1ms, .has_srq = false}, 4);
+  Node& a = add(Mode::kDatagram, {.job_time = 1ms, .has_srq = false}, 4);
   Node& b = add(Mode::kDatagram);
   const auto every_buffer_is_reused = [&] {
     for (int count = 0; count < 12; ++count) ASSERT_TRUE(arrives(send(b, a), a));
@@ -163,7 +169,7 @@ TEST_F(RealTraits, AdapterMakesTheChecksumsOfIpv4DatagramsAndNoOthers) {
   EXPECT_EQ(made_for({}, true), 0U);
   EXPECT_EQ(made_for({.size = 5000, .dont_fragment = false}), 0U);
 
-  a.interface().set_mode(Mode::kConnected);
+  a.link->set_mode(Mode::kConnected);
   EXPECT_EQ(made_for({.size = 5000}), 0U);
   EXPECT_EQ(made_for(run), 0U);
 }

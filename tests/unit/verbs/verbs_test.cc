@@ -52,9 +52,9 @@ TEST(Ports, WithNoneActiveEachStateIsNamed) {
 
 // Instances of every release must agree on these.
 TEST(Roce, APartitionHasAFixedGroupAndKey) {
-  EXPECT_EQ(to_string(carrier_group(kDefaultPkey, true)), "::ffff:239.195.127.255");
-  EXPECT_EQ(to_string(carrier_group(Pkey{0x0102}, true)), "::ffff:239.195.1.2");
-  EXPECT_EQ(to_string(carrier_group(Pkey{0x0102}, false)), "ff12:401b:8102::ffff:ffff");
+  EXPECT_EQ(to_string(underlay_group(kDefaultPkey, true)), "::ffff:239.195.127.255");
+  EXPECT_EQ(to_string(underlay_group(Pkey{0x0102}, true)), "::ffff:239.195.1.2");
+  EXPECT_EQ(to_string(underlay_group(Pkey{0x0102}, false)), "ff12:401b:8102::ffff:ffff");
   EXPECT_EQ(qkey_of(Pkey{0x0102}), 0x0b1b8102U);
 }
 
@@ -89,13 +89,28 @@ TEST(Roce, PeersKeepLidsOfTheirOwnAndAFloodStaysInRange) {
   std::map<Lid, Gid> given;
   for (uint64_t number = 1; number <= 4096; ++number) {
     const Gid peer = Gid::of_port(Guid{number});
-    ASSERT_TRUE(given.emplace(table.lid_of(peer), peer).second);
+    ASSERT_TRUE(given.emplace(table.lid_of(peer, {}), peer).second);
   }
-  for (const auto& [lid, peer] : given) ASSERT_EQ(table.lid_of(peer), lid);
+  for (const auto& [lid, peer] : given) ASSERT_EQ(table.lid_of(peer, {}), lid);
   for (uint64_t number = 5000; number < 50000; ++number) {
-    const Lid lid = table.lid_of(Gid::of_port(Guid{number}));
+    const Lid lid = table.lid_of(Gid::of_port(Guid{number}), {});
     ASSERT_TRUE(is_unicast(lid) && lid > LidTable::kOwnLid);
   }
+}
+
+TEST(Roce, ThreadsThatShareATableAgreeOnEveryLid) {
+  LidTable table;
+  const auto give_lids = [&table] {
+    std::vector<Lid> lids(4096);
+    for (uint64_t index = 0; index < lids.size(); ++index) {
+      lids[index] = table.lid_of(Gid::of_port(Guid{index}), Gid::of_port(Guid{7}));
+    }
+    return lids;
+  };
+  auto theirs = std::async(std::launch::async, give_lids);
+  const std::vector<Lid> ours = give_lids();
+  EXPECT_EQ(ours, theirs.get());
+  EXPECT_EQ(ours[7], LidTable::kOwnLid);
 }
 
 TEST(KernelInterfaces, OnlyOneInTheSamePartitionHoldsUsBack) {
@@ -129,15 +144,15 @@ TEST_F(WithNoDescriptors, APortIsNotTakenToHaveNoAddress) {
   EXPECT_THROW(read_gid_table(unused, 1, 0), Shortage);
 }
 
-TEST(Worker, ErrandsRunInOrderWhileTheOwnerGoesOn) {
+TEST(Worker, JobsRunInOrderWhileTheOwnerGoesOn) {
   Poller poller;
-  Worker worker(poller, 1);
+  ThreadWorker worker(poller, 1);
   std::promise<void> release;
   std::string worked;
   std::string done;
-  worker.run([&] { release.get_future().wait(); });
+  worker.submit([&] { release.get_future().wait(); }, {});
   for (const char letter : {'a', 'b', 'c'}) {
-    worker.run([&, letter] { worked += letter; }, [&, letter] { done += letter; });
+    worker.submit([&, letter] { worked += letter; }, [&, letter] { done += letter; });
   }
   poller.dispatch();
   EXPECT_EQ(done, "");
@@ -152,19 +167,19 @@ TEST(Worker, ErrandsRunInOrderWhileTheOwnerGoesOn) {
   EXPECT_EQ(done, "abc");
 }
 
-TEST(Worker, FinishIncludesErrandsThatOthersStart) {
+TEST(Worker, FinishIncludesJobsThatOthersStart) {
   Poller poller;
-  Worker worker(poller, 2);
+  ThreadWorker worker(poller, 2);
   bool is_done = false;
-  worker.run([] {}, [&] { worker.run([] {}, [&] { is_done = true; }); });
+  worker.submit([] {}, [&] { worker.submit([] {}, [&] { is_done = true; }); });
   worker.finish();
   EXPECT_TRUE(is_done);
 }
 
 TEST(Worker, ExceptionReachesTheOwnerInPlaceOfDone) {
   Poller poller;
-  Worker worker(poller, 1);
-  worker.run([] { throw Error("no"); }, [] { FAIL(); });
+  ThreadWorker worker(poller, 1);
+  worker.submit([] { throw Error("no"); }, [] { FAIL(); });
   EXPECT_THROW(worker.finish(), Error);
 }
 

@@ -166,7 +166,9 @@ std::string FabricDirectory::lanes_file(SeatIndex seat) {
   return fmt::format("{}.lanes", raw(seat));
 }
 
-std::string FabricDirectory::bell_file(SeatIndex seat) { return fmt::format("{}.bell", raw(seat)); }
+std::string FabricDirectory::doorbell_file(SeatIndex seat) {
+  return fmt::format("{}.bell", raw(seat));
+}
 
 FabricDirectory::FabricDirectory(const std::string& name, Guid guid) : path_(fabric_path(name)) {
   check_name(name);
@@ -286,7 +288,7 @@ void FabricDirectory::recycle_port(Guid guid) {
 void FabricDirectory::leave() {
   subnet().vacate(seat_.index);
   ::unlinkat(directory_.get(), lanes_file(seat_.index).c_str(), 0);
-  ::unlinkat(directory_.get(), bell_file(seat_.index).c_str(), 0);
+  ::unlinkat(directory_.get(), doorbell_file(seat_.index).c_str(), 0);
   try_lock(file_, F_UNLCK, seat_lock(seat_.index));
 
   uint64_t arrivals = contents_of(mapping_).arrivals;
@@ -346,15 +348,13 @@ std::vector<Seat> FabricVisit::seats() const {
 }
 
 void FabricVisit::wake_all() const {
-  // A bell is told who rang. This caller has no lanes to open.
-  constexpr SeatIndex kNoSeat{kMaxSeats};
   for (const Seat& seat : seats()) {
     // Open for reading too, so that a process which has just died raises no SIGPIPE.
-    const FileDescriptor bell(::openat(directory_.get(),
-                                       FabricDirectory::bell_file(seat.index).c_str(),
-                                       O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
-    const bool has_rung = bell && ::write(bell.get(), &kNoSeat, sizeof kNoSeat) > 0;
-    // Its process has just left, or the bell is full and so rings already.
+    const FileDescriptor doorbell(::openat(directory_.get(),
+                                           FabricDirectory::doorbell_file(seat.index).c_str(),
+                                           O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
+    const bool has_rung = doorbell && ::write(doorbell.get(), &kNoSeat, sizeof kNoSeat) > 0;
+    // Its process has just left, or the doorbell is full and so rings already.
     if (!has_rung && errno != ENOENT && errno != EAGAIN) {
       throw_system_error(errno, "wake the fabric's daemons");
     }

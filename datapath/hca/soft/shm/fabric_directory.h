@@ -15,6 +15,8 @@
 namespace ipoib::soft {
 
 inline constexpr const char* kSharedMemory = "/dev/shm";
+// A doorbell is told which seat rang it. A caller that has no lanes writes this.
+inline constexpr SeatIndex kNoSeat{kMaxSeats};
 
 // What the fabric's processes report of their losses. No traffic depends on it.
 struct FabricHealth {
@@ -44,7 +46,7 @@ class FabricDirectory {
   const Seat& seat() const { return seat_; }
 
   static std::string lanes_file(SeatIndex seat);
-  static std::string bell_file(SeatIndex seat);
+  static std::string doorbell_file(SeatIndex seat);
 
   bool is_alive(SeatIndex seat) const;
   bool is_in_use(PortIndex port) const;

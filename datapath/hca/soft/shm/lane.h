@@ -23,7 +23,7 @@ struct LaneControl {
 
   alignas(64) std::atomic<uint64_t> tail;
 
-  // A new ticket asks for one ring of the bell: at the next frame, or, with `wants_room`, when
+  // A new ticket asks for one ring of the doorbell: at the next frame, or, with `wants_room`, when
   // the tail moves too.
   alignas(64) std::atomic<uint64_t> ticket;
   std::atomic<uint64_t> wants_room;

@@ -45,13 +45,13 @@ size_t drain(LaneReader& reader, uint64_t head, uint64_t origin) {
 
 std::unique_ptr<LanePair> LanePair::open(const FabricDirectory& directory, int own_file,
                                          SeatIndex peer, uint64_t incarnation) {
-  // The bell is opened for reading too, so that ringing a dead peer raises no SIGPIPE.
+  // The doorbell is opened for reading too, so that ringing a dead peer raises no SIGPIPE.
   const auto open_file = [&](const std::string& name) {
     return FileDescriptor(::openat(directory.descriptor(), name.c_str(),
                                    O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
   };
-  FileDescriptor bell = open_file(FabricDirectory::bell_file(peer));
-  if (!bell) return nullptr;
+  FileDescriptor doorbell = open_file(FabricDirectory::doorbell_file(peer));
+  if (!doorbell) return nullptr;
   const FileDescriptor file = open_file(FabricDirectory::lanes_file(peer));
   if (!file) return nullptr;
   if (!belongs_to(file, incarnation)) {
@@ -62,20 +62,20 @@ std::unique_ptr<LanePair> LanePair::open(const FabricDirectory& directory, int o
   if (!ours) return nullptr;
   Mapping theirs = map_span(file.get(), directory.seat().index, Mapping::Access::kRead);
   if (!theirs) return nullptr;
-  return std::unique_ptr<LanePair>(new (std::nothrow) LanePair(directory.seat(), own_file, peer,
-                                                               incarnation, std::move(ours),
-                                                               std::move(theirs), std::move(bell)));
+  return std::unique_ptr<LanePair>(
+      new (std::nothrow) LanePair(directory.seat(), own_file, peer, incarnation, std::move(ours),
+                                  std::move(theirs), std::move(doorbell)));
 }
 
 LanePair::LanePair(const Seat& own, int own_file, SeatIndex peer, uint64_t incarnation,
-                   Mapping ours, Mapping theirs, FileDescriptor bell)
+                   Mapping ours, Mapping theirs, FileDescriptor doorbell)
     : own_(own),
       own_file_(own_file),
       peer_(peer),
       incarnation_(incarnation),
       our_span_(std::move(ours)),
       their_span_(std::move(theirs)),
-      bell_(std::move(bell)),
+      doorbell_(std::move(doorbell)),
       writer_(our_span_.bytes().subspan(sizeof(LaneControl))),
       reader_(their_span_.bytes().subspan(sizeof(LaneControl))) {
   // The span may have served an earlier process at that seat. Its ticket goes on counting, since
@@ -164,8 +164,8 @@ bool LanePair::publish() {
 
   const uint64_t ticket = read(theirs().ticket);
   if (ticket_served_ == ticket) return has_written;
-  // The bell says who rang, so that a sleeper need not look at every lane.
-  if (::write(bell_.get(), &own_.index, sizeof own_.index) > 0) ticket_served_ = ticket;
+  // The doorbell says who rang, so that a sleeper need not look at every lane.
+  if (::write(doorbell_.get(), &own_.index, sizeof own_.index) > 0) ticket_served_ = ticket;
   return has_written;
 }
 

@@ -1,4 +1,4 @@
-// Our end of the two lanes to one other seat, and that seat's bell.
+// Our end of the two lanes to one other seat, and that seat's doorbell.
 //
 // A reader that is about to sleep takes a new ticket and looks once more. A writer publishes and
 // then reads the ticket. Both orders are sequentially consistent, so one of them sees the other.
@@ -20,7 +20,7 @@ class LanePair {
                                         SeatIndex peer, uint64_t incarnation);
 
   LanePair(const Seat& own, int own_file, SeatIndex peer, uint64_t incarnation, Mapping ours,
-           Mapping theirs, FileDescriptor bell);
+           Mapping theirs, FileDescriptor doorbell);
 
   uint64_t incarnation() const { return incarnation_; }
 
@@ -47,7 +47,7 @@ class LanePair {
   size_t abandon_received();
 
   bool is_full() const { return tail_when_full_.has_value(); }
-  // Takes a ticket. False if there is no need to wait for the bell.
+  // Takes a ticket. False if there is no need to wait for the doorbell.
   bool prepare_to_sleep();
 
  private:
@@ -64,7 +64,7 @@ class LanePair {
   uint64_t incarnation_;
   Mapping our_span_;
   Mapping their_span_;
-  FileDescriptor bell_;
+  FileDescriptor doorbell_;
   LaneWriter writer_;
   LaneReader reader_;
   size_t backed_ = 0;

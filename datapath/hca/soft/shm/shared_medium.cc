@@ -9,11 +9,12 @@
 
 #include "datapath/base/error.h"
 #include "datapath/hca/soft/shm/lane_pair.h"
+#include "datapath/os/event_fd.h"
 
 namespace ipoib::soft {
 namespace {
 
-// A run of frames from one sender coalesces well. Then the next sender has its turn.
+// Consecutive frames from one sender suit GRO. Then the next sender has its turn.
 constexpr size_t kMessagesPerVisit = 64;
 constexpr Duration kShortageRetry = 100ms;
 // It may take two checks to find that a reader was killed.
@@ -43,6 +44,16 @@ class SeatSet {
  private:
   std::vector<SeatIndex> seats_;
   std::bitset<kMaxSeats> present_;
+};
+
+class EventFdDoorbell final : public Doorbell {
+ public:
+  int descriptor() const override { return event_.descriptor(); }
+  void ring() override { event_.signal(); }
+  void clear() override { event_.clear(); }
+
+ private:
+  EventFd event_;
 };
 
 class SharedMedium final : public Medium {
@@ -77,6 +88,10 @@ class SharedMedium final : public Medium {
   bool claim_cm() override { return directory_.claim_cm(); }
   void hold(uint64_t key) override { directory_.hold(key); }
   bool release(uint64_t key) override { return directory_.release(key); }
+
+  // A doorbell that is too full for the write is readable already.
+  void wake() override { std::ignore = ::write(doorbell_.get(), &kNoSeat, sizeof kNoSeat); }
+  std::unique_ptr<Doorbell> make_doorbell() override { return std::make_unique<EventFdDoorbell>(); }
 
   Reservation reserve(SeatIndex to, size_t size) override {
     LanePair* pair = pair_with(to);
@@ -161,11 +176,11 @@ class SharedMedium final : public Medium {
     return true;
   }
 
-  int descriptor() const override { return bell_.get(); }
+  int descriptor() const override { return doorbell_.get(); }
 
   void clear_descriptor() override {
     std::array<SeatIndex, 256> callers{};
-    const ssize_t size = ::read(bell_.get(), callers.data(), sizeof callers);
+    const ssize_t size = ::read(doorbell_.get(), callers.data(), sizeof callers);
     const size_t count = size > 0 ? static_cast<size_t>(size) / sizeof(SeatIndex) : 0;
     for (const SeatIndex seat : std::span(callers).first(count)) {
       if (raw(seat) >= kMaxSeats) continue;
@@ -181,20 +196,21 @@ class SharedMedium final : public Medium {
   void create_files() {
     const int directory = directory_.descriptor();
     const std::string lanes = FabricDirectory::lanes_file(seat().index);
-    const std::string bell = FabricDirectory::bell_file(seat().index);
+    const std::string doorbell = FabricDirectory::doorbell_file(seat().index);
     ::unlinkat(directory, lanes.c_str(), 0);
-    ::unlinkat(directory, bell.c_str(), 0);
+    ::unlinkat(directory, doorbell.c_str(), 0);
 
     const uint64_t incarnation = seat().incarnation;
     lanes_ = FileDescriptor(
         ::openat(directory, lanes.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
     if (lanes_ && ::ftruncate(lanes_.get(), kLanesFileSize) == 0 &&
         ::pwrite(lanes_.get(), &incarnation, sizeof incarnation, 0) == sizeof incarnation &&
-        ::mkfifoat(directory, bell.c_str(), 0600) == 0) {
-      bell_ = FileDescriptor(::openat(directory, bell.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC));
+        ::mkfifoat(directory, doorbell.c_str(), 0600) == 0) {
+      doorbell_ =
+          FileDescriptor(::openat(directory, doorbell.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC));
     }
     const int error = errno;
-    if (!bell_) {
+    if (!doorbell_) {
       throw_system_error(error, "add a port to " + directory_.path(), shortage_remedy(error));
     }
   }
@@ -287,10 +303,10 @@ class SharedMedium final : public Medium {
   TimePoint retry_at_{};
   TimePoint check_at_{};
   FileDescriptor lanes_;
-  FileDescriptor bell_;
+  FileDescriptor doorbell_;
   std::vector<std::unique_ptr<LanePair>> pairs_;
   std::bitset<kMaxSeats> dead_;
-  // The seats that we look at each turn. Any other rings the bell first.
+  // The seats that we look at each turn. Any other rings the doorbell first.
   SeatSet watched_;
   SeatSet unpublished_;
   // They may have yet to read what we sent.

@@ -1,6 +1,0 @@
-add_library(ipoib_capture STATIC
-  capturing_adapter.cc
-  frame.cc
-  recorder.cc
-  ring.cc)
-target_link_libraries(ipoib_capture PUBLIC ipoib_tap)
