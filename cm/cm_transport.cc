@@ -1,45 +1,34 @@
 #include "cm/cm_transport.h"
 
-#include "datapath/base/error.h"
+#include <fmt/core.h>
 
 namespace ipoib {
-namespace {
 
-void send_as_datagram(LocalPort& port, const CmPeer& to, const Mad& mad, TimePoint now) {
-  port.counters.add(Count::kTxGenerated);
-  UdChannel* channel = port.datapath.find_datagram_channel(to.local_endpoint);
-  Packet packet = port.datapath.pool().take(kIpoibHeaderSize + mad.size());
-  // It may overdraw the share, or a saturated link could never open a connection.
-  if (channel == nullptr || !packet || channel->queue().backlog() >= 2 * kSharePackets) {
-    return port.counters.add(Drop::kTxNoBuffer);
-  }
-  std::unique_ptr<AddressHandle> handle;
-  try {
-    handle = port.adapter.create_address_handle(to.path);
-  } catch (const Error&) {
-    return port.counters.add(Drop::kTxNoPath);
-  }
-  if (!handle) return port.counters.add(Drop::kTxNoPath);
-  write_ipoib_header(packet.bytes(), EtherType::kConnectionManagement);
-  store_bytes(packet.bytes(), kIpoibHeaderSize, mad);
-  packet.meta().target = {handle->get(), to.remote_endpoint, kControlledQkey};
-  port.datapath.send(channel->queue(), std::move(packet), now);
-  port.datapath.retire(std::move(handle));
-  port.datapath.flush();
+CmAgent::CmAgent(FabricContext& fabric, bool supports_connections)
+    : fabric_(fabric),
+      supports_connections_(supports_connections),
+      hears_qp1_(supports_connections && fabric.management.claim_connection_management()),
+      kernel_(supports_connections && !hears_qp1_ ? fabric.management.kernel_cm() : nullptr) {}
+
+CmTransport CmAgent::standard_transport() const {
+  if (hears_qp1_) return CmTransport::kQp1;
+  return kernel_ != nullptr ? CmTransport::kKernel : CmTransport::kDatagram;
 }
 
-}  // namespace
+std::string CmAgent::explain_reach() const {
+  if (!supports_connections_) return "no connections, since they are turned off";
+  if (hears_qp1_) return "RC both ways with every peer, since we listen on QP1";
+  return fmt::format("RC both ways with ipoibd; {}. {}",
+                     kernel_ != nullptr ? "RC out and UD in with others" : "UD with others",
+                     fabric_.management.why_claim_failed());
+}
 
-void send_cm_message(LocalPort& port, const CmPeer& to, const CmMessage& message, TimePoint now) {
-  if (to.transport == CmTransport::kKernel) return port.management.kernel_cm()->send(message);
-  if (!port.queue.is_first()) return port.queue.pass(0, to, message);
-  if (to.transport == CmTransport::kDatagram)
-    return send_as_datagram(port, to, message.encode(), now);
-  port.management.send_mad(
-      {.mad = message.encode(),
-       .peer = to.path.lid,
-       .service_level = to.path.service_level,
-       .pkey_index = port.management.find_pkey(port.pkey.pkey).value_or(port.pkey).index});
+void CmAgent::send(const CmPacket& packet) const {
+  if (packet.peer.transport == CmTransport::kKernel) return kernel_->send(packet.message);
+  fabric_.management.send_mad({.mad = packet.message.encode(),
+                               .peer = packet.peer.path.lid,
+                               .service_level = packet.peer.path.service_level,
+                               .pkey_index = fabric_.port.pkey.index});
 }
 
 }  // namespace ipoib

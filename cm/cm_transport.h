@@ -29,7 +29,42 @@ struct CmPeer {
   }
 };
 
-// The message may be lost; the state machine sends it again.
-void send_cm_message(LocalPort& port, const CmPeer& to, const CmMessage& message, TimePoint now);
+// A message on its way to or from `peer`. It may be lost; the state machine sends it again.
+struct CmPacket {
+  CmPeer peer{};
+  CmMessage message{};
+};
+
+// Which of a link's `queues` a received message concerns. Our communication IDs name their queue. A
+// request goes by the peer's ID. So a repeat goes to the same queue, and so do the connections of a
+// peer's queues, if it has as many, each to one of ours.
+constexpr unsigned queue_for(const CmMessage& message, unsigned queues) {
+  return (message.kind == CmKind::kRequest ? message.local_id : message.remote_id) % queues;
+}
+
+// The transports that a management port offers.
+class CmAgent {
+ public:
+  // Takes QP1 if it is free. Without it, only our own instances can connect to us.
+  CmAgent(FabricContext& fabric, bool supports_connections);
+
+  bool supports_connections() const { return supports_connections_; }
+  bool hears_qp1() const { return hears_qp1_; }
+  // How we open a connection to a peer that has the RC flag.
+  CmTransport standard_transport() const;
+  // Which peers have RC in which direction, and why.
+  std::string explain_reach() const;
+
+  // By QP1 or the kernel.
+  void send(const CmPacket& packet) const;
+  // Null unless it is the standard transport.
+  KernelCm* kernel() const { return kernel_; }
+
+ private:
+  FabricContext& fabric_;
+  bool supports_connections_;
+  bool hears_qp1_;
+  KernelCm* kernel_;
+};
 
 }  // namespace ipoib

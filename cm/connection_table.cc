@@ -18,8 +18,8 @@ constexpr Duration kActivityCheck = 10s;
 constexpr Duration kShortestWait = 100ms;
 constexpr Duration kLongestWait = 5s;
 constexpr Duration kDisconnectWait = 250ms;
-// A connection in doubt is given up after this many looks in a row have found it stalled. Counting
-// looks leaves out any time for which we were not running ourselves.
+// A connection that is suspect is given up after this many looks in a row have found it stalled.
+// Counting looks leaves out any time for which we were not running ourselves.
 constexpr Duration kStallLook = 50ms;
 constexpr unsigned kStalledLooks = 6;
 // One place in this many is kept free for connections that are still draining.
@@ -31,54 +31,37 @@ Duration wait_asked_by(const CmMessage& message) {
 
 }  // namespace
 
-void ConnectionTable::listen() {
-  if (!port_.datapath.supports_connections()) return;
-  hears_qp1_ = port_.management.claim_connection_management();
-  if (!hears_qp1_) kernel_cm_ = port_.management.kernel_cm();
-}
-
-void ConnectionTable::listen_through_first_queue(bool hears_qp1) {
-  hears_qp1_ = hears_qp1;
-  if (!hears_qp1_ && port_.datapath.supports_connections())
-    kernel_cm_ = port_.management.kernel_cm();
-}
-
-CmTransport ConnectionTable::standard_transport() const {
-  if (hears_qp1_) return CmTransport::kQp1;
-  return kernel_cm_ != nullptr ? CmTransport::kKernel : CmTransport::kDatagram;
-}
-
-std::string ConnectionTable::explain_reach() const {
-  if (!port_.datapath.supports_connections()) return "no connections, since they are turned off";
-  if (hears_qp1_) return "RC both ways with every peer, since we listen on QP1";
-  return fmt::format("RC both ways with ipoibd; {}. {}",
-                     kernel_cm_ != nullptr ? "RC out and UD in with others" : "UD with others",
-                     port_.management.why_claim_failed());
-}
-
-const Connection* ConnectionTable::connect(Qpn endpoint, const LinkAddress& peer, const Path& path,
-                                           TimePoint now) {
+const Connection* ConnectionTable::connect(uint32_t& id, Qpn endpoint, const LinkAddress& peer,
+                                           const PathRecord& path, TimePoint now) {
+  if (!is_open_) return nullptr;
   const OutboundKey key{peer.id.gid, peer.id.qpn, endpoint};
+  auto known = connections_.find(id);
+  if (known == connections_.end() || !known->second.is_outbound ||
+      known->second.state == State::kClosing || key_of(known->second) != key) {
+    const auto listed = outbound_.find(key);
+    known = listed != outbound_.end() ? connections_.find(id = listed->second) : connections_.end();
+  }
   unsigned failures = 0;
-  if (const auto known = outbound_.find(key); known != outbound_.end()) {
-    const Connection& existing = connections_.at(known->second);
+  if (known != connections_.end()) {
+    const Connection& existing = known->second;
     // The caller is about to send on it.
-    if (existing.doubted_at_packet) timer_.schedule(now + kStallLook);
-    const bool has_moved = existing.cm_peer.path.lid != path.vector.lid;
-    if (!has_moved && (existing.state != State::kFailed || now < existing.deadline))
+    if (existing.suspected_at_packet) timer_.schedule(now + kStallLook);
+    const bool has_moved = existing.cm_peer.path.lid != path.destination_lid;
+    if (!has_moved && (existing.state != State::kFailed || now < existing.deadline)) {
       return &existing;
+    }
     if (!has_moved) failures = existing.failures;
-    erase(known->second, now);
+    erase(id, now);
   }
   RcChannel* channel = open_channel(Datapath::Role::kSender, endpoint, peer.id);
   if (channel == nullptr) return nullptr;
 
-  const CmTransport transport = peer.accepts_rc ? standard_transport() : CmTransport::kDatagram;
-  const uint32_t id = outbound_[key] = free_id();
+  const CmTransport transport = peer.accepts_rc ? standard_transport_ : CmTransport::kDatagram;
+  id = outbound_[key] = free_id();
   const Connection& connection = connections_[id] = {
       .is_outbound = true,
       .peer = peer.id,
-      .cm_peer = {transport, path.vector, peer.id.qpn, endpoint},
+      .cm_peer = {transport, vector_for(path), peer.id.qpn, endpoint},
       .channel = channel,
       .sent = make_request(port_, local_end(id, *channel), peer.id.qpn, path, transport),
       .failures = failures};
@@ -86,7 +69,9 @@ const Connection* ConnectionTable::connect(Qpn endpoint, const LinkAddress& peer
   return &connection;
 }
 
-void ConnectionTable::open(TimePoint now) {
+void ConnectionTable::open(const LocalPort& port, CmTransport standard, TimePoint now) {
+  port_ = port;
+  standard_transport_ = standard;
   is_open_ = true;
   if (!std::exchange(is_suspended_, false)) return;
   for (auto& [id, connection] : connections_) {
@@ -105,7 +90,7 @@ void ConnectionTable::suspend(TimePoint now) {
   is_suspended_ = true;
 }
 
-void ConnectionTable::doubt_port(const Gid& gid, TimePoint now) {
+void ConnectionTable::suspect_port(const Gid& gid, TimePoint now) {
   for (auto entry = outbound_.lower_bound({gid, {}, {}});
        entry != outbound_.end() && std::get<Gid>(entry->first) == gid;) {
     const uint32_t id = entry++->second;
@@ -115,8 +100,7 @@ void ConnectionTable::doubt_port(const Gid& gid, TimePoint now) {
     } else if (connection.state == State::kConnecting) {
       connection.resends_left = std::max(connection.resends_left, 1U);
     } else {
-      connection.doubted_at_packet = connection.channel->sent();
-      ++port_.revision;
+      connection.suspected_at_packet = connection.channel->sent();
       if (!connection.channel->queue()->is_idle()) timer_.schedule(now);
     }
   }
@@ -128,39 +112,25 @@ void ConnectionTable::close_with(const PeerId& peer, TimePoint now) {
   }
 }
 
-void ConnectionTable::receive(Bytes mad, const CmPeer& from, TimePoint now) {
-  const auto message = CmMessage::parse(mad);
-  if (!message) return port_.counters.add(Drop::kMadMalformed);
-  const unsigned queue = queue_for(*message);
-  queue == 0 ? take(*message, from, now) : port_.queue.pass(queue, from, *message);
-}
-
-// A request goes by the peer's ID. So a repeat goes to the same queue, and so do the connections of
-// a peer's queues, if it has as many, each to one of ours.
-unsigned ConnectionTable::queue_for(const CmMessage& message) const {
-  if (message.kind != CmKind::kRequest) return message.remote_id % port_.queue.count;
-  const bool is_for_host = endpoint_asked_for(message) == port_.queue.host_endpoint;
-  return is_for_host ? message.local_id % port_.queue.count : 0;
-}
-
-void ConnectionTable::take(const CmMessage& message, const CmPeer& from, TimePoint now) {
-  if (message.kind == CmKind::kRequest) return take_request(message, from, now);
+void ConnectionTable::receive(const CmPacket& packet, TimePoint now) {
+  const auto& [from, message] = packet;
+  if (message.kind == CmKind::kRequest) return handle_request(message, from, now);
 
   const uint32_t id = message.remote_id;
   const auto found = connections_.find(id);
   if (found == connections_.end() || found->second.state == State::kFailed ||
       !found->second.cm_peer.is_same_as(from) ||
       (found->second.state != State::kConnecting && found->second.remote_id != message.local_id)) {
-    return take_unmatched(message, from, now);
+    return handle_unmatched(message, from);
   }
   Connection& connection = found->second;
   const bool is_forming =
       connection.state == State::kConnecting || connection.state == State::kAccepting;
-  const bool is_last_word =
+  const bool ends_it =
       message.kind == CmKind::kReject || message.kind == CmKind::kDisconnectRequest;
-  if (connection.awaits != Awaits::kPeer && !is_last_word) return;
+  if (connection.awaits != Awaits::kPeer && !ends_it) return;
   switch (message.kind) {
-    case CmKind::kReply: return take_reply(id, message, now);
+    case CmKind::kReply: return handle_reply(id, message, now);
     case CmKind::kReject: return fail(id, "the peer refused: " + to_string(message.reason), now);
     case CmKind::kReadyToUse:
       if (connection.state == State::kAccepting) establish(connection, now);
@@ -172,7 +142,7 @@ void ConnectionTable::take(const CmMessage& message, const CmPeer& from, TimePoi
         connection.deadline = std::max(connection.deadline, now + wait_asked_by(message));
       }
       return;
-    case CmKind::kDisconnectRequest: take_unmatched(message, from, now); return erase(id, now);
+    case CmKind::kDisconnectRequest: handle_unmatched(message, from); return erase(id, now);
     case CmKind::kDisconnectReply:
       if (connection.state == State::kClosing) erase(id, now);
       return;
@@ -180,30 +150,32 @@ void ConnectionTable::take(const CmMessage& message, const CmPeer& from, TimePoi
   }
 }
 
-void ConnectionTable::take_unmatched(const CmMessage& message, const CmPeer& from, TimePoint now) {
+void ConnectionTable::handle_unmatched(const CmMessage& message, const CmPeer& from) {
   if (message.kind == CmKind::kDisconnectRequest) {
     // Always answered, in case our first answer was lost.
-    return send_cm_message(
-        port_, from, make_answer(CmKind::kDisconnectReply, message, from.local_endpoint), now);
+    return owner_.send_cm(
+        {from, make_answer(CmKind::kDisconnectReply, message, from.local_endpoint)});
   }
   if (message.kind == CmKind::kDisconnectReply) return;  // Both ends hung up at once.
-  port_.counters.add(Drop::kMadUnexpected);
+  counters_.add(Drop::kMadUnexpected);
   if (message.kind == CmKind::kReply) {
-    reject(message, RejectReason::kInvalidCommunicationId, from, now);
+    reject(message, RejectReason::kInvalidCommunicationId, from);
   }
 }
 
-void ConnectionTable::take_request(const CmMessage& request, const CmPeer& from, TimePoint now) {
+void ConnectionTable::handle_request(const CmMessage& request, const CmPeer& from, TimePoint now) {
   const auto refuse = [&](RejectReason reason) {
-    port_.counters.add(Count::kConnectionsRefused);
-    reject(request, reason, from, now);
+    counters_.add(Count::kConnectionsRefused);
+    reject(request, reason, from);
   };
-  if (!is_open_) return refuse(RejectReason::kInvalidServiceId);
+  const Qpn endpoint = endpoint_asked_for(request);
+  if (!is_open_ || !datapath_.supports_connections() || !owner_.has_endpoint(endpoint)) {
+    return refuse(RejectReason::kInvalidServiceId);
+  }
   if (const auto objection = validate_request(request, port_)) return refuse(*objection);
   if (is_repeated(request, from, now)) return;
 
   make_room_for_inbound(now);
-  const Qpn endpoint = endpoint_asked_for(request);
   const PeerId peer{request.ud_qpn, request.path.local_gid};
   RcChannel* channel = open_channel(Datapath::Role::kReceiver, endpoint, peer);
   if (channel == nullptr) return refuse(RejectReason::kNoQueuePair);
@@ -240,17 +212,16 @@ void ConnectionTable::follow_adapter(uint32_t id, TimePoint now) {
   if (channel.failure() != nullptr) {
     if (is_inbound || has_started) {
       reject(connection.received,
-             has_started ? RejectReason::kNoResources : RejectReason::kNoQueuePair, peer, now);
+             has_started ? RejectReason::kNoResources : RejectReason::kNoQueuePair, peer);
     }
     if (!is_inbound) return fail(id, channel.failure(), now);
-    port_.counters.add(Count::kConnectionsRefused);
+    counters_.add(Count::kConnectionsRefused);
     return erase(id, now);
   }
   if (!is_inbound && has_started) {
     establish(connection, now);
-    return send_cm_message(
-        port_, peer, make_answer(CmKind::kReadyToUse, connection.received, peer.local_endpoint),
-        now);
+    return owner_.send_cm(
+        {peer, make_answer(CmKind::kReadyToUse, connection.received, peer.local_endpoint)});
   }
   const CmMessage& request = is_inbound ? connection.received : connection.sent;
   send_and_await(connection, connection.sent, request.cm_retries, wait_asked_by(request), now);
@@ -258,7 +229,7 @@ void ConnectionTable::follow_adapter(uint32_t id, TimePoint now) {
 
 void ConnectionTable::start_queue_pair(Connection& connection, const ConnectedSettings& settings) {
   connection.awaits = Awaits::kStart;
-  port_.datapath.start_connection(*connection.channel, settings);
+  datapath_.start_connection(*connection.channel, settings);
 }
 
 bool ConnectionTable::is_repeated(const CmMessage& request, const CmPeer& from, TimePoint now) {
@@ -275,7 +246,7 @@ bool ConnectionTable::is_repeated(const CmMessage& request, const CmPeer& from, 
     return false;
   }
   if (known.state == State::kAccepting && known.awaits == Awaits::kPeer) {
-    send_cm_message(port_, from, known.sent, now);
+    owner_.send_cm({from, known.sent});
   }
   return true;
 }
@@ -293,23 +264,22 @@ void ConnectionTable::make_room_for_inbound(TimePoint now) {
     const std::pair candidate{std::pair{is_established, connection.active_at}, id};
     least_useful = std::min(least_useful.value_or(candidate), candidate);
   }
-  const size_t limit = port_.datapath.receiver_limit();
+  const size_t limit = datapath_.receiver_limit();
   if (count + limit / kInboundReserve >= limit && least_useful) {
     disconnect(least_useful->second, now);
   }
 }
 
-void ConnectionTable::take_reply(uint32_t id, const CmMessage& reply, TimePoint now) {
+void ConnectionTable::handle_reply(uint32_t id, const CmMessage& reply, TimePoint now) {
   Connection& connection = connections_.at(id);
   if (!connection.is_outbound || connection.state == State::kClosing) return;
   const CmPeer peer = connection.cm_peer;
   if (connection.state != State::kConnecting) {
-    return send_cm_message(port_, peer,
-                           make_answer(CmKind::kReadyToUse, reply, peer.local_endpoint), now);
+    return owner_.send_cm({peer, make_answer(CmKind::kReadyToUse, reply, peer.local_endpoint)});
   }
   connection.mtu = mtu_offered_by(reply);
   if (connection.mtu == 0) {
-    reject(reply, RejectReason::kConsumer, peer, now);
+    reject(reply, RejectReason::kConsumer, peer);
     return fail(id, fmt::format("the peer receives only {} bytes", reply.receive_size), now);
   }
   connection.remote_id = reply.local_id;
@@ -319,7 +289,7 @@ void ConnectionTable::take_reply(uint32_t id, const CmMessage& reply, TimePoint 
   follow_adapter(id, now);
 }
 
-void ConnectionTable::handle_kernel_answer(const KernelCm::Answer& answer, TimePoint now) {
+void ConnectionTable::receive(const KernelCm::Answer& answer, TimePoint now) {
   const auto found = connections_.find(answer.message.remote_id);
   if (found == connections_.end() || found->second.state == State::kFailed) return;
   Connection& connection = found->second;
@@ -327,14 +297,11 @@ void ConnectionTable::handle_kernel_answer(const KernelCm::Answer& answer, TimeP
     connection.sent.starting_psn = answer.receive_psn;
     connection.sent.mtu = answer.mtu;
   }
-  take(answer.message, CmPeer{connection.cm_peer}, now);
+  receive({connection.cm_peer, answer.message}, now);
 }
 
 void ConnectionTable::poll(TimePoint now) {
-  while (const auto answer = kernel_cm_ != nullptr ? kernel_cm_->receive() : std::nullopt) {
-    handle_kernel_answer(*answer, now);
-  }
-  const bool has_news = port_.datapath.take_connection_news();
+  const bool has_news = datapath_.take_connection_news();
   if (!timer_.fire(now) && !has_news) return;
   for (const uint32_t id : ids()) step(id, now);
 }
@@ -353,8 +320,8 @@ void ConnectionTable::step(uint32_t id, TimePoint now) {
     return timer_.schedule(connection.deadline + kLongestRetry);
   }
   if (is_suspended_) return;
-  if (has_stalled_in_doubt(connection, now)) {
-    port_.counters.add(Count::kConnectionsFailed);
+  if (has_stalled_while_suspect(connection, now)) {
+    counters_.add(Count::kConnectionsFailed);
     log::info("lost the connection with {}: the peer has started afresh",
               to_string(connection.peer));
     return disconnect(id, now);
@@ -372,13 +339,13 @@ void ConnectionTable::step(uint32_t id, TimePoint now) {
                  now);
 }
 
-bool ConnectionTable::has_stalled_in_doubt(Connection& connection, TimePoint now) {
-  if (!connection.doubted_at_packet || connection.state != State::kEstablished) return false;
+bool ConnectionTable::has_stalled_while_suspect(Connection& connection, TimePoint now) {
+  if (!connection.suspected_at_packet || connection.state != State::kEstablished) return false;
   const SendQueue& queue = *connection.channel->queue();
-  if (queue.has_finished_before(*connection.doubted_at_packet + 1)) {
-    connection.doubted_at_packet.reset();
+  if (queue.has_finished_before(*connection.suspected_at_packet + 1)) {
+    connection.suspected_at_packet.reset();
   }
-  if (!connection.doubted_at_packet || queue.is_idle()) {
+  if (!connection.suspected_at_packet || queue.is_idle()) {
     connection.stalled_looks = 0;
     return false;
   }
@@ -397,7 +364,7 @@ void ConnectionTable::check_activity(uint32_t id, TimePoint now) {
   if (std::exchange(connection.packets_seen, packets) != packets) connection.active_at = now;
   if (now >=
       connection.active_at + (connection.is_outbound ? kOutboundIdleLife : kInboundIdleLife)) {
-    port_.counters.add(Count::kConnectionsExpired);
+    counters_.add(Count::kConnectionsExpired);
     return disconnect(id, now);
   }
   connection.deadline = now + kActivityCheck;
@@ -409,16 +376,14 @@ void ConnectionTable::establish(Connection& connection, TimePoint now) {
   connection.established_at = connection.active_at = now;
   connection.deadline = now + kActivityCheck;
   timer_.schedule(connection.deadline);
-  ++port_.revision;
-  port_.counters.add(connection.is_outbound ? Count::kConnectionsOpened
-                                            : Count::kConnectionsAccepted);
+  counters_.add(connection.is_outbound ? Count::kConnectionsOpened : Count::kConnectionsAccepted);
   log::debug("connected {} {}", connection.is_outbound ? "to" : "from", to_string(connection.peer));
 }
 
 void ConnectionTable::fail(uint32_t id, std::string problem, TimePoint now) {
   Connection& connection = connections_.at(id);
   if (connection.state == State::kClosing) return erase(id, now);
-  port_.counters.add(Count::kConnectionsFailed);
+  counters_.add(Count::kConnectionsFailed);
 
   const bool was_established = connection.state == State::kEstablished;
   if (was_established)
@@ -431,7 +396,7 @@ void ConnectionTable::fail(uint32_t id, std::string problem, TimePoint now) {
     log::info("using datagrams to {}: {}", to_string(connection.peer), problem);
   }
   release_channel(connection, now);
-  if (connection.cm_peer.transport == CmTransport::kKernel) kernel_cm_->forget(id);
+  if (connection.cm_peer.transport == CmTransport::kKernel) owner_.forget_kernel_exchange(id);
   connection.state = State::kFailed;
   connection.problem = std::move(problem);
   connection.deadline = now + backoff(connection.failures, kFirstRetry, kLongestRetry);
@@ -445,14 +410,14 @@ void ConnectionTable::disconnect(uint32_t id, TimePoint now) {
     return erase(id, now);
   }
   const CmMessage request{.kind = CmKind::kDisconnectRequest,
-                          .transaction = port_.random.next(),
+                          .transaction = random_.next(),
                           .local_id = id,
                           .remote_id = connection.remote_id,
                           .ud_qpn = connection.sent.ud_qpn,
                           .receive_size = connection.sent.receive_size,
                           .qpn = connection.remote_qpn};
   if (connection.state == State::kAccepting) {
-    send_cm_message(port_, connection.cm_peer, request, now);
+    owner_.send_cm({connection.cm_peer, request});
     return erase(id, now);
   }
   if (connection.is_outbound) {
@@ -469,33 +434,32 @@ void ConnectionTable::erase(uint32_t id, TimePoint now) {
     outbound_.erase(key_of(connection));
   }
   release_channel(connection, now);
-  if (connection.cm_peer.transport == CmTransport::kKernel) kernel_cm_->forget(id);
+  if (connection.cm_peer.transport == CmTransport::kKernel) owner_.forget_kernel_exchange(id);
   connections_.erase(id);
 }
 
 void ConnectionTable::release_channel(Connection& connection, TimePoint now) {
   if (RcChannel* channel = std::exchange(connection.channel, nullptr)) {
-    port_.datapath.close_connection(*channel, now);
+    datapath_.close_connection(*channel, now);
   }
-  ++port_.revision;
 }
 
 uint32_t ConnectionTable::free_id() {
   for (;;) {
-    const auto id = static_cast<uint32_t>(port_.random.next());
-    const bool is_ours = id % port_.queue.count == port_.queue.index;
+    const auto id = static_cast<uint32_t>(random_.next());
+    const bool is_ours = id % queue_.count == queue_.index;
     if (id != 0 && is_ours && !connections_.contains(id)) return id;
   }
 }
 
 RcChannel* ConnectionTable::open_channel(Datapath::Role role, Qpn endpoint, const PeerId& peer) {
   if (connections_.size() >= kMaxEntries) return nullptr;
-  return port_.datapath.open_connection(role, endpoint, peer);
+  return datapath_.open_connection(role, endpoint, peer);
 }
 
 LocalEnd ConnectionTable::local_end(uint32_t id, const RcChannel& channel) {
-  return {id, channel.endpoint(), channel.qpn(),
-          static_cast<uint32_t>(port_.random.next()) & kPsnMask};
+  return {id, channel.endpoint(), channel.qpn(), static_cast<uint32_t>(random_.next()) & kPsnMask,
+          datapath_.has_srq()};
 }
 
 void ConnectionTable::send_and_await(Connection& connection, const CmMessage& message,
@@ -505,14 +469,13 @@ void ConnectionTable::send_and_await(Connection& connection, const CmMessage& me
   connection.resend_pause = pause;
   connection.deadline = now + pause;
   timer_.schedule(connection.deadline);
-  send_cm_message(port_, connection.cm_peer, message, now);
+  owner_.send_cm({connection.cm_peer, message});
 }
 
-void ConnectionTable::reject(const CmMessage& message, RejectReason reason, const CmPeer& to,
-                             TimePoint now) {
+void ConnectionTable::reject(const CmMessage& message, RejectReason reason, const CmPeer& to) {
   CmMessage answer = make_answer(CmKind::kReject, message, to.local_endpoint);
   answer.reason = reason;
-  send_cm_message(port_, to, answer, now);
+  owner_.send_cm({to, answer});
 }
 
 // A copy, since transitions erase entries.

@@ -6,13 +6,16 @@
 //                               │
 //              REJ or silence: outbound waits in kFailed, on UD, and then tries again
 //
-// As in Linux, each side sends only on the connection that it opened. So a pair of peers has
-// two, and requests that cross are both accepted.
+// Each queue has a table for the connections on its own adapter. As in Linux, each side sends only
+// on the connection that it opened. So a pair of peers has two, and requests that cross are both
+// accepted.
 #pragma once
 
 #include <map>
+#include <unordered_map>
 
 #include "cm/handshake.h"
+#include "datapath/datapath.h"
 
 namespace ipoib {
 
@@ -46,13 +49,19 @@ struct Connection {
   uint64_t packets_seen = 0;
 
   // Set when the peer may have lost its end, until the packet with this number is acknowledged.
-  std::optional<uint64_t> doubted_at_packet{};
+  std::optional<uint64_t> suspected_at_packet{};
   unsigned stalled_looks = 0;
   TimePoint next_look_at{};
 
   // Failures in a row towards this peer, and the reason for the last.
   unsigned failures = 0;
   std::string problem{};
+};
+
+// One of a link's queues.
+struct QueueIndex {
+  unsigned index = 0;
+  unsigned count = 1;
 };
 
 class ConnectionTable {
@@ -63,38 +72,39 @@ class ConnectionTable {
   // Records of failed attempts included. At the limit, further peers use UD.
   static constexpr size_t kMaxEntries = 4 * Datapath::kMaxConnections;
 
-  explicit ConnectionTable(LocalPort& port) : port_(port) {}
+  class Owner : public NonMovable {
+   public:
+    virtual void send_cm(const CmPacket& packet) = 0;
+    // Ends the kernel's part in the exchange with that communication ID of ours.
+    virtual void forget_kernel_exchange(uint32_t id) = 0;
+    virtual bool has_endpoint(Qpn qpn) const = 0;
+  };
 
-  // Takes QP1 if it is free. Without it, only our own instances can connect to us.
-  void listen();
-  // Instead, for a further queue.
-  void listen_through_first_queue(bool hears_qp1);
-  bool hears_qp1() const { return hears_qp1_; }
-  // How we open a connection to a peer that has the RC flag.
-  CmTransport standard_transport() const;
-  // Which peers have RC in which direction, and why.
-  std::string explain_reach() const;
+  ConnectionTable(Owner& owner, Datapath& datapath, Counters& counters, QueueIndex queue,
+                  uint64_t seed)
+      : owner_(owner), datapath_(datapath), counters_(counters), queue_(queue), random_(seed) {}
 
   // The outbound connection from `endpoint` to the peer, opened if one is due. Null if none can be.
-  const Connection* connect(Qpn endpoint, const LinkAddress& peer, const Path& path, TimePoint now);
+  // The caller keeps `id` for next time, which spares the search.
+  const Connection* connect(uint32_t& id, Qpn endpoint, const LinkAddress& peer,
+                            const PathRecord& path, TimePoint now);
 
-  // While closed, requests are refused.
-  void open(TimePoint now);
+  // While closed, requests are refused. `standard` reaches peers that have the RC flag.
+  void open(const LocalPort& port, CmTransport standard, TimePoint now);
   void close_all(TimePoint now);
   // The same, when no DREQ can leave. They are sent at open(), however long that takes.
   void suspend(TimePoint now);
   void close_with(const PeerId& peer, TimePoint now);
   // That port has announced an address, as one does that has started afresh, with no connections.
   // Ours to it are then given up as soon as they stall, and failed attempts are repeated at once.
-  void doubt_port(const Gid& gid, TimePoint now);
+  void suspect_port(const Gid& gid, TimePoint now);
 
-  // Passes the message to the queue that it concerns, which takes it.
-  void receive(Bytes mad, const CmPeer& from, TimePoint now);
-  void take(const CmMessage& message, const CmPeer& from, TimePoint now);
+  void receive(const CmPacket& packet, TimePoint now);
+  void receive(const KernelCm::Answer& answer, TimePoint now);
   void poll(TimePoint now);
   TimePoint next_deadline() const { return timer_.deadline(); }
   // By our communication ID.
-  const std::map<uint32_t, Connection>& entries() const { return connections_; }
+  const std::unordered_map<uint32_t, Connection>& entries() const { return connections_; }
 
  private:
   // The peer's port and QPN, and our endpoint.
@@ -109,19 +119,17 @@ class ConnectionTable {
   LocalEnd local_end(uint32_t id, const RcChannel& channel);
   void send_and_await(Connection& connection, const CmMessage& message, unsigned resends,
                       Duration pause, TimePoint now);
-  void reject(const CmMessage& message, RejectReason reason, const CmPeer& to, TimePoint now);
+  void reject(const CmMessage& message, RejectReason reason, const CmPeer& to);
 
-  unsigned queue_for(const CmMessage& message) const;
-  void handle_kernel_answer(const KernelCm::Answer& answer, TimePoint now);
   void follow_adapter(uint32_t id, TimePoint now);
   void start_queue_pair(Connection& connection, const ConnectedSettings& settings);
-  void take_request(const CmMessage& request, const CmPeer& from, TimePoint now);
+  void handle_request(const CmMessage& request, const CmPeer& from, TimePoint now);
   bool is_repeated(const CmMessage& request, const CmPeer& from, TimePoint now);
   void make_room_for_inbound(TimePoint now);
-  void take_reply(uint32_t id, const CmMessage& reply, TimePoint now);
-  void take_unmatched(const CmMessage& message, const CmPeer& from, TimePoint now);
+  void handle_reply(uint32_t id, const CmMessage& reply, TimePoint now);
+  void handle_unmatched(const CmMessage& message, const CmPeer& from);
   void step(uint32_t id, TimePoint now);
-  bool has_stalled_in_doubt(Connection& connection, TimePoint now);
+  bool has_stalled_while_suspect(Connection& connection, TimePoint now);
   void check_activity(uint32_t id, TimePoint now);
 
   // Each of these may erase the connection.
@@ -132,12 +140,16 @@ class ConnectionTable {
   void release_channel(Connection& connection, TimePoint now);
   std::vector<uint32_t> ids() const;
 
-  LocalPort& port_;
-  bool hears_qp1_ = false;
-  KernelCm* kernel_cm_ = nullptr;
+  Owner& owner_;
+  Datapath& datapath_;
+  Counters& counters_;
+  QueueIndex queue_;
+  Random random_;
+  LocalPort port_;
+  CmTransport standard_transport_ = CmTransport::kDatagram;
   bool is_open_ = false;
   bool is_suspended_ = false;
-  std::map<uint32_t, Connection> connections_;
+  std::unordered_map<uint32_t, Connection> connections_;
   std::map<OutboundKey, uint32_t> outbound_;
   Timer timer_;
 };

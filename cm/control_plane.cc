@@ -7,65 +7,35 @@
 
 namespace ipoib {
 
-ControlPlane::ControlPlane(const Port& port, Datapath& datapath, Counters& counters,
-                           std::optional<Pkey> partition, uint64_t seed, const QueueRole& queue)
-    : partition_(partition),
-      port_{*port.management, *port.adapters.front(), datapath, counters, Random(seed), queue},
-      sa_(port_),
-      paths_(port_, sa_),
-      groups_(port_, sa_),
-      connections_(port_) {
-  read_port(kAtOnce);
-  if (!queue.is_first()) return;
-  port_.queue.host_endpoint = datapath.datagram_channel().qpn();
-  connections_.listen();
+ControlPlane::ControlPlane(FabricContext& fabric, std::optional<Pkey> partition, uint64_t seed)
+    : fabric_(fabric),
+      partition_(partition),
+      sa_(fabric, seed),
+      paths_(fabric, sa_),
+      groups_(fabric, sa_) {
+  read_port();
 }
 
-void ControlPlane::follow_first_queue(const LinkAddress& address,
-                                      const std::optional<MemberRecord>& broadcast, TimePoint now) {
-  if (std::exchange(port_.queue.host_endpoint, address.id.qpn) != address.id.qpn) {
-    connections_.listen_through_first_queue(address.accepts_rc);
-  }
-  borrowed_ = broadcast;
-  borrow_broadcast(now);
-}
-
-void ControlPlane::borrow_broadcast(TimePoint now) {
-  ++port_.revision;
-  if (!borrowed_ || !is_enabled_ || !is_usable()) return;
-  paths_.set_traffic_class(borrowed_->traffic_class);
-  const DatagramSettings settings{port_.info.number, port_.pkey.index, borrowed_->qkey};
-  if (port_.datapath.datagram_channel().settings() == settings) return;
-  port_.datapath.configure_datagrams(settings, now);
-  // Jobs run in order, so an empty one tells when those before it are done.
-  ++jobs_to_await_;
-  port_.adapter.worker().submit([] {},
-                                [this] {
-                                  --jobs_to_await_;
-                                  ++port_.revision;
-                                });
-}
-
-void ControlPlane::set_enabled(bool enabled, TimePoint now) {
+void ControlPlane::set_enabled(bool enabled) {
   if (std::exchange(is_enabled_, enabled) == enabled) return;
-  ++port_.revision;
-  if (enabled) return read_port(now);
-  connections_.close_all(now);
+  if (enabled) return read_port();
+  fabric_.observer.port_closed(false);
   paths_.clear();
   groups_.stop();
 }
 
 const MemberRecord* ControlPlane::broadcast() const {
-  if (borrowed_) return is_enabled_ && is_usable() && jobs_to_await_ == 0 ? &*borrowed_ : nullptr;
   const Group* group = groups_.broadcast();
-  return group != nullptr && group->is_attached ? &group->record : nullptr;
+  return group != nullptr && group->membership == Group::Membership::kAttached ? &group->record
+                                                                               : nullptr;
 }
 
 std::string ControlPlane::why_no_carrier() const {
   if (broadcast() != nullptr) return {};
   if (!is_enabled_) return "the interface is down; bring it up with ip link";
-  if (!port_.info.active) {
-    return fmt::format("port {} is not active; {}", port_.adapter.name(), port_.info.remedy);
+  if (!fabric_.port.info.active) {
+    return fmt::format("port {} is not active; {}", fabric_.management.name(),
+                       fabric_.port.info.remedy);
   }
   if (!has_pkey_) {
     return fmt::format("the port is not in partition {}; add it in the subnet manager",
@@ -76,29 +46,23 @@ std::string ControlPlane::why_no_carrier() const {
   return "cannot join the broadcast group: " + group->problem;
 }
 
-bool ControlPlane::poll(TimePoint now) {
+bool ControlPlane::poll(const CmHandler& handle_cm, TimePoint now) {
   size_t events = 0;
   for (; events < kBudget; ++events) {
-    auto event = port_.management.next_event();
-    if (!event) {
-      event = port_.adapter.next_event();
-      if (!event) break;
-      if (is_port_event(event->type)) continue;
-    }
-    handle(*event, now);
+    const auto event = fabric_.management.next_event();
+    if (!event) break;
+    handle(*event);
   }
   size_t mads = 0;
   for (; mads < kBudget; ++mads) {
-    const auto packet = port_.management.receive_mad();
+    const auto packet = fabric_.management.receive_mad();
     if (!packet) break;
-    handle(*packet, now);
+    const auto header = MadHeader::parse(packet->bytes());
+    header && header->management_class == UMAD_CLASS_CM ? handle_cm(*packet)
+                                                        : sa_.receive(*packet, now);
   }
-  if (mads > 0) {
-    if (const MemberRecord* group = broadcast()) paths_.set_traffic_class(group->traffic_class);
-  }
-
-  if (port_.management.take_membership_doubt()) groups_.renew_memberships();
-  connections_.poll(now);
+  if (const MemberRecord* group = broadcast()) paths_.set_traffic_class(group->traffic_class);
+  if (fabric_.management.take_membership_doubt()) groups_.renew_memberships();
   groups_.poll(now);
   paths_.poll(now);
   sa_.poll(now);
@@ -106,21 +70,16 @@ bool ControlPlane::poll(TimePoint now) {
 }
 
 TimePoint ControlPlane::next_deadline() const {
-  return std::min({sa_.next_deadline(), paths_.next_deadline(), groups_.next_deadline(),
-                   connections_.next_deadline()});
+  return std::min({sa_.next_deadline(), paths_.next_deadline(), groups_.next_deadline()});
 }
 
-void ControlPlane::handle(const AdapterEvent& event, TimePoint now) {
+void ControlPlane::handle(const AdapterEvent& event) {
   switch (event.type) {
     case IBV_EVENT_DEVICE_FATAL:
       throw Error(
           fmt::format("{} has failed or been removed; start the interface again once "
                       "ipoibctl ports lists it",
-                      port_.adapter.name()));
-    case IBV_EVENT_CQ_ERR:
-    case IBV_EVENT_SRQ_ERR:
-      throw Error(fmt::format("{} has failed ({}); start the interface again", port_.adapter.name(),
-                              ibv_event_type_str(event.type)));
+                      fabric_.management.name()));
     case IBV_EVENT_PORT_ACTIVE:
     case IBV_EVENT_PORT_ERR:
     case IBV_EVENT_LID_CHANGE:
@@ -128,45 +87,35 @@ void ControlPlane::handle(const AdapterEvent& event, TimePoint now) {
     case IBV_EVENT_PKEY_CHANGE:
     case IBV_EVENT_SM_CHANGE:
     case IBV_EVENT_CLIENT_REREGISTER:
-      if (port_.queue.is_first())
-        log::info("{}: {}", port_.adapter.name(), ibv_event_type_str(event.type));
-      read_port(now);
+      log::info("{}: {}", fabric_.management.name(), ibv_event_type_str(event.type));
+      read_port();
       // The subnet manager may be a new one, which knows nothing of us.
       groups_.rejoin_all();
       paths_.refresh_all();
       sa_.hurry();
       break;
-    default: port_.datapath.handle(event);
+    default: break;
   }
-}
-
-void ControlPlane::handle(const MadPacket& packet, TimePoint now) {
-  const auto header = MadHeader::parse(packet.bytes());
-  if (!header || header->management_class != UMAD_CLASS_CM) return sa_.receive(packet, now);
-  connections_.receive(packet.bytes(),
-                       {.path = {.lid = packet.peer, .service_level = packet.service_level},
-                        .local_endpoint = port_.datapath.datagram_channel().qpn()},
-                       now);
 }
 
 // Events can come twice, late or not at all, so each only prompts a look at the port.
-void ControlPlane::read_port(TimePoint now) {
-  const PortInfo info = port_.management.query_port();
+void ControlPlane::read_port() {
+  const PortInfo info = fabric_.management.query_port();
   const Pkey partition = partition_.value_or(info.first_pkey);
-  const auto pkey = port_.adapter.find_pkey(partition);
-  if (!info.active || pkey != port_.pkey || info.gid != port_.info.gid ||
-      info.lid != port_.info.lid) {
-    is_enabled_ ? connections_.suspend(now) : connections_.close_all(now);
+  const auto pkey = fabric_.management.find_pkey(partition);
+  const LocalPort& before = fabric_.port;
+  const bool is_same_member = info.active && pkey == before.pkey && info.gid == before.info.gid;
+  if (!is_same_member || info.lid != before.info.lid) {
+    fabric_.observer.port_closed(is_enabled_);
     paths_.clear();
-    groups_.forget_all();
+    is_same_member ? groups_.release_all() : groups_.forget_all();
   }
-  port_.info = info;
-  port_.pkey = pkey.value_or(PkeyEntry{partition});
+  fabric_.port.info = info;
+  fabric_.port.pkey = pkey.value_or(PkeyEntry{partition});
   has_pkey_ = pkey.has_value();
-  ++port_.revision;
-  if (is_enabled_ && is_usable()) {
-    connections_.open(now);
-    port_.queue.is_first() ? groups_.start() : borrow_broadcast(now);
+  if (is_enabled_ && info.active && has_pkey_) {
+    fabric_.observer.port_opened(fabric_.port);
+    groups_.start();
   }
 }
 

@@ -9,6 +9,8 @@
 namespace ipoib {
 namespace {
 
+using Membership = Group::Membership;
+
 constexpr Duration kFirstRetry = 1s;
 constexpr Duration kLongestRetry = 16s;
 
@@ -43,6 +45,8 @@ std::string compare_with_port(const MemberRecord& group, const PortInfo& port) {
       decode_rate(group.rate.code), port.rate);
 }
 
+}  // namespace
+
 AddressVector vector_for(const MemberRecord& record) {
   return {.lid = record.mlid,
           .service_level = record.service_level,
@@ -54,11 +58,10 @@ AddressVector vector_for(const MemberRecord& record) {
           .traffic_class = record.traffic_class};
 }
 
-}  // namespace
-
 GroupTable::~GroupTable() {
-  forget_all();
-  port_.adapter.worker().finish();
+  for (const auto& [mgid, group] : groups_) {
+    if (group.is_counted) fabric_.management.release_group(mgid);
+  }
 }
 
 void GroupTable::start() {
@@ -76,16 +79,26 @@ void GroupTable::forget_all() {
   is_started_ = false;
   for (auto& [mgid, group] : groups_) {
     release(mgid, group);
-    if (group.is_counted) port_.management.release_group(mgid);
+    if (group.is_counted) fabric_.management.release_group(mgid);
   }
   groups_.clear();
+}
+
+void GroupTable::release_all() {
+  for (auto& [mgid, group] : groups_) {
+    release(mgid, group);
+    group.failures = 0;
+    group.problem.clear();
+  }
 }
 
 void GroupTable::rejoin_all() {
   send_only_state_ = join_state::kSendOnlyFull;
   for (auto& [mgid, group] : groups_) {
     // A join in flight has the old broadcast group's terms, and may be answered by the old SA.
-    if (group.is_counted) group.query = {};
+    if (group.is_counted && std::exchange(group.query, {}).is_pending()) {
+      group.record.join_state |= group.asked_state;
+    }
     group.is_stale = true;
     group.retry_at = kAtOnce;
   }
@@ -93,7 +106,7 @@ void GroupTable::rejoin_all() {
 }
 
 void GroupTable::renew_memberships() {
-  for (auto& [mgid, group] : groups_) group.is_stale |= group.handle != nullptr;
+  for (auto& [mgid, group] : groups_) group.is_stale |= group.membership != Membership::kNone;
   timer_.schedule(kAtOnce);
 }
 
@@ -110,7 +123,7 @@ void GroupTable::set_host_groups(std::vector<IpAddress> addresses) {
   if (addresses == host_groups_) return;
   host_groups_ = std::move(addresses);
   if (host_groups_.size() > kMaxWanted) {
-    port_.counters.add(Count::kGroupsRefused, host_groups_.size() - kMaxWanted);
+    fabric_.counters.add(Count::kGroupsRefused, host_groups_.size() - kMaxWanted);
     log::warning("the host is in {} multicast groups, and only {} are joined", host_groups_.size(),
                  kMaxWanted);
   }
@@ -172,20 +185,20 @@ void GroupTable::poll(TimePoint now) {
 }
 
 bool GroupTable::step(const Gid& mgid, Group& group, TimePoint now) {
-  if (group.query.is_pending() || (group.attachment && !take_attachment(mgid, group, now))) {
-    return true;
-  }
+  if (group.query.is_pending() || group.membership == Membership::kAttaching) return true;
   if (group.sent_at && now >= *group.sent_at + kSendOnlyLife) group.sent_at.reset();
   if (group.sent_at) timer_.schedule(*group.sent_at + kSendOnlyLife);
 
   const bool is_needed = group.is_wanted || group.sent_at;
-  if (!is_needed || (group.is_attached && !group.is_wanted)) {
+  if (!is_needed || (group.membership == Membership::kAttached && !group.is_wanted)) {
     leave(mgid, group);
     if (group.query.is_pending() || !is_needed) return group.query.is_pending();
   }
-  const bool is_joined = group.handle && group.is_attached == group.is_wanted && !group.is_stale;
+  const Membership goal = group.is_wanted ? Membership::kAttached : Membership::kSendOnly;
+  const bool is_joined = group.membership == goal && !group.is_stale;
   const Group* first = broadcast();
-  if (is_joined || first == nullptr || (first != &group && (!first->handle || first->is_stale))) {
+  if (is_joined || first == nullptr ||
+      (first != &group && (first->membership == Membership::kNone || first->is_stale))) {
     return true;
   }
   if (now >= group.retry_at) {
@@ -197,21 +210,21 @@ bool GroupTable::step(const Gid& mgid, Group& group, TimePoint now) {
 }
 
 void GroupTable::join(const Gid& mgid, Group& group) {
-  if (!std::exchange(group.is_counted, true)) port_.management.hold_group(mgid);
-  const uint8_t state = group.is_wanted ? join_state::kFull : send_only_state_;
-  const SaMessage request = &group == broadcast()
-                                ? broadcast_join(port_.info.gid, mgid, port_.pkey.pkey)
-                                : group_join(broadcast()->record, port_.info.gid, mgid, state);
-  group.query = sa_.ask(request, [this, mgid, &group, state](const auto& reply, TimePoint now) {
-    take_join_reply(mgid, group, state, reply, now);
+  if (!std::exchange(group.is_counted, true)) fabric_.management.hold_group(mgid);
+  const uint8_t state = group.asked_state = group.is_wanted ? join_state::kFull : send_only_state_;
+  const SaMessage request =
+      &group == broadcast() ? broadcast_join(fabric_.port.info.gid, mgid, fabric_.port.pkey.pkey)
+                            : group_join(broadcast()->record, fabric_.port.info.gid, mgid, state);
+  group.query = sa_.ask(request, [this, mgid, &group](const auto& reply, TimePoint now) {
+    handle_join_reply(mgid, group, reply, now);
   });
 }
 
-void GroupTable::take_join_reply(const Gid& mgid, Group& group, uint8_t asked_state,
-                                 const std::optional<SaMessage>& reply, TimePoint now) {
+void GroupTable::handle_join_reply(const Gid& mgid, Group& group,
+                                   const std::optional<SaMessage>& reply, TimePoint now) {
   timer_.schedule(kAtOnce);
   if (reply && reply->status == SaStatus::kInvalidRequest &&
-      asked_state == join_state::kSendOnlyFull) {
+      group.asked_state == join_state::kSendOnlyFull) {
     send_only_state_ = join_state::kFull;
     return;
   }
@@ -225,15 +238,16 @@ void GroupTable::take_join_reply(const Gid& mgid, Group& group, uint8_t asked_st
   }
   std::string problem =
       reply->status == SaStatus::kSuccess
-          ? adopt(mgid, group, std::get<MemberRecord>(reply->record), now)
-          : explain_refusal(reply->status, is_broadcast_mgid(mgid), port_.pkey.pkey);
+          ? adopt(mgid, group, std::get<MemberRecord>(reply->record))
+          : explain_refusal(reply->status, is_broadcast_mgid(mgid), fabric_.port.pkey.pkey);
   if (problem.empty()) group.is_stale = false;
-  if (group.attachment) {
-    take_attachment(mgid, group, now);
-    return;
-  }
+  if (group.membership == Membership::kAttaching) return;
   if (!problem.empty()) release(mgid, group);
   conclude(mgid, group, std::move(problem), now);
+  // A join of ours may have reached a new SA before we heard of it, and made the group on the old
+  // broadcast group's terms. Nobody can then join it until we have left.
+  if (reply->status == SaStatus::kInvalidRequest && group.record.join_state != 0)
+    leave(mgid, group);
 }
 
 // The SA gives one status for several causes, and the group's own record tells them apart.
@@ -245,10 +259,10 @@ void GroupTable::investigate(const Gid& mgid, Group& group) {
   group.query = sa_.ask(question, [this, mgid, &group](const auto& reply, TimePoint now) {
     std::string problem;
     if (reply && reply->status == SaStatus::kSuccess) {
-      problem = compare_with_port(std::get<MemberRecord>(reply->record), port_.info);
+      problem = compare_with_port(std::get<MemberRecord>(reply->record), fabric_.port.info);
     }
     if (problem.empty())
-      problem = explain_refusal(SaStatus::kInvalidRequest, true, port_.pkey.pkey);
+      problem = explain_refusal(SaStatus::kInvalidRequest, true, fabric_.port.pkey.pkey);
     conclude(mgid, group, std::move(problem), now);
   });
 }
@@ -260,8 +274,9 @@ void GroupTable::conclude(const Gid& mgid, Group& group, std::string problem, Ti
     group.failures = 0;
     return;
   }
+  fabric_.observer.destination_changed(mgid);
   group.retry_at = now + backoff(++group.failures, kFirstRetry, kLongestRetry);
-  port_.counters.add(group.is_wanted ? Count::kJoinFailures : Count::kSendOnlyJoinFailures);
+  fabric_.counters.add(group.is_wanted ? Count::kJoinFailures : Count::kSendOnlyJoinFailures);
   if (group.is_wanted && group.failures == 1) {
     log::warning("cannot join {} ({}): {}", to_string(group.address), to_string(mgid),
                  group.problem);
@@ -269,87 +284,69 @@ void GroupTable::conclude(const Gid& mgid, Group& group, std::string problem, Ti
 }
 
 // Returns what is wrong, if anything.
-std::string GroupTable::adopt(const Gid& mgid, Group& group, const MemberRecord& record,
-                              TimePoint now) {
+std::string GroupTable::adopt(const Gid& mgid, Group& group, const MemberRecord& record) {
   if (record.mgid != mgid || !is_multicast(record.mlid) || decode_mtu(record.mtu.code) == 0) {
     return "the subnet manager gave an impossible MGID, MLID or MTU";
   }
-  if (record.mtu.code > port_.info.mtu) return compare_with_port(record, port_.info);
-  if (is_broadcast_mgid(mgid)) {
-    port_.datapath.configure_datagrams({port_.info.number, port_.pkey.index, record.qkey}, now);
+  if (record.mtu.code > fabric_.port.info.mtu) return compare_with_port(record, fabric_.port.info);
+  if (is_broadcast_mgid(mgid)) fabric_.observer.set_qkey(record.qkey);
+  if (vector_for(group.record) != vector_for(record)) release(mgid, group);
+  if (std::exchange(group.record, record) != record || group.membership == Membership::kNone) {
+    fabric_.observer.destination_changed(mgid);
   }
-  if (group.handle && vector_for(group.record) != vector_for(record)) release(mgid, group);
-  group.record = record;
-  ++port_.revision;
-  try {
-    if (!group.handle) group.handle = port_.adapter.create_address_handle(vector_for(record));
-  } catch (const Error& error) {
-    return error.what();
-  }
-  if (!group.handle) return "its Ethernet address is not known yet";
-  if (group.is_wanted && !group.is_attached && (record.join_state & join_state::kFull) != 0) {
-    group.attachment = std::make_shared<std::optional<int>>();
-    run_job(
-        port_.adapter,
-        [&qp = port_.datapath.datagram_channel().queue_pair(), mgid, record] {
-          return qp.attach(mgid, record.mlid);
-        },
-        [this, outcome = group.attachment](int error) {
-          *outcome = error;
-          timer_.schedule(kAtOnce);
-        });
+  if (group.membership == Membership::kAttached) return {};
+  group.membership = Membership::kSendOnly;
+  if (group.is_wanted && (record.join_state & join_state::kFull) != 0) {
+    group.membership = Membership::kAttaching;
+    group.attachment_serial = ++attachments_;
+    fabric_.observer.attach({mgid, record.mlid, group.attachment_serial});
   }
   return {};
 }
 
-// False while the adapter is still at it.
-bool GroupTable::take_attachment(const Gid& mgid, Group& group, TimePoint now) {
-  if (!group.attachment->has_value()) return false;
-  const int error = **std::exchange(group.attachment, nullptr);
-  group.is_attached = error == 0;
-  ++port_.revision;
+void GroupTable::finish_attachment(const AttachmentOutcome& outcome, TimePoint now) {
+  const auto found = groups_.find(outcome.request.mgid);
+  if (found == groups_.end()) return;
+  auto& [mgid, group] = *found;
+  if (group.membership != Membership::kAttaching ||
+      group.attachment_serial != outcome.request.serial)
+    return;
+  group.membership = Membership::kAttached;
   std::string problem;
-  // Jobs run in order, so the queue pair has been given its Q_Key by now.
-  if (port_.datapath.datagram_channel().start_error() == EPERM) {
+  if (outcome.start_error == EPERM) {
     problem = fmt::format(
         "its Q_Key {:#010x} is controlled; give the daemon CAP_NET_RAW, or have the subnet "
         "manager use a key below {:#x}",
         group.record.qkey, kControlledQkey);
-  } else if (error != 0) {
+  } else if (outcome.error != 0) {
     problem = fmt::format("the adapter would not attach it ({}); leave some other groups",
-                          describe_errno(error));
+                          describe_errno(outcome.error));
   }
   if (!problem.empty()) release(mgid, group);
   conclude(mgid, group, std::move(problem), now);
-  return true;
 }
 
 void GroupTable::leave(const Gid& mgid, Group& group) {
   release(mgid, group);
   const uint8_t state = std::exchange(group.record.join_state, 0);
-  if (!std::exchange(group.is_counted, false) || !port_.management.release_group(mgid) ||
+  if (!std::exchange(group.is_counted, false) || !fabric_.management.release_group(mgid) ||
       state == 0) {
     return;
   }
   // Another interface of the port may join before an attempt gets through.
   const auto has_no_user = [this, mgid] {
-    port_.management.hold_group(mgid);
-    return port_.management.release_group(mgid);
+    fabric_.management.hold_group(mgid);
+    return fabric_.management.release_group(mgid);
   };
   group.query = sa_.ask(
-      group_leave(port_.info.gid, mgid, state),
+      group_leave(fabric_.port.info.gid, mgid, state),
       [this](const auto& /*reply*/, TimePoint now) { timer_.schedule(now); }, has_no_user);
 }
 
 void GroupTable::release(const Gid& mgid, Group& group) {
-  const bool is_attaching = std::exchange(group.attachment, nullptr) != nullptr;
-  if (std::exchange(group.is_attached, false) || is_attaching) {
-    QueuePair& qp = port_.datapath.datagram_channel().queue_pair();
-    run_job(port_.adapter, [&qp, mgid, mlid = group.record.mlid] { return qp.detach(mgid, mlid); },
-            {});
-  }
-  port_.datapath.retire(std::move(group.handle));
-  ++port_.revision;
+  const Membership before = std::exchange(group.membership, Membership::kNone);
+  if (before >= Membership::kAttaching) fabric_.observer.detach({mgid, group.record.mlid});
+  fabric_.observer.destination_changed(mgid);
 }
 
 }  // namespace ipoib

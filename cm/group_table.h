@@ -10,6 +10,10 @@
 namespace ipoib {
 
 struct Group {
+  //   kNone ─ joined ─ kSendOnly ─ wanted ─ kAttaching ─ kAttached
+  // A refusal, a failed attachment or a leave leads back to kNone.
+  enum class Membership { kNone, kSendOnly, kAttaching, kAttached };
+
   // One of the addresses that map to it.
   IpAddress address{};
 
@@ -17,27 +21,30 @@ struct Group {
   bool is_wanted = false;
   std::optional<TimePoint> sent_at{};
 
-  // What we have. `record` is valid while there is a handle.
-  std::unique_ptr<AddressHandle> handle{};
+  // What we have. `record` is valid in all but kNone.
+  Membership membership = Membership::kNone;
   MemberRecord record{};
-  bool is_attached = false;
-  // Set while the adapter attaches it, and then holds 0 or an errno.
-  std::shared_ptr<std::optional<int>> attachment{};
+  uint32_t attachment_serial = 0;
+  // Whether the port counts us among the group's users.
   bool is_counted = false;
   // The SA may have forgotten us, so we use the group while we join it again.
   bool is_stale = false;
 
   SaClient::Query query{};
+  // That of the last join that we sent.
+  uint8_t asked_state = 0;
   unsigned failures = 0;
   TimePoint retry_at = kAtOnce;
   // Why the last join failed, and what to do about it.
   std::string problem{};
 
   Reachability state() const {
-    if (handle) return Reachability::kReady;
+    if (membership != Membership::kNone) return Reachability::kReady;
     return failures == 0 ? Reachability::kResolving : Reachability::kFailed;
   }
 };
+
+AddressVector vector_for(const MemberRecord& record);
 
 class GroupTable {
  public:
@@ -49,7 +56,7 @@ class GroupTable {
   static constexpr size_t kMaxGroups = 1020;
   static constexpr Duration kSendOnlyLife = 60s;
 
-  GroupTable(LocalPort& port, SaClient& sa) : port_(port), sa_(sa) {}
+  GroupTable(FabricContext& fabric, SaClient& sa) : fabric_(fabric), sa_(sa) {}
   GroupTable(const GroupTable&) = delete;
   GroupTable& operator=(const GroupTable&) = delete;
   ~GroupTable();
@@ -58,12 +65,16 @@ class GroupTable {
   void start();
   // Leaves every group.
   void stop();
-  // Stops without a word to the SA, which is out of reach.
+  // Stops and sends no leave, since the SA is out of reach.
   void forget_all();
+  // Uses no group until it has been joined again. The SA may still have our memberships.
+  void release_all();
   void rejoin_all();
   // Joins again only those that we believe we are in.
   void renew_memberships();
   void set_host_groups(std::vector<IpAddress> addresses);
+
+  void finish_attachment(const AttachmentOutcome& outcome, TimePoint now);
 
   // The group to send to, joined send-only if need be. Null if the table is full.
   const Group* resolve(const IpAddress& address, TimePoint now);
@@ -75,7 +86,7 @@ class GroupTable {
   const std::map<Gid, Group>& entries() const { return groups_; }
 
  private:
-  Gid mgid_of(const IpAddress& address) const { return mgid_for(address, port_.pkey.pkey); }
+  Gid mgid_of(const IpAddress& address) const { return mgid_for(address, fabric_.port.pkey.pkey); }
   Group* find_or_add(const IpAddress& address);
   void mark_wanted();
   void limit_send_only();
@@ -83,20 +94,20 @@ class GroupTable {
   // False once the entry has no further use.
   bool step(const Gid& mgid, Group& group, TimePoint now);
   void join(const Gid& mgid, Group& group);
-  void take_join_reply(const Gid& mgid, Group& group, uint8_t asked_state,
-                       const std::optional<SaMessage>& reply, TimePoint now);
-  std::string adopt(const Gid& mgid, Group& group, const MemberRecord& record, TimePoint now);
-  bool take_attachment(const Gid& mgid, Group& group, TimePoint now);
+  void handle_join_reply(const Gid& mgid, Group& group, const std::optional<SaMessage>& reply,
+                         TimePoint now);
+  std::string adopt(const Gid& mgid, Group& group, const MemberRecord& record);
   void investigate(const Gid& mgid, Group& group);
   void conclude(const Gid& mgid, Group& group, std::string problem, TimePoint now);
   void leave(const Gid& mgid, Group& group);
   void release(const Gid& mgid, Group& group);
 
-  LocalPort& port_;
+  FabricContext& fabric_;
   SaClient& sa_;
   bool is_started_ = false;
   // Older subnet managers do not know the send-only full member.
   uint8_t send_only_state_ = join_state::kSendOnlyFull;
+  uint32_t attachments_ = 0;
   std::vector<IpAddress> host_groups_;
   std::map<Gid, Group> groups_;
   Timer timer_;

@@ -46,14 +46,13 @@ CmMessage make_offer(CmKind kind, const LocalPort& port, const LocalEnd& local) 
           .starting_psn = local.receive_psn,
           .adapter = port.info.adapter,
           .rnr_retries = kRnrRetries,
-          .has_srq = port.adapter.limits().has_srq};
+          .has_srq = local.has_srq};
 }
 
 }  // namespace
 
 CmMessage make_request(const LocalPort& port, const LocalEnd& local, Qpn remote_endpoint,
-                       const Path& path, CmTransport transport) {
-  const PathRecord& record = path.record;
+                       const PathRecord& record, CmTransport transport) {
   CmMessage request = make_offer(CmKind::kRequest, port, local);
   request.service_id = service_id_for(remote_endpoint);
   request.retries = kTransportRetries;
@@ -72,7 +71,7 @@ CmMessage make_request(const LocalPort& port, const LocalEnd& local, Qpn remote_
                   .traffic_class = record.traffic_class,
                   .hop_limit = record.hop_limit,
                   .service_level = record.service_level,
-                  .subnet_local = !path.vector.global,
+                  .subnet_local = !vector_for(record).global,
                   .ack_timeout = std::clamp(round_trip, kShortestAckTimeout, kLongestAckTimeout)};
   return request;
 }
@@ -99,11 +98,8 @@ Qpn endpoint_asked_for(const CmMessage& request) {
 }
 
 std::optional<RejectReason> validate_request(const CmMessage& request, const LocalPort& port) {
-  const Qpn endpoint = endpoint_asked_for(request);
-  if (request.service_id != service_id_for(endpoint) ||
-      (endpoint != port.queue.host_endpoint &&
-       port.datapath.find_datagram_channel(endpoint) == nullptr) ||
-      !port.datapath.supports_connections() || !may_communicate(request.pkey, port.pkey.pkey)) {
+  if (request.service_id != service_id_for(endpoint_asked_for(request)) ||
+      !may_communicate(request.pkey, port.pkey.pkey)) {
     return RejectReason::kInvalidServiceId;
   }
   if (request.transport != 0) return RejectReason::kInvalidTransport;

@@ -4,6 +4,7 @@
 
 #include "cm/cm_transport.h"
 #include "cm/path_table.h"
+#include "datapath/hca/transitions.h"
 
 namespace ipoib {
 
@@ -13,15 +14,16 @@ struct LocalEnd {
   Qpn endpoint{};
   Qpn qpn{};
   uint32_t receive_psn = 0;
+  bool has_srq = true;
 };
 
 CmMessage make_request(const LocalPort& port, const LocalEnd& local, Qpn remote_endpoint,
-                       const Path& path, CmTransport transport);
+                       const PathRecord& record, CmTransport transport);
 CmMessage make_reply(const LocalPort& port, const LocalEnd& local, const CmMessage& request);
 // An RTU, REJ or DREP that answers `message`.
 CmMessage make_answer(CmKind kind, const CmMessage& message, Qpn endpoint);
 
-// Why a request cannot be accepted.
+// Why a request for one of our endpoints cannot be accepted.
 std::optional<RejectReason> validate_request(const CmMessage& request, const LocalPort& port);
 Qpn endpoint_asked_for(const CmMessage& request);
 AddressVector path_back(const CmMessage& request);

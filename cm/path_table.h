@@ -12,8 +12,6 @@ struct Path {
   Reachability state = Reachability::kResolving;
   // Valid in kReady.
   PathRecord record{};
-  AddressVector vector{};
-  std::unique_ptr<AddressHandle> handle{};
   // Why the last query failed.
   std::string problem{};
 
@@ -24,13 +22,15 @@ struct Path {
   TimePoint used_at{};
 };
 
+AddressVector vector_for(const PathRecord& record);
+
 class PathTable {
  public:
   // At the limit, the path that was used longest ago makes way.
   static constexpr size_t kMaxPaths = 4096;
   static constexpr Duration kIdleLife = 10min;
 
-  PathTable(LocalPort& port, SaClient& sa) : port_(port), sa_(sa) {}
+  PathTable(FabricContext& fabric, SaClient& sa) : fabric_(fabric), sa_(sa) {}
 
   // Starts a query if one is due. The key stays `gid` even if the SA answers with another.
   const Path& resolve(const Gid& gid, TimePoint now);
@@ -47,11 +47,11 @@ class PathTable {
 
  private:
   void query(const Gid& gid, Path& path);
-  void take_reply(const Gid& gid, Path& path, const std::optional<SaMessage>& reply, TimePoint now);
-  std::string adopt(Path& path, const PathRecord& record);
-  void release(Path& path);
+  void handle_reply(const Gid& gid, Path& path, const std::optional<SaMessage>& reply,
+                    TimePoint now);
+  void set_state(const Gid& gid, Path& path, Reachability state);
 
-  LocalPort& port_;
+  FabricContext& fabric_;
   SaClient& sa_;
   uint8_t traffic_class_ = 0;
   std::map<Gid, Path> paths_;

@@ -13,14 +13,15 @@ bool answers(const SaMessage& reply, const SaMessage& request) {
 
 }  // namespace
 
-SaClient::SaClient(LocalPort& port) : port_(port), next_number_(low_half(port.random.next())) {}
+SaClient::SaClient(FabricContext& fabric, uint64_t seed)
+    : fabric_(fabric), next_number_(low_half(Random(seed).next())) {}
 
 SaClient::Query SaClient::ask(const SaMessage& request, Handler handler,
                               std::function<bool()> is_due) {
   const uint64_t number = next_number_++;
   requests_.emplace(number, Request{request, std::move(handler), std::move(is_due)})
       .first->second.message.transaction = low_half(number);
-  port_.counters.add(Count::kSaRequests);
+  fabric_.counters.add(Count::kSaRequests);
   timer_.schedule(kAtOnce);
   return {this, number};
 }
@@ -39,11 +40,11 @@ void SaClient::hurry() {
 
 void SaClient::receive(const MadPacket& packet, TimePoint now) {
   const auto reply = SaMessage::parse(packet.bytes());
-  if (!reply) return port_.counters.add(Drop::kMadMalformed);
+  if (!reply) return fabric_.counters.add(Drop::kMadMalformed);
   const auto asked = std::ranges::find_if(
       requests_, [&](const auto& entry) { return answers(*reply, entry.second.message); });
-  if (asked == requests_.end() || packet.peer != port_.info.sm_lid) {
-    return port_.counters.add(Drop::kMadUnexpected);
+  if (asked == requests_.end() || packet.peer != fabric_.port.info.sm_lid) {
+    return fabric_.counters.add(Drop::kMadUnexpected);
   }
   // A busy SA is asked again when the wait is over, like a silent one.
   if (reply->status != SaStatus::kBusy) finish(asked->first, reply, now);
@@ -57,7 +58,7 @@ void SaClient::poll(TimePoint now) {
     if (in_flight++ == kWindow) break;
     if (now >= request.deadline &&
         (request.attempts == kAttempts || (request.is_due && !request.is_due()))) {
-      if (request.attempts == kAttempts) port_.counters.add(Count::kSaTimeouts);
+      if (request.attempts == kAttempts) fabric_.counters.add(Count::kSaTimeouts);
       given_up.push_back(number);
       continue;
     }
@@ -69,11 +70,11 @@ void SaClient::poll(TimePoint now) {
 
 // Every attempt has the same transaction ID, so a late reply still counts.
 void SaClient::transmit(Request& request, TimePoint now) {
-  if (request.attempts > 0) port_.counters.add(Count::kSaRetries);
+  if (request.attempts > 0) fabric_.counters.add(Count::kSaRetries);
   request.deadline = now + backoff(++request.attempts, kFirstWait, Duration::max());
-  port_.management.send_mad({.mad = request.message.encode(),
-                             .peer = port_.info.sm_lid,
-                             .service_level = port_.info.sm_service_level});
+  fabric_.management.send_mad({.mad = request.message.encode(),
+                               .peer = fabric_.port.info.sm_lid,
+                               .service_level = fabric_.port.info.sm_service_level});
 }
 
 void SaClient::finish(uint64_t number, const std::optional<SaMessage>& reply, TimePoint now) {

@@ -39,7 +39,7 @@ class SaClient {
     std::unique_ptr<SaClient, Cancel> client_{nullptr, Cancel{0}};
   };
 
-  explicit SaClient(LocalPort& port);
+  SaClient(FabricContext& fabric, uint64_t seed);
 
   // If `is_due` is false before any attempt, the request ends as though unanswered.
   [[nodiscard]] Query ask(const SaMessage& request, Handler handler,
@@ -64,7 +64,7 @@ class SaClient {
   void transmit(Request& request, TimePoint now);
   void finish(uint64_t number, const std::optional<SaMessage>& reply, TimePoint now);
 
-  LocalPort& port_;
+  FabricContext& fabric_;
   // In order of asking. The first kWindow are in flight.
   std::map<uint64_t, Request> requests_;
   uint64_t next_number_;

@@ -58,7 +58,7 @@ std::string_view name_of(Count count) {
     case Count::kConnectionsFailed: return "connections_failed";
     case Count::kConnectionsExpired: return "connections_expired";
     case Count::kQueueHandovers: return "queue_handovers";
-    case Count::kQueueLettersLost: return "queue_letters_lost";
+    case Count::kQueueMessagesLost: return "queue_letters_lost";
     case Count::kCarrierChanges: return "carrier_changes";
     case Count::kSleeps: return "sleeps";
     case Count::kEnd: break;

@@ -62,7 +62,7 @@ enum class Count : uint8_t {
   kConnectionsFailed,
   kConnectionsExpired,
   kQueueHandovers,
-  kQueueLettersLost,
+  kQueueMessagesLost,
   kCarrierChanges,
   kSleeps,
   kEnd,

@@ -25,13 +25,13 @@ bool is_for_datagram(const ibv_wc& completion) {
 }
 
 // Guests may have an eighth of the adapter's largest CQ.
-size_t guest_limit(const Adapter& adapter, const DatapathConfig& config) {
+size_t guest_limit_for(const Adapter& adapter, const DatapathConfig& config) {
   const size_t each = guest_depth(std::max(config.send_depth, config.datagram_receive_depth));
   return std::min(Datapath::kMaxGuestChannels, adapter.limits().completion_queue_depth / 8 / each);
 }
 
 size_t guest_sends(const Adapter& adapter, const DatapathConfig& config) {
-  return guest_limit(adapter, config) * guest_depth(config.send_depth);
+  return guest_limit_for(adapter, config) * guest_depth(config.send_depth);
 }
 
 size_t receiver_limit_for(const Adapter& adapter, const DatapathConfig& config) {
@@ -57,7 +57,7 @@ uint32_t receive_cq_depth(const Adapter& adapter, const DatapathConfig& config) 
     return config.datagram_receive_depth + config.connected_receive_depth;
   }
   // A UD ring that starts anew may find its old completions still waiting.
-  const auto guests = static_cast<uint32_t>(guest_limit(adapter, config));
+  const auto guests = static_cast<uint32_t>(guest_limit_for(adapter, config));
   return 2 * (config.datagram_receive_depth + guests * guest_depth(config.datagram_receive_depth)) +
          static_cast<uint32_t>(receiver_limit_for(adapter, config)) *
              (kReceiverDepth + kSenderDepth);
@@ -77,7 +77,7 @@ Datapath::Datapath(Adapter& adapter, const DatapathConfig& config, Counters& cou
       config_(config),
       counters_(counters),
       offloads_checksums_(adapter.limits().checksums_datagrams),
-      guest_limit_(guest_limit(adapter, config)),
+      guest_limit_(guest_limit_for(adapter, config)),
       sender_limit_(sender_limit(adapter, config)),
       receiver_limit_(receiver_limit_for(adapter, config)),
       pool_region_(adapter.register_memory(pool_.memory())),

@@ -64,6 +64,8 @@ class Datapath {
   // Each order's outcome, once: the channel, or null if the adapter refused.
   std::optional<UdChannel*> take_guest_channel(TimePoint now);
 
+  bool has_srq() const { return datagram_receives_.srq() != nullptr; }
+  size_t guest_limit() const { return guest_limit_; }
   bool offloads_checksums() const { return offloads_checksums_; }
 
   bool supports_connections() const { return receiver_limit_ > 0; }

@@ -38,6 +38,8 @@ struct PacketMeta {
   std::optional<IpHeader> ip{};
   // ARP and neighbour discovery, which stay on UD (RFC 4755 7).
   bool is_arp_or_nd = false;
+  // If not zero, the packet is above this MTU, and its sender is to be told.
+  uint16_t exceeded_mtu = 0;
   SegmentPlan plan{};
   DatagramTarget target{};
 };

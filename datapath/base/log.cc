@@ -6,6 +6,7 @@ namespace ipoib::log {
 namespace {
 
 Sink installed_sink;
+thread_local const Sink* thread_sink = &installed_sink;
 std::atomic<Level> installed_threshold = Level::kInfo;
 
 }  // namespace
@@ -15,11 +16,13 @@ void set_sink(Sink sink, Level threshold) {
   set_threshold(threshold);
 }
 
+void set_thread_sink(const Sink& sink) { thread_sink = &sink; }
+
 void set_threshold(Level threshold) { installed_threshold = threshold; }
 
 void write(Level level, fmt::string_view format, fmt::format_args arguments) {
   if (installed_sink && level >= installed_threshold) {
-    installed_sink(level, fmt::vformat(format, arguments));
+    (*thread_sink)(level, fmt::vformat(format, arguments));
   }
 }
 

@@ -15,6 +15,8 @@ enum class Level { kDebug, kInfo, kWarning };
 using Sink = std::function<void(Level, std::string_view)>;
 
 void set_sink(Sink sink, Level threshold);
+// From now on the calling thread's lines go there instead. `sink` must outlive the thread.
+void set_thread_sink(const Sink& sink);
 // From any thread.
 void set_threshold(Level threshold);
 void write(Level level, fmt::string_view format, fmt::format_args arguments);

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <atomic>
-#include <cstring>
 
 #include "datapath/base/mapping.h"
 
@@ -13,16 +12,16 @@ class SpscRing {
  public:
   static constexpr size_t kAlignment = 8;
 
-  // A power of two. An empty ring always has room for a record of a quarter of that.
+  // A power of two. An empty ring always has room for a record of nearly half of that.
   explicit SpscRing(size_t capacity) : memory_(Mapping::anonymous(capacity)) {}
 
-  // For the producer: room for a record, or an empty span unless `spare` bytes would still be free.
-  std::span<uint8_t> reserve(size_t size, size_t spare = 0) {
+  // For the producer: room for a record, or an empty span.
+  std::span<uint8_t> reserve(size_t size) {
     size_t start = tail_.load(std::memory_order_relaxed);
     const size_t to_end = capacity() - offset_of(start);
     const size_t padding = to_end < footprint(size) ? to_end : 0;
     const size_t used = start - head_.load(std::memory_order_acquire);
-    if (used + padding + footprint(size) + spare > capacity()) return {};
+    if (used + padding + footprint(size) > capacity()) return {};
     if (padding > 0) size_at(start) = kPadding;
     start += padding;
     size_at(start) = size;

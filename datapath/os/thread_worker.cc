@@ -1,8 +1,8 @@
 #include "datapath/os/thread_worker.h"
 
-#include <poll.h>
+#include "datapath/os/thread.h"
 
-#include <csignal>
+#include <poll.h>
 
 namespace ipoib {
 
@@ -10,21 +10,12 @@ ThreadWorker::ThreadWorker(Poller& poller, unsigned threads) {
   ::sem_init(&wake_ups_, 0, 0);
   poller.watch(inbox_->descriptor(), EPOLLIN, [this](uint32_t) { collect(); });
 
-  // A thread inherits its mask, and signals are for the owner.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  int error = 0;
   try {
-    while (threads_.size() < threads) threads_.emplace_back([this] { serve(); });
-  } catch (const std::system_error& failure) {
-    error = failure.code().value();
+    while (threads_.size() < threads) threads_.push_back(start_thread([this] { serve(); }));
+  } catch (const Error&) {
+    stop();
+    throw;
   }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  if (error == 0) return;
-  stop();
-  throw_system_error(error, "start a thread", "raise the limit on tasks");
 }
 
 void ThreadWorker::submit(Task work, Task done) {

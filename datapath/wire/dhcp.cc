@@ -24,7 +24,6 @@ constexpr size_t kHardwareAddressAt = 36;
 constexpr uint8_t kRequest = 1;
 constexpr uint8_t kReply = 2;
 constexpr unsigned kBroadcastFlag = 0x8000;
-constexpr uint32_t kMagicCookie = 0x63825363;
 constexpr uint8_t kPadOption = 0;
 constexpr uint8_t kClientIdOption = 61;
 constexpr uint8_t kEndOption = 255;
@@ -54,7 +53,6 @@ std::optional<DhcpMessage> DhcpMessage::parse(MutableBytes room, const IpHeader&
                                    : udp[kOperationAt] == kReply;
   // seal() would hide a wrong checksum.
   if (!involves_client || load16(udp, kLengthAt) != message.size() ||
-      load32(udp, kOptionsAt - 4) != kMagicCookie ||
       (load16(udp, kChecksumAt) != 0 && !header.transport_checksum_is_valid(room)) ||
       !message.find_options()) {
     return std::nullopt;

@@ -26,14 +26,16 @@ class DhcpMessage {
   static constexpr size_t kLongestNewId = 15;
   static constexpr size_t kGrowth = 2 + kLongestNewId;
 
-  // Whether this is UDP to the port of a DHCP server or client. Cheap enough for every packet.
+  // Whether this is UDP to the port of a DHCP server or client, with the magic cookie. Cheap enough
+  // for every packet.
   static bool may_be_in(Bytes packet, const IpHeader& header) {
     if (header.is_v6 || !header.carries(IpProtocol::kUdp) ||
         header.length < header.transport_at + kOptionsAt) {
       return false;
     }
     const uint16_t port = load16(packet, header.transport_at + 2);
-    return port == kServerPort || port == kClientPort;
+    return (port == kServerPort || port == kClientPort) &&
+           load32(packet, header.transport_at + kOptionsAt - 4) == kMagicCookie;
   }
 
   // `room` starts with the packet. Nothing unless it is whole and sound, and passes between a
@@ -63,6 +65,7 @@ class DhcpMessage {
   static constexpr uint16_t kServerPort = 67;
   static constexpr uint16_t kClientPort = 68;
   // Counted from the UDP header.
+  static constexpr uint32_t kMagicCookie = 0x63825363;
   static constexpr size_t kOptionsAt = 8 + 240;
 
   DhcpMessage(MutableBytes room, const IpHeader& header)

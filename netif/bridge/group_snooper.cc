@@ -1,6 +1,5 @@
 #include "netif/bridge/group_snooper.h"
 
-#include "netif/host/delivery.h"
 #include "netif/host/synthetic_macs.h"
 
 namespace ipoib {
@@ -11,11 +10,11 @@ constexpr Duration kQueryPause = kQueryResponseTime + 250ms;
 
 }  // namespace
 
-void GroupSnooper::take_report(Bytes packet, const IpHeader& header, TimePoint now) {
+void GroupSnooper::handle_report(Bytes packet, const IpHeader& header, TimePoint now) {
   for (const auto& [group, has_listener] : parse_membership_report(packet, header)) {
     const auto known = memberships_.find(group);
     if (!has_listener) {
-      if (known == memberships_.end() || known->second.is_in_doubt) continue;
+      if (known == memberships_.end() || known->second.is_leaving) continue;
       known->second = {now, kRobustness, true};
       timer_.schedule(now);
     } else if (known == memberships_.end() && memberships_.size() == kMaxGroups) {
@@ -32,14 +31,14 @@ void GroupSnooper::ask_everyone(TimePoint now) {
   next_query_at_ = std::min(next_query_at_, std::max(now, queried_at_ + kQueryPause));
 }
 
-GroupSnooper::Asked GroupSnooper::poll(TimePoint now) {
+bool GroupSnooper::poll(TimePoint now) {
   const bool has_asked = timer_.fire(now) && review_memberships(now);
-  if (now < next_query_at_) return has_asked ? Asked::kSomeGroups : Asked::kNobody;
+  if (now < next_query_at_) return has_asked;
   queried_at_ = now;
   next_query_at_ = now + kQueryInterval;
   query(IpAddress{});
   query(IpAddress::v6({}));
-  return Asked::kEveryone;
+  return true;
 }
 
 bool GroupSnooper::review_memberships(TimePoint now) {
@@ -67,8 +66,7 @@ void GroupSnooper::query(const IpAddress& group) {
       .write(frame);
   const size_t size =
       write_membership_query(MutableBytes(frame).subspan(EthernetHeader::kSize), group);
-  tell_host(host_, Bytes(frame).first(EthernetHeader::kSize + size), Count::kRxGenerated,
-            counters_);
+  queues_.tell_host(Bytes(frame).first(EthernetHeader::kSize + size));
 }
 
 std::vector<IpAddress> GroupSnooper::groups() const {
@@ -81,7 +79,7 @@ std::vector<IpAddress> GroupSnooper::groups() const {
 bool GroupSnooper::has_listener_beyond(std::vector<IpAddress> groups) const {
   std::ranges::sort(groups);
   return std::ranges::any_of(memberships_, [&groups](const auto& entry) {
-    return !entry.second.is_in_doubt && !std::ranges::binary_search(groups, entry.first);
+    return !entry.second.is_leaving && !std::ranges::binary_search(groups, entry.first);
   });
 }
 

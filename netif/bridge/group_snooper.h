@@ -6,7 +6,7 @@
 #include <map>
 
 #include "datapath/wire/membership.h"
-#include "netif/host/host_port.h"
+#include "netif/message/queue_set.h"
 
 namespace ipoib {
 
@@ -16,19 +16,19 @@ class GroupSnooper {
   static constexpr size_t kMaxGroups = 1024;
   static constexpr Duration kMembershipLife = kRobustness * kQueryInterval + 10s;
 
-  GroupSnooper(HostPort& host, Counters& counters) : host_(host), counters_(counters) {}
+  GroupSnooper(QueueSet& queues, Counters& counters) : queues_(queues), counters_(counters) {}
 
-  void take_report(Bytes packet, const IpHeader& header, TimePoint now);
+  void handle_report(Bytes packet, const IpHeader& header, TimePoint now);
   // Asks about all groups soon, and from then on at the usual interval.
   void ask_everyone(TimePoint now);
   void stop_asking() { next_query_at_ = kNever; }
 
-  enum class Asked { kNobody, kSomeGroups, kEveryone };
-  Asked poll(TimePoint now);
+  // True if it sent a query.
+  bool poll(TimePoint now);
   TimePoint next_deadline() const { return std::min(next_query_at_, timer_.deadline()); }
 
   // Whether groups() has changed since the last call.
-  bool take_change() { return std::exchange(has_changed_, false); }
+  bool consume_change() { return std::exchange(has_changed_, false); }
   std::vector<IpAddress> groups() const;
   // Whether a group that is not among these has a listener, who has not left since.
   bool has_listener_beyond(std::vector<IpAddress> groups) const;
@@ -39,14 +39,14 @@ class GroupSnooper {
     TimePoint expires_at{};
     // After a leave, how often we will yet ask whether anyone remains.
     unsigned queries_left = 0;
-    bool is_in_doubt = false;
+    bool is_leaving = false;
   };
 
   // True if it asked about any.
   bool review_memberships(TimePoint now);
   void query(const IpAddress& group);
 
-  HostPort& host_;
+  QueueSet& queues_;
   Counters& counters_;
   std::map<IpAddress, Membership> memberships_;
   bool has_changed_ = false;

@@ -23,25 +23,13 @@ class GuestAddresses {
   static constexpr Duration kRound = 30s;
 
   GuestAddresses(Endpoints& endpoints, const NeighbourTable& neighbours,
-                 const HostAddresses& listed, Announcer& announcer, HostPort& host,
-                 Counters& counters)
+                 const HostAddresses& listed, Announcer& announcer, QueueSet& queues)
       : endpoints_(endpoints),
         neighbours_(neighbours),
         listed_(listed),
         announcer_(announcer),
-        host_(host),
-        counters_(counters) {}
+        queues_(queues) {}
 
-  // If so, note_sent() would do nothing. Cheap enough for every packet.
-  static bool is_familiar(const AddressStudy& study, Bytes source, TimePoint now) {
-    const auto holds_source = [source](const std::vector<IpAddress>& addresses) {
-      return std::ranges::any_of(addresses,
-                                 [source](const IpAddress& one) { return one.has_bytes(source); });
-    };
-    return holds_source(study.confirmed) ||
-           (now < study.round_began_at + kRound &&
-            (holds_source(study.asked) || holds_source(study.asked_for_peer)));
-  }
   // The source of an IP packet, and that of an ARP or ND message.
   void note_sent(Endpoint& from, const IpAddress& source, const Mac& next_hop, TimePoint now);
   void note_resolving(Endpoint& from, const IpAddress& source, TimePoint now);
@@ -51,7 +39,7 @@ class GuestAddresses {
 
  private:
   // Also starts a new round when that is due.
-  bool is_worth_asking(AddressStudy& study, const IpAddress& source, TimePoint now) const;
+  bool is_worth_asking(SnoopedAddresses& known, const IpAddress& source, TimePoint now) const;
   void probe(Endpoint& from, const IpAddress& source, size_t most_questions);
   void tell_other_guests(const Endpoint& guest, const IpAddress& address, bool is_router);
 
@@ -59,8 +47,7 @@ class GuestAddresses {
   const NeighbourTable& neighbours_;
   const HostAddresses& listed_;
   Announcer& announcer_;
-  HostPort& host_;
-  Counters& counters_;
+  QueueSet& queues_;
 };
 
 }  // namespace ipoib

@@ -37,14 +37,16 @@ LocalGroups::Use* LocalGroups::renew(const IpAddress& group, TimePoint now) {
   return &entry->second;
 }
 
-void LocalGroups::note_sent(const IpAddress& destination, TimePoint now) {
+bool LocalGroups::note_sent(const IpAddress& destination, TimePoint now) {
   Use* use = renew(destination, now);
-  if (use == nullptr || now < use->notice_due_at) return;
-  use->notice_due_at = now + kNoticeInterval;
-  announcer_.send({.asker = host_.mac, .target = destination});
+  if (use != nullptr && now >= use->notice_due_at) {
+    use->notice_due_at = now + kNoticeInterval;
+    announcer_.send({.asker = host_.mac, .target = destination});
+  }
+  return use != nullptr;
 }
 
-void LocalGroups::take_notice(const IpAddress& group, TimePoint now) { renew(group, now); }
+void LocalGroups::handle_notice(const IpAddress& group, TimePoint now) { renew(group, now); }
 
 void LocalGroups::repeat_notices() {
   for (auto& [group, use] : in_use_) use.notice_due_at = {};

@@ -18,9 +18,9 @@ class LocalGroups {
 
   LocalGroups(const Endpoint& host, Announcer& announcer) : host_(host), announcer_(announcer) {}
 
-  // Both ignore any other address.
-  void note_sent(const IpAddress& destination, TimePoint now);
-  void take_notice(const IpAddress& group, TimePoint now);
+  // Both ignore any other address, for which the first is false.
+  bool note_sent(const IpAddress& destination, TimePoint now);
+  void handle_notice(const IpAddress& group, TimePoint now);
   // With each group's next packet, for a peer that has started afresh.
   void repeat_notices();
 

@@ -1,10 +1,12 @@
-// A host port as a program runs it: with a name, something to sleep on, and news for its link.
+// A host side as a program runs it: with a name, queues to sleep on, and news for the Interface.
 #pragma once
 
 #include <string>
 
 #include "datapath/base/error.h"
-#include "netif/link.h"
+#include "datapath/os/poller.h"
+#include "netif/host/host_queue.h"
+#include "netif/interface.h"
 
 namespace ipoib {
 
@@ -26,59 +28,53 @@ struct InterfacePlace {
   bool operator==(const InterfacePlace&) const = default;
 };
 
-// One of a front's queues beyond the first. It only carries frames, and another thread may use it.
-class FrontQueue : public HostPort {
+// Its queue's thread makes every call.
+class FrontQueue : public HostQueue {
  public:
-  // Watch it edge-triggered, and call note_readable() at each edge.
-  virtual int descriptor() const = 0;
-  virtual void note_readable() = 0;
+  // Call it first.
+  virtual void watch(Poller& poller) = 0;
+  // Call it once a turn.
+  virtual void update(TimePoint /*now*/) {}
+  // The thread may then sleep until the returned time, or until the poller has an event.
+  virtual TimePoint prepare_to_sleep(TimePoint /*now*/) { return kNever; }
 
-  // These are the first queue's affair.
-  void set_carrier(bool /*carrier*/) final {}
-  void set_mtu(size_t /*mtu*/) final {}
-  void note_membership_report() final {}
+  // Looks at once at whatever update() looks at only now and then.
+  virtual void catch_up() {}
+  // Frames that its device dropped before we could read them.
+  virtual uint64_t missed_frames() { return 0; }
 };
 
-class Front : public HostPort {
+class Front : public HostControl {
  public:
-  struct Watch {
-    int descriptor = -1;
-    // As for epoll.
-    uint32_t events = 0;
-  };
+  virtual std::vector<FrontQueue*> queues() = 0;
 
-  // What the owner must watch for as long as the front lives.
-  virtual std::vector<Watch> watches() const = 0;
-  virtual void take_event(const Watch& happened) = 0;
+  // For the control thread. None of these waits.
 
-  virtual std::vector<FrontQueue*> further_queues() { return {}; }
-
-  // Tells the link of what has changed. Call it once a turn. After a Shortage, a later call does
-  // what was left undone. Any other Error means that the interface is gone.
-  virtual void update(Link& link, TimePoint now) = 0;
-  // Makes the next update() see all that the user has done so far.
-  virtual void catch_up() {}
-  // The owner may then sleep until the returned time, or until a watch fires.
-  virtual TimePoint prepare_to_sleep(TimePoint now) = 0;
-
-  // Puts these in place of FrontConfig's, or else throws and changes nothing.
-  virtual void set_addresses(const std::vector<IpPrefix>& /*addresses*/) {
-    throw Error("restart the daemon to change Address= on this front", ExitCode::kUsage);
-  }
-
-  // Puts back any of them that the user has removed.
-  virtual void renew_addresses() {}
-
-  // The interface lasts for as long as anyone has a copy of these.
-  virtual std::vector<int> lasting_descriptors() const { return {}; }
+  virtual void watch(Poller& poller) = 0;
+  // Tells the Interface of what has changed. Call it once a turn. After a Shortage, a later call
+  // does what was left undone. Any other Error means that the interface is gone.
+  virtual void update(Interface& interface, TimePoint now) = 0;
+  virtual TimePoint prepare_to_sleep(TimePoint /*now*/) { return kNever; }
+  virtual const InterfacePlace& place() const = 0;
   // The index of the bridge or bond that the interface has been set up for, or 0.
   virtual int master() const { return 0; }
   // Another daemon may take over, so the host is to see no change of carrier from now on.
   virtual void freeze_carrier() {}
 
-  virtual const InterfacePlace& place() const = 0;
-  // Frames that the host dropped before we could read them.
-  virtual uint64_t host_queue_drops() = 0;
+  // For the program's main thread, while the others run. These may wait.
+
+  // Makes the next update() see all that the user has done so far.
+  virtual void catch_up() {}
+  // Puts these in place of FrontConfig's, or else throws and changes nothing.
+  virtual void set_addresses(const std::vector<IpPrefix>& /*addresses*/) {
+    throw Error("restart the daemon to change Address= on this front", ExitCode::kUsage);
+  }
+  // Puts back any of them that the user has removed.
+  virtual void renew_addresses() {}
+  // The interface lasts for as long as anyone has a copy of these.
+  virtual std::vector<int> lasting_descriptors() const { return {}; }
+  // Frames that the host dropped before any queue could read them.
+  virtual uint64_t host_queue_drops() { return 0; }
 };
 
 }  // namespace ipoib

@@ -46,12 +46,4 @@ bool Announcer::advance(Schedule& schedule, TimePoint now) {
   return true;
 }
 
-Packet Announcer::next(PacketPool& pool) {
-  Packet frame = due_.empty() ? Packet{} : pool.take(NeighbourProbe::kLargestFrame);
-  if (!frame) return {};
-  frame.resize(due_.front().write(frame.bytes()).size());
-  due_.pop();
-  return frame;
-}
-
 }  // namespace ipoib

@@ -31,8 +31,8 @@ class Announcer {
   void send(const NeighbourProbe& question);
 
   void poll(TimePoint now);
-  // The next frame that is due. Empty if there is none.
-  Packet next(PacketPool& pool);
+  // The next that is due.
+  std::optional<NeighbourProbe> pop() { return due_.take(); }
   TimePoint next_deadline() const { return timer_.deadline(); }
 
  private:

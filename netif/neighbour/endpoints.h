@@ -1,19 +1,19 @@
 // The local ends of the link. IPoIB carries no next hop, so each local MAC needs a UD queue pair
 // of its own. The first endpoint is the host. Any other source MAC becomes a guest: a VM, a
 // container or a router behind a bridge or a macvlan. To the fabric each is a plain IPoIB host.
+//
+// Every queue is told of each endpoint that has its queue pair.
 #pragma once
 
-#include <list>
-#include <unordered_map>
+#include <set>
 
-#include "datapath/datapath.h"
-#include "netif/host/host_port.h"
-#include "netif/host/synthetic_macs.h"
+#include "netif/host/host_control.h"
+#include "netif/neighbour/hop_table.h"
 
 namespace ipoib {
 
 // What GuestAddresses knows of an endpoint.
-struct AddressStudy {
+struct SnoopedAddresses {
   // Those that it has answered for. The newest is last.
   std::vector<IpAddress> confirmed{};
   // Those that it was asked about since `round_began_at`, with no answer.
@@ -25,9 +25,8 @@ struct AddressStudy {
 
 struct Endpoint {
   Mac mac{};
+  // Its QPN is zero while the adapter makes its queue pair.
   LinkAddress address{};
-  // Null while the adapter makes its queue pair.
-  UdChannel* channel = nullptr;
   // The longest IP packet that may be delivered to it.
   size_t mtu = kConnectedMtu;
   // That of its bridge port, when the bridge last knew the port.
@@ -35,7 +34,9 @@ struct Endpoint {
   // Whether its addresses and groups have to be learnt from its traffic.
   bool is_snooped = true;
   TimePoint heard_at{};
-  AddressStudy study{};
+  SnoopedAddresses addresses{};
+
+  bool has_queue_pair() const { return address.id.qpn != Qpn{}; }
 };
 
 class Endpoints {
@@ -44,7 +45,7 @@ class Endpoints {
   // takes over from one that has been silent for this long, by when no peer still trusts it.
   static constexpr Duration kSilenceBeforeReuse = 2min;
 
-  Endpoints(Datapath& datapath, HostPort& port, Counters& counters);
+  Endpoints(Qpn host, size_t guest_limit, HopTable& hops, QueueSet& queues, Counters& counters);
 
   Endpoint& host() { return host_; }
   const Endpoint& host() const { return host_; }
@@ -52,26 +53,27 @@ class Endpoints {
   const std::list<Endpoint>& guests() const { return guests_; }
 
   Endpoint* find(const Mac& mac) { return mac == host_.mac ? &host_ : find_in(by_mac_, mac); }
-  const Endpoint* find(Qpn qpn) const {
-    return qpn == host_.address.id.qpn ? &host_ : find_in(by_qpn_, qpn);
-  }
+  // A QPN that an endpoint has had always finds one.
+  Endpoint* find(Qpn qpn) { return find_in(by_qpn_, qpn); }
   // The endpoint that has this MAC here, or that other machines' guests know by it.
-  const Endpoint* find_by_any_name(const Mac& mac) const;
+  const Endpoint* find_by_any_name(const Mac& mac);
 
-  // Makes a guest, which may not have its channel yet. Null if there is no room.
-  Endpoint* admit(const Mac& mac, TimePoint now);
-  // Gives guests their channels. True if any has stopped waiting for one.
-  bool poll(TimePoint now);
-  // Whether a guest has come since the last call.
-  bool take_newcomers() { return std::exchange(has_newcomers_, false); }
+  // Makes a guest, which may have to wait for its queue pair. False if there is no room.
+  bool admit(const Mac& mac, TimePoint now);
+  // For the guest that has waited longest. With nothing, that guest is refused.
+  void assign_queue_pair(std::optional<Qpn> qpn, TimePoint now);
+  // Tells the queues of it again, and so has its source addresses reported afresh.
+  void publish(const Endpoint& endpoint);
 
   void set_port(const Gid& gid, bool accepts_rc);
   void set_host(const HostState& state);
+  void set_host_snooped(bool is_snooped);
+  // Of the bridge port that leads to the MAC, or nothing once the bridge has forgotten it.
+  void set_port_mtu(const Mac& mac, std::optional<size_t> mtu);
+
   bool are_bridged() const { return are_bridged_; }
-  // Asks the host's side again.
-  void read_mtus();
   // The longest IP packet that reaches everyone.
-  size_t smallest_mtu() const { return smallest_mtu_; }
+  size_t smallest_mtu() const;
 
  private:
   template <typename Map, typename Key>
@@ -81,21 +83,28 @@ class Endpoints {
   }
 
   Endpoint* make_room(TimePoint now);
+  void index_address(Endpoint& endpoint);
+  void invalidate_hops_to(const Endpoint& endpoint);
+  void update_mtu(Endpoint& guest);
 
-  Datapath& datapath_;
-  HostPort& port_;
+  size_t guest_limit_;
+  HopTable& hops_;
+  QueueSet& queues_;
   Counters& counters_;
   Endpoint host_;
   std::list<Endpoint> guests_;
   std::unordered_map<Mac, Endpoint*, MemberHash> by_mac_;
+  std::unordered_map<Mac, Endpoint*, MemberHash> by_peer_mac_;
   std::unordered_map<Qpn, Endpoint*> by_qpn_;
-
-  size_t guest_mtu_ = kConnectedMtu;
-  size_t smallest_mtu_ = kConnectedMtu;
-  bool are_bridged_ = false;
-  bool has_newcomers_ = false;
+  std::deque<std::list<Endpoint>::iterator> awaiting_queue_pairs_;
   // After the adapter has refused a queue pair.
   TimePoint next_attempt_at_{};
+
+  size_t guest_mtu_ = kConnectedMtu;
+  bool are_bridged_ = false;
+  // The host side bounds these.
+  std::unordered_map<Mac, size_t, MemberHash> port_mtus_;
+  std::multiset<size_t> sorted_port_mtus_;
 };
 
 }  // namespace ipoib

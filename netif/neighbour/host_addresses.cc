@@ -94,7 +94,7 @@ bool HostAddresses::poll(bool is_host_busy, TimePoint now) {
   for (size_t left = count; left > 0; --left, due_.pop_front()) {
     const IpAddress& address = due_.front();
     are_declared_ ? note_answer(address, false, now)
-                  : ask_owner(host_, mac_, address, asker_for(mac_, address), counters_);
+                  : ask_owner(queues_, mac_, address, asker_for(mac_, address));
   }
   return count > 0;
 }
@@ -105,7 +105,7 @@ void HostAddresses::list_due_questions(bool is_host_busy, TimePoint now) {
     if (now >= entry.ask_at) {
       due_.push_back(address);
       entry.ask_at = is_host_busy ? now + kPauseWhenBusy : next_question_at(entry.started_at, now);
-      if (now >= entry.started_at + kPatience) entry.ask_at = kNever;
+      if (now >= entry.started_at + kLongestSilence) entry.ask_at = kNever;
     }
     timer_.schedule(entry.ask_at);
   }

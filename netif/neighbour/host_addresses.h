@@ -16,13 +16,12 @@ class HostAddresses {
   static constexpr size_t kQuestionsPerTurn = 16;
 
   // An address that is not answered for in this time is hidden.
-  static constexpr Duration kPatience = 30s;
+  static constexpr Duration kLongestSilence = 30s;
   // Between questions to a host whose queue may be full, which loses nearly every answer.
   static constexpr Duration kPauseWhenBusy = 2ms;
 
-  HostAddresses(const NeighbourTable& neighbours, Announcer& announcer, HostPort& host,
-                Counters& counters)
-      : neighbours_(neighbours), announcer_(announcer), host_(host), counters_(counters) {}
+  HostAddresses(const NeighbourTable& neighbours, Announcer& announcer, QueueSet& queues)
+      : neighbours_(neighbours), announcer_(announcer), queues_(queues) {}
 
   void set_host(const HostState& host, TimePoint now);
   void set_carrier(bool carrier, TimePoint now);
@@ -53,8 +52,7 @@ class HostAddresses {
 
   const NeighbourTable& neighbours_;
   Announcer& announcer_;
-  HostPort& host_;
-  Counters& counters_;
+  QueueSet& queues_;
   Mac mac_{};
   bool are_declared_ = false;
   bool has_carrier_ = false;

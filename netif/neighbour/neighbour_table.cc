@@ -6,12 +6,9 @@ namespace {
 // Room for newcomers to wait in until the host answers them, however many are in use.
 constexpr size_t kOverheardReserve = NeighbourTable::kMaxNeighbours / 8;
 
-uint64_t source_key(Lid lid, Qpn qpn) { return uint64_t{raw(lid)} << 32U | raw(qpn); }
-
 }  // namespace
 
 std::optional<Mac> NeighbourTable::learn(const NeighbourUpdate& seen, TimePoint now) {
-  if (on_sighting) on_sighting(seen);
   const PeerId& id = seen.address.id;
   const Mac mac = peer_mac(id);
   auto found = by_mac_.find(mac);
@@ -20,23 +17,26 @@ std::optional<Mac> NeighbourTable::learn(const NeighbourUpdate& seen, TimePoint 
     make_room();
     found = by_mac_.emplace(mac, overheard_.insert(overheard_.end(), {mac, seen.address})).first;
     by_port_.emplace(id.gid, mac);
-    ++control_.port().revision;
   }
   Neighbour& neighbour = *found->second;
   if (neighbour.address.id != id) return std::nullopt;
   neighbour.heard_at = now;
-  if (std::exchange(neighbour.doubt, std::nullopt)) ++control_.port().revision;
-  if (std::exchange(neighbour.address, seen.address) != seen.address) ++control_.port().revision;
+  if (is_new || neighbour.suspicion || neighbour.address != seen.address) note_change(neighbour);
+  neighbour.suspicion.reset();
+  neighbour.address = seen.address;
   if (!neighbour.is_used) overheard_.splice(overheard_.end(), overheard_, found->second);
 
   const bool is_first_hello = seen.is_hello() && !std::exchange(neighbour.has_said_hello, true);
-  if (seen.is_hello()) last_hello_at_ = now;
-  if (is_new || is_first_hello) doubt_others_on_port(neighbour, now);
+  if (seen.is_hello()) {
+    last_hello_at_ = now;
+    hops_.invalidate(HopTable::kAnyNeighbour);
+  }
+  if (is_new || is_first_hello) suspect_others_on_port(neighbour, now);
   if (seen.kind == NeighbourUpdate::Kind::kAnnouncement)
-    control_.connections().doubt_port(id.gid, now);
+    queues_.send_to_all(SuspectConnections{id.gid});
   if (seen.lid) {
     set_lid(neighbour, seen.lid);
-    control_.paths().heard_from(id.gid, *seen.lid, now);
+    paths_.heard_from(id.gid, *seen.lid, now);
   }
   if (!seen.ip.is_unspecified()) assign(seen, neighbour, now);
   neighbour.has_further_ips |= is_new && neighbour.ips.empty() && !seen.is_hello();
@@ -45,28 +45,34 @@ std::optional<Mac> NeighbourTable::learn(const NeighbourUpdate& seen, TimePoint 
 
 // A newcomer that says hello may replace any of them. One that does not is most often a guest, and
 // shows whom it replaces by taking an address, unless we have forgotten that address.
-void NeighbourTable::doubt_others_on_port(const Neighbour& newcomer, TimePoint now) {
+void NeighbourTable::suspect_others_on_port(const Neighbour& newcomer, TimePoint now) {
   const Gid& gid = newcomer.address.id.gid;
   for (auto entry = by_port_.lower_bound({gid, {}}); entry != by_port_.end() && entry->first == gid;
        ++entry) {
     Neighbour& other = *by_mac_.at(entry->second);
-    if (&other != &newcomer && !other.doubt && (newcomer.has_said_hello || other.has_further_ips)) {
-      other.doubt = Doubt{now};
-      ++control_.port().revision;
+    if (&other != &newcomer && !other.suspicion &&
+        (newcomer.has_said_hello || other.has_further_ips)) {
+      other.suspicion = Suspicion{now};
+      note_change(other);
     }
   }
 }
 
-void NeighbourTable::doubt_all(TimePoint now) {
+void NeighbourTable::suspect_all(TimePoint now) {
   for (const auto& [mac, entry] : by_mac_) {
-    if (!entry->doubt || !entry->doubt->successor) entry->doubt = Doubt{now};
+    if (!entry->suspicion || !entry->suspicion->successor) entry->suspicion = Suspicion{now};
   }
-  ++control_.port().revision;
+  hops_.invalidate_all();
+}
+
+void NeighbourTable::note_change(const Neighbour& neighbour) {
+  hops_.invalidate(neighbour.mac.hash());
+  hops_.invalidate(HopTable::kAnyNeighbour);
 }
 
 void NeighbourTable::make_room() {
   if (by_mac_.size() < kMaxNeighbours) return;
-  control_.port().counters.add(Count::kNeighboursEvicted);
+  counters_.add(Count::kNeighboursEvicted);
   erase(overheard_.size() >= kOverheardReserve ? overheard_.begin() : used_.begin());
 }
 
@@ -89,7 +95,7 @@ void NeighbourTable::assign(const NeighbourUpdate& seen, Neighbour& owner, TimeP
     owner.has_further_ips = true;
   }
   ips.insert(is_its_own ? ips.begin() : ips.end(), seen.ip);
-  ++control_.port().revision;
+  hops_.invalidate(HopTable::kAnyNeighbour);
 }
 
 // Within a port, either it has restarted or the address has passed between two guests. Between
@@ -99,29 +105,33 @@ void NeighbourTable::hand_over(const IpAddress& ip, Neighbour& previous, const N
   std::erase(previous.ips, ip);
   const bool is_within_port = previous.address.id.gid == owner.address.id.gid;
   const bool may_have_others = !previous.ips.empty() || previous.has_further_ips;
-  if (!is_within_port && (may_have_others || (previous.doubt && previous.doubt->successor))) return;
-  previous.doubt = Doubt{previous.doubt ? previous.doubt->since : now, owner.mac, ip};
-  if (is_within_port && !may_have_others) {
-    control_.connections().close_with(previous.address.id, now);
-  }
+  if (!is_within_port && (may_have_others || (previous.suspicion && previous.suspicion->successor)))
+    return;
+  previous.suspicion =
+      Suspicion{previous.suspicion ? previous.suspicion->since : now, owner.mac, ip};
+  note_change(previous);
+  if (is_within_port && !may_have_others) close_connections(previous);
 }
 
 void NeighbourTable::set_lid(Neighbour& neighbour, std::optional<Lid> lid) {
   const Qpn qpn = neighbour.address.id.qpn;
   if (neighbour.lid && neighbour.lid != lid && sender_at(*neighbour.lid, qpn) == neighbour.mac) {
-    by_source_.erase(source_key(*neighbour.lid, qpn));
+    by_source_.erase(sender_key(*neighbour.lid, qpn));
+    queues_.send_to_all(SenderUpdate{*neighbour.lid, qpn, std::nullopt});
   }
   neighbour.lid = lid;
-  if (lid) by_source_[source_key(*lid, qpn)] = neighbour.mac;
+  if (lid && std::exchange(by_source_[sender_key(*lid, qpn)], neighbour.mac) != neighbour.mac) {
+    queues_.send_to_all(SenderUpdate{*lid, qpn, neighbour.mac});
+  }
 }
 
 void NeighbourTable::erase(List::iterator entry) {
+  note_change(*entry);
   set_lid(*entry, std::nullopt);
   for (const IpAddress& ip : entry->ips) by_ip_.erase(ip);
   by_port_.erase({entry->address.id.gid, entry->mac});
   by_mac_.erase(entry->mac);
   (entry->is_used ? used_ : overheard_).erase(entry);
-  ++control_.port().revision;
 }
 
 const Neighbour* NeighbourTable::find(const Mac& mac) const {
@@ -136,9 +146,9 @@ const Neighbour* NeighbourTable::find(const IpAddress& ip) const {
 
 // A successor is always heard later than the one that it succeeds, so the chain has no loop.
 const Neighbour* NeighbourTable::successor_of(const Neighbour& neighbour) const {
-  if (!neighbour.doubt || !neighbour.doubt->successor) return nullptr;
-  const Neighbour* latest = find(*neighbour.doubt->successor);
-  while (latest != nullptr && latest->is_succeeded()) latest = find(*latest->doubt->successor);
+  if (!neighbour.suspicion || !neighbour.suspicion->successor) return nullptr;
+  const Neighbour* latest = find(*neighbour.suspicion->successor);
+  while (latest != nullptr && latest->is_succeeded()) latest = find(*latest->suspicion->successor);
   return latest;
 }
 
@@ -162,7 +172,7 @@ std::set<Qpn> NeighbourTable::senders_to(const Gid& gid) const {
 }
 
 Mac NeighbourTable::sender_at(Lid lid, Qpn qpn) const {
-  const auto found = by_source_.find(source_key(lid, qpn));
+  const auto found = by_source_.find(sender_key(lid, qpn));
   return found != by_source_.end() ? found->second : kUnknownSenderMac;
 }
 

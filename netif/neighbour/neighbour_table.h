@@ -10,13 +10,13 @@
 #include <set>
 #include <unordered_map>
 
-#include "cm/control_plane.h"
-#include "netif/neighbour/endpoints.h"
+#include "cm/path_table.h"
+#include "netif/neighbour/hop_table.h"
 
 namespace ipoib {
 
 // A sign that a neighbour is gone. It lasts until the neighbour is heard again.
-struct Doubt {
+struct Suspicion {
   TimePoint since{};
   // The neighbour that has taken `taken_ip` from it.
   std::optional<Mac> successor{};
@@ -40,11 +40,11 @@ struct Neighbour {
   std::optional<Lid> lid{};
   bool is_used = false;
   bool has_said_hello = false;
-  std::optional<Doubt> doubt{};
+  std::optional<Suspicion> suspicion{};
   // Its last ARP or ND message.
   TimePoint heard_at{};
 
-  bool is_succeeded() const { return doubt && doubt->successor && ips.empty(); }
+  bool is_succeeded() const { return suspicion && suspicion->successor && ips.empty(); }
 };
 
 // What one ARP or ND message taught.
@@ -66,7 +66,8 @@ class NeighbourTable {
   // working neighbour its place.
   static constexpr size_t kMaxNeighbours = 4096;
 
-  explicit NeighbourTable(ControlPlane& control) : control_(control) {}
+  NeighbourTable(PathTable& paths, HopTable& hops, QueueSet& queues, Counters& counters)
+      : paths_(paths), hops_(hops), queues_(queues), counters_(counters) {}
 
   // Returns the MAC that stands for the address, or nothing if another neighbour has it already.
   std::optional<Mac> learn(const NeighbourUpdate& seen, TimePoint now);
@@ -79,10 +80,13 @@ class NeighbourTable {
   // Our endpoints that have sent to any neighbour on that port.
   std::set<Qpn> senders_to(const Gid& gid) const;
   // We could not hear for a while, so any of them may have restarted.
-  void doubt_all(TimePoint now);
+  void suspect_all(TimePoint now);
+  void close_connections(const Neighbour& neighbour) {
+    queues_.send_to_all(CloseConnections{neighbour.address.id});
+  }
   Mac sender_at(Lid lid, Qpn qpn) const;
-  // For a sender whose QPN no ARP or ND message names, such as a further queue of ours: the owner
-  // of its source address, or else the neighbour on that port which we sent to last.
+  // For a sender whose QPN no ARP or ND message names, such as another queue of an ipoibd: the
+  // owner of its source address, or else the neighbour on that port which we sent to last.
   const Neighbour* guess_sender(const IpAddress& source, Lid lid) const;
 
   TimePoint last_hello_at() const { return last_hello_at_; }
@@ -90,21 +94,22 @@ class NeighbourTable {
   // In order of MAC, less those that have been succeeded.
   std::vector<const Neighbour*> entries() const;
 
-  // If set, it hears of all that is learnt.
-  std::function<void(const NeighbourUpdate&)> on_sighting;
-
  private:
   // The most recent is last.
   using List = std::list<Neighbour>;
 
+  void note_change(const Neighbour& neighbour);
   void make_room();
   void assign(const NeighbourUpdate& seen, Neighbour& owner, TimePoint now);
   void hand_over(const IpAddress& ip, Neighbour& previous, const Neighbour& owner, TimePoint now);
-  void doubt_others_on_port(const Neighbour& newcomer, TimePoint now);
+  void suspect_others_on_port(const Neighbour& newcomer, TimePoint now);
   void set_lid(Neighbour& neighbour, std::optional<Lid> lid);
   void erase(List::iterator entry);
 
-  ControlPlane& control_;
+  PathTable& paths_;
+  HopTable& hops_;
+  QueueSet& queues_;
+  Counters& counters_;
   List overheard_;
   List used_;
   std::unordered_map<Mac, List::iterator, MemberHash> by_mac_;

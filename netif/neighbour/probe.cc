@@ -1,7 +1,6 @@
 #include "netif/neighbour/probe.h"
 
 #include "datapath/wire/arp.h"
-#include "netif/host/delivery.h"
 #include "netif/host/synthetic_macs.h"
 
 namespace ipoib {
@@ -37,24 +36,27 @@ std::optional<IpAddress> closest_to(const IpAddress& target, std::span<const IpA
   return best != sources.end() && can_ask_for(*best, target) ? std::optional(*best) : std::nullopt;
 }
 
-void ask_owner(HostPort& host, const Mac& owner, const IpAddress& address,
-               const IpAddress& ipv4_source, Counters& counters) {
-  const NeighbourProbe question{.asker = kLinkMac,
-                                .source = address.is_v6() ? kLinkIpv6 : ipv4_source,
-                                .target = address,
-                                .to = owner};
+void tell_host(QueueSet& queues, const NeighbourProbe& probe) {
   std::array<uint8_t, NeighbourProbe::kLargestFrame> room;
-  tell_host(host, question.write(room), Count::kRxGenerated, counters);
+  queues.tell_host(probe.write(room));
 }
 
-void answer_as_link(HostPort& host, const Mac& owner, const IpAddress& source,
-                    const NdMessage<Mac>& message, Counters& counters) {
+void ask_owner(QueueSet& queues, const Mac& owner, const IpAddress& address,
+               const IpAddress& ipv4_source) {
+  tell_host(queues, {.asker = kLinkMac,
+                     .source = address.is_v6() ? kLinkIpv6 : ipv4_source,
+                     .target = address,
+                     .to = owner});
+}
+
+void answer_as_link(QueueSet& queues, const Mac& owner, const IpAddress& source,
+                    const NdMessage<Mac>& message) {
   if (message.type != NdType::kNeighbourSolicitation || message.target_ip != kLinkIpv6) return;
   std::array<uint8_t, NeighbourProbe::kLargestFrame> frame;
   EthernetHeader{owner, kLinkMac, EtherType::kIpv6}.write(frame);
   write_solicited_advertisement(MutableBytes(frame).subspan(EthernetHeader::kSize), kLinkIpv6,
                                 kLinkMac, source);
-  tell_host(host, frame, Count::kRxGenerated, counters);
+  queues.tell_host(frame);
 }
 
 }  // namespace ipoib

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "datapath/wire/neighbour_discovery.h"
-#include "netif/host/host_port.h"
+#include "netif/message/queue_set.h"
 
 namespace ipoib {
 
@@ -34,10 +34,12 @@ inline size_t common_prefix_bytes(const IpAddress& one, const IpAddress& other) 
 // The one of `sources` that is most like `target`, if any can ask for it.
 std::optional<IpAddress> closest_to(const IpAddress& target, std::span<const IpAddress> sources);
 
+void tell_host(QueueSet& queues, const NeighbourProbe& probe);
+
 // Asks a local MAC whether the address is its own. The question and the answer pass its filters,
 // and the answer is addressed to kLinkMac. An IPv4 question comes from `ipv4_source`.
-void ask_owner(HostPort& host, const Mac& owner, const IpAddress& address,
-               const IpAddress& ipv4_source, Counters& counters);
+void ask_owner(QueueSet& queues, const Mac& owner, const IpAddress& address,
+               const IpAddress& ipv4_source);
 
 // Linux drops an answer in the first moments of carrier, and whenever the TAP's queue is full. So
 // questions are repeated: 19 times in the first second, and ever less often.
@@ -47,7 +49,7 @@ inline TimePoint next_question_at(TimePoint first_at, TimePoint now) {
 
 // An owner that was asked about an IPv6 address soon checks that the asker is reachable. With no
 // answer, it would list a failed neighbour.
-void answer_as_link(HostPort& host, const Mac& owner, const IpAddress& source,
-                    const NdMessage<Mac>& message, Counters& counters);
+void answer_as_link(QueueSet& queues, const Mac& owner, const IpAddress& source,
+                    const NdMessage<Mac>& message);
 
 }  // namespace ipoib

@@ -3,12 +3,11 @@
 namespace ipoib {
 
 void Prober::probe(const IpAddress& target, const Endpoint& for_whom) {
-  if (probe_elsewhere) return probe_elsewhere(target);
   // A guest's own address is best, since the answer then corrects the guest's cache too.
-  if (const auto own = closest_to(target, for_whom.study.confirmed)) {
+  if (const auto own = closest_to(target, for_whom.addresses.confirmed)) {
     return await_answer({for_whom.mac, *own}, target);
   }
-  if (const auto unconfirmed = closest_to(target, for_whom.study.asked)) {
+  if (const auto unconfirmed = closest_to(target, for_whom.addresses.asked)) {
     await_answer({for_whom.mac, *unconfirmed}, target);
   }
   const auto source = host_addresses_.choose_source(target);
@@ -49,7 +48,7 @@ bool Prober::poll(TimePoint now) {
     if (now < ends_at) {
       if (now >= waiting.ask_at) {
         waiting.ask_at = std::min(next_question_at(*waiting.first_asked_at, now), ends_at);
-        ask_owner(port_, owner, address, host_addresses_.asker_for(owner, address), counters_);
+        ask_owner(queues_, owner, address, host_addresses_.asker_for(owner, address));
         worked = true;
       }
       timer_.schedule(waiting.ask_at);

@@ -19,17 +19,11 @@ class Prober {
   static constexpr Duration kIpv4Wait = 200ms;
   static constexpr Duration kIpv6Wait = 2s;
 
-  Prober(const Endpoint& host, HostAddresses& host_addresses, Announcer& announcer, HostPort& port,
-         Counters& counters)
-      : host_(host),
-        host_addresses_(host_addresses),
-        announcer_(announcer),
-        port_(port),
-        counters_(counters) {}
+  Prober(const Endpoint& host, HostAddresses& host_addresses, Announcer& announcer,
+         QueueSet& queues)
+      : host_(host), host_addresses_(host_addresses), announcer_(announcer), queues_(queues) {}
 
   void probe(const IpAddress& target, const Endpoint& for_whom);
-  // If set, it is asked to probe instead.
-  std::function<void(const IpAddress&)> probe_elsewhere;
 
   void note_answer(const Endpoint& from, const IpAddress& address);
 
@@ -52,8 +46,7 @@ class Prober {
   const Endpoint& host_;
   HostAddresses& host_addresses_;
   Announcer& announcer_;
-  HostPort& port_;
-  Counters& counters_;
+  QueueSet& queues_;
   std::map<Source, Waiting> waiting_;
   size_t waiting_count_ = 0;
   Timer timer_;

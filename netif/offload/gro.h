@@ -5,7 +5,8 @@
 #pragma once
 
 #include "datapath/datapath.h"
-#include "netif/host/host_port.h"
+#include "netif/host/gro_policy.h"
+#include "netif/host/host_queue.h"
 
 namespace ipoib {
 

@@ -9,7 +9,7 @@ namespace ipoib {
 
 class UdpGso {
  public:
-  static bool is_run(const Offload& offload) {
+  static bool is_gso(const Offload& offload) {
     return offload.segment_size != 0 && offload.checksum_offset == udp::kChecksumAt;
   }
 

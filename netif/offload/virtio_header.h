@@ -2,7 +2,7 @@
 // in the machine's own byte order.
 #pragma once
 
-#include "netif/host/host_port.h"
+#include "netif/host/host_queue.h"
 
 namespace ipoib {
 

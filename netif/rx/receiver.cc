@@ -1,18 +1,17 @@
 #include "netif/rx/receiver.h"
 
-#include "datapath/wire/arp.h"
 #include "datapath/wire/checksum.h"
+#include "datapath/wire/dhcp.h"
+#include "datapath/wire/icmp.h"
 #include "datapath/wire/neighbour_discovery.h"
-#include "netif/host/delivery.h"
+#include "netif/offload/gso.h"
 
 namespace ipoib {
 namespace {
 
 static_assert(ReceiveQueue::kHeadroom >= EthernetHeader::kSize);
 
-bool is_to_group(const RxPacket& arrival) {
-  return arrival.grh && arrival.grh->destination.is_multicast();
-}
+bool is_to_group(const RxPacket& rx) { return rx.grh && rx.grh->destination.is_multicast(); }
 
 bool have_one_sender(const RxPacket& one, const RxPacket& other) {
   if (one.connected_peer != other.connected_peer) return false;
@@ -21,265 +20,154 @@ bool have_one_sender(const RxPacket& one, const RxPacket& other) {
           !other.grh);
 }
 
-// The LID at which `address` is, if this datagram came from that very interface.
-std::optional<Lid> lid_shown_by(const RxPacket& arrival, const LinkAddress& address) {
-  if (arrival.connected_peer != nullptr || arrival.source_qpn != address.id.qpn ||
-      (arrival.grh && arrival.grh->source.guid() != address.id.gid.guid())) {
-    return std::nullopt;
-  }
-  return arrival.source_lid;
-}
-
-NeighbourUpdate::Kind kind_of(const IpoibArp& arp, const RxPacket& arrival) {
-  if (arp.sender_ip == arp.target_ip && is_to_group(arrival))
-    return NeighbourUpdate::Kind::kAnnouncement;
-  return arp.operation == ArpOperation::kReply ? NeighbourUpdate::Kind::kAnswer
-                                               : NeighbourUpdate::Kind::kQuestion;
+RxSource source_of(const RxPacket& rx) {
+  if (rx.connected_peer != nullptr) return {.endpoint = rx.endpoint, .is_connected = true};
+  return {rx.endpoint,   is_to_group(rx),  false, rx.source_lid,
+          rx.source_qpn, rx.service_level, rx.grh};
 }
 
 }  // namespace
 
-Inbound::Inbound(ControlPlane& control, const Endpoints& endpoints, NeighbourTable& neighbours,
-                 Announcer& announcer, Bridge& bridge, Transmitter& transmitter, Teamwork& teamwork,
-                 HostPort& host)
-    : control_(control),
-      datapath_(control.port().datapath),
-      counters_(control.port().counters),
-      endpoints_(endpoints),
-      neighbours_(neighbours),
-      announcer_(announcer),
-      bridge_(bridge),
-      teamwork_(teamwork),
-      host_(host),
-      mtu_guard_(control.port(), transmitter, host),
-      coalescer_(counters_) {}
-
-bool Inbound::poll(bool has_carrier, TimePoint now) {
-  const Datapath::Batch batch = datapath_.receive();
-  for (const RxPacket& arrival : batch.arrivals) {
-    if (const auto drop = take(arrival, has_carrier, now)) counters_.add(*drop);
+bool Receiver::poll(TimePoint now) {
+  gro_.set_policy(queue_.view.link().gro);
+  const Datapath::Batch batch = queue_.datapath.receive();
+  for (const RxPacket& rx : batch.arrivals) {
+    if (const auto drop = handle(rx)) queue_.counters.add(*drop);
   }
-  last_sender_.arrival = nullptr;
-  deliver_to_host(host_, coalescer_.finish(), counters_);
-  datapath_.recycle(now);
+  last_rx_ = nullptr;
+  flush();
+  queue_.datapath.recycle(now);
+  queue_.rings.fabric_punts.flush();
   return batch.completions > 0;
 }
 
-std::optional<Drop> Inbound::take(const RxPacket& arrival, bool has_carrier, TimePoint now) {
-  if (is_own_echo(arrival)) {
-    counters_.add(Count::kRxOwnEchoes);
+std::optional<Drop> Receiver::handle(const RxPacket& rx) {
+  if (is_own_echo(rx)) {
+    queue_.counters.add(Count::kRxOwnEchoes);
     return std::nullopt;
   }
-  count(arrival);
-  const Endpoint* endpoint = endpoints_.find(arrival.endpoint);
+  count(rx);
+  const LinkSnapshot& link = queue_.view.link();
+  const CachedEndpoint* endpoint = queue_.view.find(rx.endpoint);
   if (endpoint == nullptr) return Drop::kRxUnknownQueuePair;
 
-  const EtherType type{load16(arrival.packet, 0)};
-  if (type == EtherType::kConnectionManagement) return take_cm_message(arrival, now);
+  const EtherType type{load16(rx.packet, 0)};
+  const MutableBytes payload = rx.packet.subspan(kIpoibHeaderSize);
+  MutableBytes frame(payload.data() - EthernetHeader::kSize,
+                     EthernetHeader::kSize + payload.size());
+  EthernetHeader{is_to_group(rx) ? kBroadcastMac : endpoint->mac, sender_of(rx), type}.write(frame);
+  if (type == EtherType::kConnectionManagement) return punt(rx, frame);
   if (type != EtherType::kArp && type != EtherType::kIpv4 && type != EtherType::kIpv6) {
     return Drop::kRxUnknownType;
   }
-  if (!has_carrier) return Drop::kRxNoCarrier;
-  return translate(arrival, *endpoint, type, now);
-}
+  if (!link.is_joined) return Drop::kRxNoCarrier;
+  if (type == EtherType::kArp) return punt(rx, frame);
 
-void Inbound::take_over(const RxPacket& arrival, TimePoint now) {
-  const EtherType type{load16(arrival.packet, 0)};
-  if (const auto drop = translate(arrival, endpoints_.host(), type, now)) counters_.add(*drop);
-  last_sender_.arrival = nullptr;
-  deliver_to_host(host_, coalescer_.finish(), counters_);
-}
-
-std::optional<Drop> Inbound::translate(const RxPacket& arrival, const Endpoint& endpoint,
-                                       EtherType type, TimePoint now) {
-  Frame frame{arrival,
-              endpoint,
-              {is_to_group(arrival) ? kBroadcastMac : endpoint.mac, sender_of(arrival), type},
-              arrival.packet.subspan(kIpoibHeaderSize)};
-  IpHeader::parse_into(frame.ip, frame.payload, type);
-  if (!frame.ip && type != EtherType::kArp) return Drop::kRxMalformed;
-  if (!teamwork_.is_first() && teamwork_.passes_on(arrival, frame.ip)) return std::nullopt;
-  if (const auto drop =
-          type == EtherType::kArp ? translate_arp(frame, now) : translate_ip(frame, now)) {
-    return drop;
-  }
-  const MutableBytes whole(frame.payload.data() - EthernetHeader::kSize,
-                           EthernetHeader::kSize + frame.payload.size());
-  frame.ethernet.write(whole);
-  const size_t mtu = is_to_group(arrival) ? endpoints_.smallest_mtu() : endpoint.mtu;
-  if (frame.ip && frame.payload.size() > mtu) return deliver_oversized(frame, whole, mtu, now);
-  if (!coalesces_) frame.ip.reset();
-  coalescer_.add(whole, frame.ip, arrival.is_verified);
-  return std::nullopt;
-}
-
-std::optional<Drop> Inbound::deliver_oversized(const Frame& frame, MutableBytes whole, size_t mtu,
-                                               TimePoint now) {
-  // What came before it goes first.
-  deliver_to_host(host_, coalescer_.finish(), counters_);
-  if (mtu_guard_.deliver_in_pieces(whole, *frame.ip, mtu)) return std::nullopt;
-  EthernetHeader way_back{frame.ethernet.source, frame.endpoint.mac, frame.ethernet.type};
-  if (frame.arrival.connected_peer == nullptr &&
-      neighbours_.find(way_back.destination) == nullptr) {
-    const Neighbour* sender =
-        neighbours_.guess_sender(frame.ip->source(frame.payload), frame.arrival.source_lid);
-    if (sender != nullptr) way_back.destination = sender->mac;
-  }
-  mtu_guard_.tell_sender(whole, *frame.ip, way_back, mtu, now);
-  // Of a group's listeners, some may have room for it.
-  if (frame.payload.size() > frame.endpoint.mtu) return Drop::kRxTooBig;
-  coalescer_.add(whole, std::nullopt);
-  return std::nullopt;
-}
-
-void Inbound::translate_dhcp(const Frame& frame) {
-  auto message = DhcpMessage::parse(frame.payload, *frame.ip);
-  if (!message) return;
-  const Neighbour* sender = neighbours_.find(frame.ethernet.source);
-  const IpAddress source = frame.ip->source(frame.payload);
-  const bool is_from_elsewhere =
-      sender != nullptr && !sender->ips.empty() && neighbours_.find(source) != sender;
-  const bool has_passed_nat = message->client_has_address() && message->client_address() != source;
-  const bool is_from_router = !is_to_group(frame.arrival) && (is_from_elsewhere || has_passed_nat);
-  if (bridge_.dhcp.to_host(*message, is_from_router)) message->seal();
-}
-
-std::optional<Drop> Inbound::take_cm_message(const RxPacket& arrival, TimePoint now) {
-  if (arrival.connected_peer != nullptr || is_to_group(arrival)) return Drop::kRxMalformed;
-  counters_.add(Count::kRxCmMessages);
-  AddressVector back{.lid = arrival.source_lid, .service_level = arrival.service_level};
-  if (arrival.grh) {
-    constexpr uint8_t kLargestHopLimit = 255;
-    back.global = true;
-    back.gid = arrival.grh->source;
-    back.flow_label = arrival.grh->flow_label;
-    back.hop_limit = kLargestHopLimit;
-    back.traffic_class = arrival.grh->traffic_class;
-  }
-  control_.connections().receive(
-      arrival.packet.subspan(kIpoibHeaderSize),
-      {CmTransport::kDatagram, back, arrival.source_qpn, arrival.endpoint}, now);
-  return std::nullopt;
-}
-
-std::optional<Drop> Inbound::translate_arp(Frame& frame, TimePoint now) {
-  last_sender_.arrival = nullptr;
-  const auto arp = IpoibArp::parse(frame.payload);
-  if (!arp || !arp->sender.names_an_interface()) return Drop::kRxMalformed;
-  const NeighbourUpdate seen{arp->sender, arp->sender_ip, lid_shown_by(frame.arrival, arp->sender),
-                             kind_of(*arp, frame.arrival)};
-  const auto sender = neighbours_.learn(seen, now);
-  if (!sender) return Drop::kRxMacCollision;
-  if (seen.is_hello()) answer_hello(arp->sender.id.gid, *sender);
-  if (arp->sender_ip.is_unspecified()) bridge_.local_groups.take_notice(arp->target_ip, now);
-  bridge_.addresses.forget(arp->sender_ip);
-
-  // Linux knows a gratuitous reply by its target being its sender. A request's target is noise.
-  Mac target{};
-  if (arp->operation == ArpOperation::kReply) {
-    target = arp->target.id == arp->sender.id ? *sender : frame.endpoint.mac;
-  }
-  frame.ethernet.source = *sender;
-  frame.payload = frame.payload.first(EthernetArp::kSize);
-  EthernetArp{arp->operation, *sender, arp->sender_ip, target, arp->target_ip}.write(frame.payload);
-  return std::nullopt;
-}
-
-// If the peer has restarted, its host and its guests still hold our MACs, which it no longer knows.
-void Inbound::answer_hello(const Gid& port, const Mac& peer) {
-  std::set<Qpn> senders = neighbours_.senders_to(port);
-  if (control_.paths().entries().contains(port)) senders.insert(endpoints_.host().address.id.qpn);
-  for (const Qpn qpn : senders) {
-    if (const Endpoint* sender = endpoints_.find(qpn)) {
-      announcer_.send({.asker = sender->mac, .to = peer});
-    }
-  }
-  bridge_.local_groups.repeat_notices();
-}
-
-std::optional<Drop> Inbound::translate_ip(Frame& frame, TimePoint now) {
-  frame.payload = frame.payload.first(frame.ip->length);
-  // Coalescing writes a new header checksum, which would hide a wrong one.
-  if (!frame.ip->is_v6 && !sum_is_valid(ipv4_header_sum(frame.payload))) {
-    if (coalescer_.policy().is_enabled) return Drop::kRxBadChecksum;
-    frame.ip.reset();
+  std::optional<IpHeader> ip;
+  IpHeader::parse_into(ip, payload, type);
+  if (!ip) return Drop::kRxMalformed;
+  frame = frame.first(EthernetHeader::kSize + ip->length);
+  // GRO writes a new header checksum, which would hide a wrong one.
+  if (!ip->is_v6 && !sum_is_valid(ipv4_header_sum(payload))) {
+    if (link.gro.is_enabled) return Drop::kRxBadChecksum;
+    gro_.add(frame, std::nullopt);
     return std::nullopt;
   }
-  if (is_to_group(frame.arrival)) {
-    const IpAddress destination = frame.ip->destination(frame.payload);
-    if (destination.is_multicast()) frame.ethernet.destination = multicast_mac(destination);
+  if (is_to_group(rx)) {
+    const IpAddress group = ip->destination(payload);
+    if (group.is_multicast()) store_bytes(frame, 0, multicast_mac(group).bytes);
   }
-  if (DhcpMessage::may_be_in(frame.payload, *frame.ip)) translate_dhcp(frame);
-  return is_neighbour_discovery(frame.payload, *frame.ip) ? translate_nd(frame, now) : std::nullopt;
+  if (DhcpMessage::may_be_in(payload, *ip) || is_neighbour_discovery(payload, *ip))
+    return punt(rx, frame);
+  if (ip->length > mtu_for(*endpoint, is_to_group(rx)))
+    return deliver_oversized(source_of(rx), frame, *ip);
+  if (!link.takes_offloads) ip.reset();
+  gro_.add(frame, ip, rx.is_verified);
+  return std::nullopt;
 }
 
-std::optional<Drop> Inbound::translate_nd(Frame& frame, TimePoint now) {
-  last_sender_.arrival = nullptr;
-  const auto message = NdMessage<LinkAddress>::parse(frame.payload, *frame.ip);
-  if (!message || frame.payload.size() > kLongestNd) return Drop::kRxMalformed;
-  const auto& [source, target] = message->addresses;
-  if ((source && !source->names_an_interface()) || (target && !target->names_an_interface())) {
-    return Drop::kRxMalformed;
-  }
+// Receiving cannot wait for the Interface. Each of these protocols asks again.
+std::optional<Drop> Receiver::punt(const RxPacket& rx, Bytes frame) {
+  if (queue_.rings.fabric_punts.try_send(PuntedFromFabric{source_of(rx)}, frame))
+    return std::nullopt;
+  return Drop::kRxHandoverFull;
+}
 
-  NdAddresses<Mac> macs;
-  if (source) {
-    macs.source =
-        neighbours_.learn({*source, frame.ip->source(frame.payload),
-                           lid_shown_by(frame.arrival, *source), NeighbourUpdate::Kind::kQuestion},
-                          now);
+void Receiver::deliver(const FrameForHost& message, MutableBytes frame) {
+  const auto& source = message.source;
+  const auto ip =
+      IpHeader::parse(frame.subspan(EthernetHeader::kSize), EthernetHeader::parse(frame)->type);
+  if (source && ip &&
+      ip->length > mtu_for(*queue_.view.find(source->endpoint), source->is_to_group)) {
+    if (const auto drop = deliver_oversized(*source, frame, *ip)) queue_.counters.add(*drop);
+  } else {
+    gro_.add(frame, std::nullopt);
   }
-  const bool is_redirect = message->type == NdType::kRedirect;
-  if (target) {
-    const bool announces =
-        message->overrides && is_to_group(frame.arrival) && !message->target_ip.is_unspecified();
-    macs.target = neighbours_.learn(
-        {*target, message->target_ip,
-         is_redirect ? std::nullopt : lid_shown_by(frame.arrival, *target),
-         announces ? NeighbourUpdate::Kind::kAnnouncement : NeighbourUpdate::Kind::kAnswer},
-        now);
-  }
-  if ((source && !macs.source) || (target && !macs.target)) return Drop::kRxMacCollision;
-  if (message->overrides) bridge_.addresses.forget(message->target_ip);
-  if (!is_redirect)
-    frame.ethernet.source = macs.source.value_or(macs.target.value_or(frame.ethernet.source));
+  flush();
+}
 
-  // Ethernet's options are the shorter, so the result fits where the message was.
-  std::array<uint8_t, kLongestNd> rewritten;
-  const size_t size = rewrite_nd(rewritten, frame.payload, *frame.ip, macs);
-  frame.payload = frame.payload.first(size);
-  frame.ip->length = static_cast<uint32_t>(size);
-  store_bytes(frame.payload, 0, Bytes(rewritten).first(size));
+// An Ethernet bridge would lose it in silence. We do what a router would: segment it, or have its
+// sender told.
+std::optional<Drop> Receiver::deliver_oversized(const RxSource& source, MutableBytes frame,
+                                                const IpHeader& ip) {
+  const CachedEndpoint& endpoint = *queue_.view.find(source.endpoint);
+  const size_t mtu = mtu_for(endpoint, source.is_to_group);
+  // What came before it goes first.
+  flush();
+  if (segment_for_host(frame, ip, mtu)) return std::nullopt;
+  // The errors have a rate limit anyway, and a sender that is left out is told at its next packet.
+  queue_.rings.fabric_punts.try_send(
+      TooBigForEndpoint{source, ip, mtu},
+      frame.first(std::min(frame.size(), EthernetHeader::kSize + kLargestIcmpError)));
+  // Of a group's listeners, some may have room for it.
+  if (ip.length > endpoint.mtu) return Drop::kRxTooBig;
+  gro_.add(frame, std::nullopt);
   return std::nullopt;
+}
+
+// False if the frame may not be segmented.
+bool Receiver::segment_for_host(Bytes frame, const IpHeader& ip, size_t mtu) {
+  const Bytes packet = frame.subspan(EthernetHeader::kSize);
+  const bool is_multicast = Mac::parse(frame, 0).is_multicast();
+  const auto plan = plan_segments(packet, ip, {}, mtu, is_multicast, spare_fragment_id_++);
+  if (!plan) return false;
+
+  std::array<uint8_t, EthernetHeader::kSize + SegmentPlan::kLargestHeader> room;
+  const MutableBytes headers = MutableBytes(room).first(EthernetHeader::kSize + plan->header_size);
+  store_bytes(headers, 0, frame.first(EthernetHeader::kSize));
+  const size_t count = plan->segment_count(packet.size());
+  for (size_t index = 0; index < count; ++index) {
+    const std::array<Bytes, 2> pieces{
+        headers, build_segment(headers.subspan(EthernetHeader::kSize), packet, *plan, index)};
+    queue_.host.deliver(std::array{HostFrame{.pieces = pieces}}, queue_.counters);
+  }
+  queue_.counters.add(Count::kRxCut);
+  queue_.counters.add(Count::kRxGenerated, count - 1);
+  return true;
 }
 
 // A port hears its own multicast. Another subnet may use our LID, but not our GUID.
-bool Inbound::is_own_echo(const RxPacket& arrival) const {
-  const PortInfo& port = control_.port().info;
-  return is_to_group(arrival) && arrival.grh->source.guid() == port.gid.guid() &&
-         endpoints_.find(arrival.source_qpn) != nullptr;
+bool Receiver::is_own_echo(const RxPacket& rx) const {
+  return is_to_group(rx) && rx.grh->source.guid() == queue_.view.link().port &&
+         queue_.view.find(rx.source_qpn) != nullptr;
 }
 
-const Mac& Inbound::sender_of(const RxPacket& arrival) {
-  if (last_sender_.arrival == nullptr || !have_one_sender(*last_sender_.arrival, arrival)) {
-    last_sender_ = {&arrival, look_up_sender(arrival)};
-  }
-  return last_sender_.mac;
+const Mac& Receiver::sender_of(const RxPacket& rx) {
+  if (last_rx_ != nullptr && have_one_sender(*last_rx_, rx)) return last_sender_;
+  last_rx_ = &rx;
+  if (rx.connected_peer != nullptr) return last_sender_ = peer_mac(*rx.connected_peer);
+  if (rx.grh) return last_sender_ = peer_mac({rx.source_qpn, rx.grh->source});
+  return last_sender_ = queue_.view.sender_at(rx.source_lid, rx.source_qpn);
 }
 
-Mac Inbound::look_up_sender(const RxPacket& arrival) const {
-  if (arrival.connected_peer != nullptr) return peer_mac(*arrival.connected_peer);
-  if (arrival.grh) return peer_mac({arrival.source_qpn, arrival.grh->source});
-  return neighbours_.sender_at(arrival.source_lid, arrival.source_qpn);
-}
-
-void Inbound::count(const RxPacket& arrival) {
-  counters_.add(Count::kRxPackets);
-  counters_.add(Count::kRxBytes, arrival.packet.size());
-  if (is_to_group(arrival)) counters_.add(Count::kRxMulticast);
-  if (arrival.connected_peer != nullptr) {
-    counters_.add(Count::kRxRcPackets);
-    counters_.add(Count::kRxRcBytes, arrival.packet.size());
+void Receiver::count(const RxPacket& rx) {
+  Counters& counters = queue_.counters;
+  counters.add(Count::kRxPackets);
+  counters.add(Count::kRxBytes, rx.packet.size());
+  if (is_to_group(rx)) counters.add(Count::kRxMulticast);
+  if (rx.connected_peer != nullptr) {
+    counters.add(Count::kRxRcPackets);
+    counters.add(Count::kRxRcBytes, rx.packet.size());
   }
 }
 

@@ -1,97 +1,143 @@
 #include "netif/tx/classifier.h"
 
+#include "datapath/wire/dhcp.h"
+#include "datapath/wire/membership.h"
+#include "datapath/wire/neighbour_discovery.h"
 #include "netif/offload/gso.h"
 
 namespace ipoib {
-
-static_assert(std::max({kNdGrowth, IpoibArp::kSize, DhcpMessage::kGrowth}) <=
-              PacketPool::kLeastTailroom);
-
 namespace {
+
+constexpr size_t kUdpSegmentsPerTurn = 64;
 
 bool is_plain_transport(Bytes packet, const IpHeader& ip) {
   return ip.protocol == IpProtocol::kTcp ||
          (ip.protocol == IpProtocol::kUdp && !DhcpMessage::may_be_in(packet, ip));
 }
 
+// Fills in the frame's metadata, and returns the MAC of its endpoint, or nothing if it is
+// malformed. ARP and ND may come from one MAC and ask for traffic at another, as VRRP's do.
+std::optional<Mac> parse(const Packet& frame, EtherType type) {
+  PacketMeta& meta = frame.meta();
+  const Mac source = Mac::parse(frame.bytes(), Mac::kSize);
+  const auto named_or_source = [&source](const std::optional<Mac>& named) {
+    return named && named->names_an_interface() ? named : source;
+  };
+  MutableBytes payload = frame.bytes().subspan(EthernetHeader::kSize);
+  if (type == EtherType::kArp) {
+    meta.is_arp_or_nd = true;
+    const auto arp = EthernetArp::parse(payload);
+    return arp ? named_or_source(arp->sender) : std::nullopt;
+  }
+  IpHeader::parse_into(meta.ip, payload, type);
+  if (!meta.ip || !offload_suits(meta.offload, payload, *meta.ip)) return std::nullopt;
+  frame.resize(EthernetHeader::kSize + meta.ip->length);
+  payload = payload.first(meta.ip->length);
+  if (!is_neighbour_discovery(payload, *meta.ip)) return source;
+
+  meta.is_arp_or_nd = true;
+  complete_checksum(payload, meta.offload);
+  const auto nd = NdMessage<Mac>::parse(payload, *meta.ip);
+  if (!nd || payload.size() > kLongestNd) return std::nullopt;
+  return named_or_source(nd->type == NdType::kNeighbourAdvertisement ? nd->addresses.target
+                                                                     : nd->addresses.source);
+}
+
+void encapsulate(const Packet& frame, Qpn endpoint, EtherType type) {
+  frame.meta().endpoint = endpoint;
+  // Copied from the frame, since a copy of fields that were just written stalls the processor.
+  copy_apart(frame.meta().next_hop.bytes, Bytes(frame.bytes()).first(Mac::kSize));
+  frame.trim_front(EthernetHeader::kSize - kIpoibHeaderSize);
+  write_ipoib_header(frame.bytes(), type);
+}
+
 }  // namespace
 
-// Read in place, since each copy of fields that were just written stalls the processor.
-Outbound::Frame::Frame(Packet& whole) : packet(whole) {
-  const Bytes bytes = packet.bytes();
-  copy_apart(ethernet.destination.bytes, bytes.first(Mac::kSize));
-  copy_apart(ethernet.source.bytes, bytes.subspan(Mac::kSize, Mac::kSize));
-  ethernet.type = EtherType{load16(bytes, 2 * Mac::kSize)};
-}
-
-// ARP and ND may come from one MAC and ask for traffic at another, as VRRP's do.
-const Mac& Outbound::Frame::speaker() const {
-  const Mac* named = arp ? &arp->sender : nullptr;
-  if (nd) {
-    const std::optional<Mac>& option =
-        nd->type == NdType::kNeighbourAdvertisement ? nd->addresses.target : nd->addresses.source;
-    if (option) named = &*option;
+bool Classifier::poll(TimePoint now) {
+  has_caught_up_ = false;
+  if (is_blocked()) return false;
+  bool worked = false;
+  if (unclassified_.empty() && queue_.view.link().reads_host) {
+    worked = queue_.host.read_frames(queue_.datapath.pool(), unclassified_, queue_.counters);
+    has_caught_up_ = !worked;
   }
-  return named != nullptr && named->names_an_interface() ? *named : ethernet.source;
+  for (size_t budget = kUdpSegmentsPerTurn;; worked = true) {
+    classify_up_to_udp_gso(unclassified_, now);
+    PacketList datagrams;
+    if (unclassified_.empty() || !udp_gso_.split_first(unclassified_, datagrams, budget))
+      return worked;
+    budget -= datagrams.size();
+    classify_up_to_udp_gso(datagrams, now);
+  }
 }
 
-Outbound::Fate Outbound::translate(Packet& packet, Origin origin, TimePoint now) {
-  if (packet.bytes().size() < EthernetHeader::kSize) return drop(Drop::kTxMalformed);
-  Frame frame(packet);
-  const EthernetHeader& ethernet = frame.ethernet;
-  const EtherType type = ethernet.type;
+// The host's queue then holds the excess, so that a burst loses nothing.
+bool Classifier::is_blocked() const {
+  return handover_.is_backed_up() ||
+         admit_to_share(parked_count_, parked_large_count_, false) != Admission::kAccept;
+}
+
+void Classifier::classify_up_to_udp_gso(PacketList& frames, TimePoint now) {
+  while (!frames.empty() && !UdpGso::is_gso(frames.front().meta().offload)) {
+    const auto header = load_array<EthernetHeader::kSize>(frames.front().room(), 0);
+    if (PacketList* list = classify(frames.pop(), now)) classify_followers(header, frames, *list);
+  }
+}
+
+PacketList* Classifier::classify(Packet frame, TimePoint now) {
+  if (frame.bytes().size() < EthernetHeader::kSize) {
+    queue_.counters.add(Drop::kTxMalformed);
+    return nullptr;
+  }
+  const EtherType type{load16(frame.bytes(), 2 * Mac::kSize)};
   if (type != EtherType::kArp && type != EtherType::kIpv4 && type != EtherType::kIpv6) {
-    return drop_foreign(ethernet, now);
+    drop_foreign(type);
+    return nullptr;
   }
-  if (!parse(frame)) return drop(Drop::kTxMalformed);
-
-  Endpoint* from = endpoints_.find(frame.speaker());
+  const std::optional<Mac> source = parse(frame, type);
+  if (!source) {
+    queue_.counters.add(Drop::kTxMalformed);
+    return nullptr;
+  }
+  CachedEndpoint* from = queue_.view.find(*source);
   if (from == nullptr) {
-    Drop refusal{};
-    from = admit(frame.speaker(), refusal, now);
-    if (from == nullptr) return drop(refusal);
-  }
-  if (from->channel == nullptr) return Fate::kTooEarly;
-
-  PacketMeta& meta = packet.meta();
-  if (ethernet.destination == kLinkMac) {
-    take_for_link(frame, *from, now);
-    return Fate::kEnded;
-  }
-  if (origin == Origin::kHost && from->is_snooped) study(frame, *from, now);
-  if (meta.ip && reports_membership(frame.payload(), *meta.ip)) {
-    bridge_.snooper.take_report(frame.payload(), *meta.ip, now);
-    if (from == &endpoints_.host()) host_.note_membership_report();
-  } else if (meta.ip && ethernet.destination.is_multicast()) {
-    bridge_.local_groups.note_sent(meta.ip->destination(frame.payload()), now);
+    park(*source, std::move(frame));
+    return nullptr;
   }
 
-  meta.endpoint = from->address.id.qpn;
-  meta.next_hop = ethernet.destination;
-  meta.is_arp_or_nd = frame.arp || frame.nd;
-  packet.trim_front(EthernetHeader::kSize - kIpoibHeaderSize);
-  write_ipoib_header(packet.bytes(), type);
-  if (frame.arp) {
-    translate_arp(packet, *frame.arp, *from);
-  } else if (frame.nd) {
-    translate_nd(packet, *frame.nd, *from);
-  } else if (DhcpMessage::may_be_in(payload_of(packet), *meta.ip)) {
-    translate_dhcp(packet, from->mac);
+  encapsulate(frame, from->qpn, type);
+  const PacketMeta& meta = frame.meta();
+  if (meta.is_arp_or_nd || meta.next_hop == kLinkMac) {
+    handover_.punt(std::move(frame));
+    return nullptr;
   }
-  return Fate::kTranslated;
+  if (from->is_snooped) report_source(*from, frame, now);
+  const Bytes packet = payload_of(frame);
+  const bool is_plain = is_plain_transport(packet, *meta.ip);
+  if (!is_plain &&
+      (reports_membership(packet, *meta.ip) || DhcpMessage::may_be_in(packet, *meta.ip))) {
+    handover_.punt(std::move(frame));
+    return nullptr;
+  }
+  // Receivers tell a guest, and the sender of multicast, by the source QPN.
+  const bool needs_own_qpn = !from->is_host || meta.next_hop.is_multicast();
+  PacketList& list =
+      needs_own_qpn && from->queue != queue_.index ? handover_.to_other_queues() : output_;
+  list.push(std::move(frame));
+  return is_plain ? &list : nullptr;
 }
 
-[[gnu::flatten]] void Outbound::translate_followers(const RawHeader& header, PacketList& frames,
-                                                    PacketList& translated) {
+// The last of `list` came under `header`. The frames after it share its verdict for as long as they
+// are plain TCP or UDP, from the same source to the same MAC.
+[[gnu::flatten]] void Classifier::classify_followers(const RawHeader& header, PacketList& frames,
+                                                     PacketList& list) {
   const auto next_is_addressed_alike = [&] {
     return !frames.empty() && frames.front().bytes().size() >= header.size() &&
            std::memcmp(frames.front().bytes().data(), header.data(), header.size()) == 0;
   };
   if (!next_is_addressed_alike()) return;
-  const PacketBuffer& leader = translated.last_buffer();
-  const Bytes leader_packet = leader.contents.subspan(kIpoibHeaderSize);
-  if (!leader.meta.ip || !is_plain_transport(leader_packet, *leader.meta.ip)) return;
-  const IpAddress source = leader.meta.ip->source(leader_packet);
+  const PacketBuffer& leader = list.last_buffer();
+  const IpAddress source = leader.meta.ip->source(leader.contents.subspan(kIpoibHeaderSize));
   const EtherType type = leader.meta.ip->ether_type();
 
   do {
@@ -104,137 +150,61 @@ Outbound::Fate Outbound::translate(Packet& packet, Origin origin, TimePoint now)
         !offload_suits(meta.offload, packet, *meta.ip)) {
       return;
     }
-    meta.endpoint = leader.meta.endpoint;
-    copy_apart(meta.next_hop.bytes, Bytes(header).first(Mac::kSize));
     frame.resize(header.size() + meta.ip->length);
-    frame.trim_front(header.size() - kIpoibHeaderSize);
-    write_ipoib_header(frame.bytes(), type);
-    translated.push(frames.pop());
+    encapsulate(frame, leader.meta.endpoint, type);
+    list.push(frames.pop());
   } while (next_is_addressed_alike());
 }
 
-// False for a malformed packet. It may be done twice.
-bool Outbound::parse(Frame& frame) {
-  PacketMeta& meta = frame.packet.meta();
-  if (frame.ethernet.type == EtherType::kArp) {
-    frame.arp = EthernetArp::parse(frame.payload());
-    return frame.arp.has_value();
+void Classifier::drop_foreign(EtherType type) {
+  if (type == EtherType::kReverseArp && !queue_.rings.requests.try_send(GuestMovedIn{})) {
+    queue_.counters.add(Count::kQueueMessagesLost);
   }
-  IpHeader::parse_into(meta.ip, frame.payload(), frame.ethernet.type);
-  if (!meta.ip || !offload_suits(meta.offload, frame.payload(), *meta.ip)) return false;
-  frame.packet.resize(EthernetHeader::kSize + meta.ip->length);
-  if (!is_neighbour_discovery(frame.payload(), *meta.ip)) return true;
-
-  complete_checksum(frame.payload(), meta.offload);
-  frame.nd = NdMessage<Mac>::parse(frame.payload(), *meta.ip);
-  return frame.nd && meta.ip->length <= kLongestNd;
+  const bool is_tagged = type == EtherType::kVlan || type == EtherType::kServiceVlan;
+  queue_.counters.add(is_tagged ? Drop::kTxVlan : Drop::kTxNotIp);
 }
 
-Outbound::Fate Outbound::drop(Drop reason) {
-  counters_.add(reason);
-  return Fate::kEnded;
+void Classifier::park(const Mac& guest, Packet frame) {
+  const auto [entry, is_new] = parked_.try_emplace(guest);
+  if (is_new) queue_.rings.requests.send(GuestRequest{guest});
+  ++parked_count_;
+  if (frame.is_large()) ++parked_large_count_;
+  entry->second.push(std::move(frame));
 }
 
-Outbound::Fate Outbound::drop_foreign(const EthernetHeader& ethernet, TimePoint now) {
-  // A hypervisor sends RARP for a guest that has just moved in, whose groups we must find.
-  if (ethernet.type == EtherType::kReverseArp && control_.broadcast() != nullptr) {
-    bridge_.snooper.ask_everyone(now);
+void Classifier::unpark(const PacketList& frames) {
+  parked_count_ -= frames.size();
+  parked_large_count_ -= frames.large_count();
+}
+
+// This runs as the queue learns of the guest, so no later frame of its can pass these.
+void Classifier::admit_guest(const Mac& mac, TimePoint now) {
+  const auto entry = parked_.extract(mac);
+  if (!entry) return;
+  unpark(entry.mapped());
+  while (!entry.mapped().empty()) classify(entry.mapped().pop(), now);
+}
+
+void Classifier::refuse_guest(const Mac& mac, Drop reason) {
+  const auto entry = parked_.extract(mac);
+  if (!entry) return;
+  unpark(entry.mapped());
+  queue_.counters.add(reason, entry.mapped().size());
+}
+
+void Classifier::report_source(CachedEndpoint& from, const Packet& packet, TimePoint now) {
+  std::vector<IpAddress>& seen = from.sources_seen;
+  if (now >= from.period_ends_at) {
+    from.period_ends_at = now + kSourcePeriod;
+    seen.clear();
   }
-  const bool is_tagged =
-      ethernet.type == EtherType::kVlan || ethernet.type == EtherType::kServiceVlan;
-  return drop(is_tagged ? Drop::kTxVlan : Drop::kTxNotIp);
-}
-
-// If the result is null, `refusal` says why.
-Endpoint* Outbound::admit(const Mac& mac, Drop& refusal, TimePoint now) {
-  if (!mac.names_an_interface()) {
-    refusal = Drop::kTxMalformed;
-  } else if (mac == kUnknownSenderMac || mac == kLinkMac || neighbours_.find(mac) != nullptr ||
-             endpoints_.find_by_any_name(mac) != nullptr) {
-    // It came from the fabric, so some Ethernet is bridged to the fabric twice.
-    refusal = Drop::kTxLooped;
-  } else if (control_.broadcast() == nullptr) {
-    refusal = Drop::kTxNoCarrier;
-  } else {
-    refusal = Drop::kTxTooManyGuests;
-    return endpoints_.admit(mac, now);
-  }
-  return nullptr;
-}
-
-void Outbound::take_for_link(const Frame& frame, Endpoint& from, TimePoint now) {
-  counters_.add(Count::kTxLocal);
-  from.heard_at = now;
-  if (frame.arp && frame.arp->operation == ArpOperation::kReply) {
-    note_answer(from, frame.arp->sender_ip, false, now);
-  } else if (frame.nd && frame.nd->overrides) {
-    // One that does not override is for an anycast address, or by proxy.
-    note_answer(from, frame.nd->target_ip, frame.nd->is_from_router, now);
-  } else if (frame.nd) {
-    answer_as_link(host_, from.mac, frame.packet.meta().ip->source(frame.payload()), *frame.nd,
-                   counters_);
-  }
-}
-
-void Outbound::note_answer(Endpoint& from, const IpAddress& address, bool is_router,
-                           TimePoint now) {
-  if (&from == &endpoints_.host()) host_addresses_.note_answer(address, is_router, now);
-  bridge_.addresses.note_answer(from, address, is_router, now);
-  prober_.note_answer(from, address);
-}
-
-void Outbound::study(const Frame& frame, Endpoint& from, TimePoint now) {
-  from.heard_at = now;
-  const auto& ip = frame.packet.meta().ip;
-  if (frame.arp || frame.nd) {
-    const IpAddress source = ip ? ip->source(frame.payload()) : frame.arp->sender_ip;
-    bridge_.addresses.note_resolving(from, source, now);
-  } else if (!GuestAddresses::is_familiar(from.study, ip->source_bytes(frame.payload()), now)) {
-    bridge_.addresses.note_sent(from, ip->source(frame.payload()), frame.ethernet.destination, now);
-  }
-}
-
-void Outbound::translate_arp(Packet& packet, const EthernetArp& arp, const Endpoint& from) const {
-  packet.resize(kIpoibHeaderSize + IpoibArp::kSize);
-  IpoibArp{.operation = arp.operation,
-           .sender = from.address,
-           .sender_ip = arp.sender_ip,
-           .target = address_of(arp.target).value_or(LinkAddress{}),
-           .target_ip = arp.target_ip}
-      .write(payload_of(packet));
-  packet.meta().offload = {};
-}
-
-void Outbound::translate_nd(Packet& packet, const NdMessage<Mac>& message,
-                            const Endpoint& from) const {
-  IpHeader& ip = *packet.meta().ip;
-  NdAddresses<LinkAddress> addresses;
-  if (message.addresses.source) addresses.source = from.address;
-  if (const auto target = message.addresses.target) {
-    // Only a redirect names another interface.
-    addresses.target = message.type == NdType::kRedirect ? address_of(*target) : from.address;
-  }
-  std::array<uint8_t, kLongestNd + kNdGrowth> rewritten;
-  const size_t size = rewrite_nd(rewritten, payload_of(packet), ip, addresses);
-  packet.resize(kIpoibHeaderSize + size);
-  store_bytes(payload_of(packet), 0, Bytes(rewritten).first(size));
-  ip.length = static_cast<uint32_t>(size);
-}
-
-void Outbound::translate_dhcp(Packet& packet, const Mac& source) {
-  PacketMeta& meta = packet.meta();
-  complete_checksum(payload_of(packet), meta.offload);
-  auto message = DhcpMessage::parse(packet.room().subspan(kIpoibHeaderSize), *meta.ip);
-  if (!message || !bridge_.dhcp.to_fabric(*message, source, meta.next_hop)) return;
-  meta.ip->length = message->seal();
-  packet.resize(kIpoibHeaderSize + meta.ip->length);
-}
-
-std::optional<LinkAddress> Outbound::address_of(const Mac& mac) const {
-  if (const Neighbour* neighbour = neighbours_.find(mac)) return neighbour->address;
-  const Endpoint* endpoint = endpoints_.find(mac);
-  if (endpoint == nullptr || endpoint->channel == nullptr) return std::nullopt;
-  return endpoint->address;
+  const PacketMeta& meta = packet.meta();
+  const Bytes bytes = meta.ip->source_bytes(payload_of(packet));
+  const auto is_source = [bytes](const IpAddress& one) { return one.has_bytes(bytes); };
+  if (seen.size() == kSourcesPerPeriod || std::ranges::any_of(seen, is_source)) return;
+  const IpAddress source = meta.ip->source(payload_of(packet));
+  if (queue_.rings.requests.try_send(SourceSeen{from.qpn, source, meta.next_hop}))
+    seen.push_back(source);
 }
 
 }  // namespace ipoib

@@ -1,87 +1,67 @@
-// Turns the host's Ethernet frames into IPoIB packets, in place. It learns of guests, and of their
-// addresses and groups, from what it translates.
+// The first stage of the send path. It reads the host's Ethernet frames, gives each an IPoIB header
+// in place, and decides who sends it:
+//
+//   ARP, ND, DHCP, IGMP and MLD          punted to the Interface, which translates them
+//   multicast, and all that guests send  the queue that has their endpoint's queue pair
+//   the host's other unicast             this queue
 #pragma once
 
-#include "datapath/wire/arp.h"
-#include "netif/bridge/bridge.h"
-#include "netif/neighbour/prober.h"
+#include <map>
+
+#include "netif/offload/udp_gso.h"
+#include "netif/tx/handover.h"
 
 namespace ipoib {
 
-// Longer neighbour discovery messages are malformed: they must fit a datagram (RFC 6980).
-inline constexpr size_t kLongestNd = kLargestDatagramMtu;
-
-class Outbound {
+class Classifier {
  public:
-  enum class Origin { kHost, kLink };
-  enum class Fate {
-    // It starts with its IPoIB header, and its notes name its endpoint and its next hop.
-    kTranslated,
-    // It is still an Ethernet frame, whose guest has no queue pair yet.
-    kTooEarly,
-    // It was dropped, or was meant for the link itself. Either is counted.
-    kEnded,
-  };
+  // The Interface is told of this many source addresses of a snooped endpoint in each period.
+  static constexpr size_t kSourcesPerPeriod = 32;
+  static constexpr Duration kSourcePeriod = 1s;
 
-  Outbound(const ControlPlane& control, Endpoints& endpoints, const NeighbourTable& neighbours,
-           HostAddresses& host_addresses, Prober& prober, Bridge& bridge, HostPort& host)
-      : control_(control),
-        counters_(control.port().counters),
-        endpoints_(endpoints),
-        neighbours_(neighbours),
-        host_addresses_(host_addresses),
-        prober_(prober),
-        bridge_(bridge),
-        host_(host) {}
+  // This queue's own packets are appended to `output`.
+  Classifier(const QueueContext& queue, Handover& handover, PacketList& output)
+      : queue_(queue),
+        handover_(handover),
+        output_(output),
+        udp_gso_(queue.datapath.pool(), queue.counters) {}
 
-  Fate translate(Packet& packet, Origin origin, TimePoint now);
+  // True if it read a batch, or went on with the last.
+  bool poll(TimePoint now);
+  // Whether the last read found the host's queue empty.
+  bool has_caught_up() const { return has_caught_up_; }
 
-  using RawHeader = std::array<uint8_t, EthernetHeader::kSize>;
-  // The last of `translated` has just come from the host, under `header`. Moves over the frames
-  // after it for as long as they are plain TCP or UDP from the same source to the same MAC, since
-  // translate() would learn nothing from them.
-  static void translate_followers(const RawHeader& header, PacketList& frames,
-                                  PacketList& translated);
+  // The Interface has answered about a source MAC that was new.
+  void admit_guest(const Mac& mac, TimePoint now);
+  void refuse_guest(const Mac& mac, Drop reason);
+
+  size_t backlog() const { return unclassified_.size() + parked_count_; }
 
  private:
-  struct Frame {
-    // With no constructor, GCC would clear all of both messages for every packet.
-    explicit Frame(Packet& whole);
+  using RawHeader = std::array<uint8_t, EthernetHeader::kSize>;
 
-    Packet& packet;
-    EthernetHeader ethernet;
-    std::optional<EthernetArp> arp;
-    std::optional<NdMessage<Mac>> nd;
+  bool is_blocked() const;
+  void classify_up_to_udp_gso(PacketList& frames, TimePoint now);
+  // The list that a plain TCP or UDP packet went to, or else null.
+  PacketList* classify(Packet frame, TimePoint now);
+  void classify_followers(const RawHeader& header, PacketList& frames, PacketList& list);
+  void drop_foreign(EtherType type);
+  void park(const Mac& guest, Packet frame);
+  void unpark(const PacketList& frames);
+  void report_source(CachedEndpoint& from, const Packet& packet, TimePoint now);
 
-    MutableBytes payload() const { return packet.bytes().subspan(EthernetHeader::kSize); }
-    const Mac& speaker() const;
-  };
+  QueueContext queue_;
+  Handover& handover_;
+  PacketList& output_;
+  UdpGso udp_gso_;
+  // The rest of a batch.
+  PacketList unclassified_;
+  bool has_caught_up_ = true;
 
-  static bool parse(Frame& frame);
-  Fate drop(Drop reason);
-  Fate drop_foreign(const EthernetHeader& ethernet, TimePoint now);
-  Endpoint* admit(const Mac& mac, Drop& refusal, TimePoint now);
-  void take_for_link(const Frame& frame, Endpoint& from, TimePoint now);
-  void note_answer(Endpoint& from, const IpAddress& address, bool is_router, TimePoint now);
-  void study(const Frame& frame, Endpoint& from, TimePoint now);
-  void translate_arp(Packet& packet, const EthernetArp& arp, const Endpoint& from) const;
-  void translate_nd(Packet& packet, const NdMessage<Mac>& message, const Endpoint& from) const;
-  void translate_dhcp(Packet& packet, const Mac& source);
-  std::optional<LinkAddress> address_of(const Mac& mac) const;
-
-  const ControlPlane& control_;
-  Counters& counters_;
-  Endpoints& endpoints_;
-  const NeighbourTable& neighbours_;
-  HostAddresses& host_addresses_;
-  Prober& prober_;
-  Bridge& bridge_;
-  HostPort& host_;
+  // Frames from MACs that the Interface has been asked about. In all they get one share.
+  std::map<Mac, PacketList> parked_;
+  size_t parked_count_ = 0;
+  size_t parked_large_count_ = 0;
 };
-
-// A translated packet, from its ARP or IP header on.
-inline MutableBytes payload_of(const Packet& packet) {
-  return packet.bytes().subspan(kIpoibHeaderSize);
-}
 
 }  // namespace ipoib

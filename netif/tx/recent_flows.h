@@ -1,13 +1,16 @@
-// When each flow last gave a packet to each next hop.
+// The order in which flows last gave a packet to each next hop. It shows whether a packet that
+// waited for one MAC has been overtaken by its flow's later packets to another.
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <vector>
-
-#include "datapath/base/time.h"
+#include "netif/message/next_hop.h"
 
 namespace ipoib {
+
+// Of an IP packet. Ports are left out, since a fragment has none.
+inline uint64_t flow_hash(const Packet& packet) {
+  const IpHeader& ip = *packet.meta().ip;
+  return hash_bytes(ip.addresses(payload_of(packet)), raw(ip.is_v6 ? IpProtocol{} : ip.protocol));
+}
 
 class RecentFlows {
  public:
@@ -15,28 +18,42 @@ class RecentFlows {
   static constexpr size_t kBuckets = 512;
   static constexpr size_t kBucketSize = 8;
 
-  // `flow` is a hash of the flow and its next hop.
-  void note(uint64_t flow, TimePoint now) {
-    Bucket& bucket = buckets_[flow % kBuckets];
-    *std::ranges::min_element(bucket, {}, [flow](const Entry& entry) {
-      return std::pair(entry.flow != flow, entry.sent_at);
-    }) = {flow, now};
+  // It costs nothing while no packet waits.
+  void set_needed(bool is_needed) { is_needed_ = is_needed; }
+
+  void note(const Packet& packet) {
+    if (is_needed_ && !packet.meta().is_arp_or_nd) note(key_of(packet));
+  }
+  void note(uint64_t key) {
+    *std::ranges::min_element(buckets_[key % kBuckets], {}, [key](const Entry& entry) {
+      return std::pair(entry.key != key, entry.mark);
+    }) = {key, ++mark_};
   }
 
-  bool has_sent_since(uint64_t flow, TimePoint time) const {
-    return std::ranges::any_of(buckets_[flow % kBuckets], [&](const Entry& entry) {
-      return entry.flow == flow && entry.sent_at >= time;
+  uint64_t mark() const { return mark_; }
+  bool has_sent_since(const Packet& packet, uint64_t mark) const {
+    return !packet.meta().is_arp_or_nd && has_sent_since(key_of(packet), mark);
+  }
+  bool has_sent_since(uint64_t key, uint64_t mark) const {
+    return std::ranges::any_of(buckets_[key % kBuckets], [&](const Entry& entry) {
+      return entry.key == key && entry.mark > mark;
     });
   }
 
  private:
   struct Entry {
-    uint64_t flow = 0;
-    TimePoint sent_at{};
+    uint64_t key = 0;
+    uint64_t mark = 0;
   };
   using Bucket = std::array<Entry, kBucketSize>;
 
+  static uint64_t key_of(const Packet& packet) {
+    return hash_combine(flow_hash(packet), packet.meta().next_hop.hash());
+  }
+
   std::vector<Bucket> buckets_ = std::vector<Bucket>(kBuckets);
+  uint64_t mark_ = 0;
+  bool is_needed_ = false;
 };
 
 }  // namespace ipoib

@@ -84,7 +84,7 @@ double time_links(benchmark::State& state, World& world, const std::vector<Node*
   for (Node* node : nodes) node->host.refuses_frames = true;
   const auto start = std::chrono::steady_clock::now();
   for (bool worked = true; std::exchange(worked, false);) {
-    for (Node* node : nodes) worked |= node->link->poll(world.now());
+    for (Node* node : nodes) worked |= node->poll(world.now());
   }
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   if (nodes.front()->host.queued() != 0) state.SkipWithError("frames were left over");

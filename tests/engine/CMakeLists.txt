@@ -5,11 +5,16 @@ add_library(engine_cases OBJECT
   connections_test.cc
   host_test.cc
   limits_test.cc
+  queues_test.cc
   recovery_test.cc
   send_queue_test.cc
   subnet_test.cc)
 target_link_libraries(engine_cases PUBLIC ipoib_sim GTest::gtest)
 ipoib_add_tests(engine LIBRARIES engine_cases)
+# The simulator draws its own numbers of queues.
+gtest_discover_tests(engine_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_PREFIX ThreeQueues/
+                     TEST_FILTER -Simulation.*:Threads.*:*Batching*
+                     PROPERTIES LABELS engine TIMEOUT 300 ENVIRONMENT IPOIB_TEST_QUEUES=3)
 
 # The same tests, with one of the engine's files replaced by a faulty copy. The linker then leaves
 # the library's own copy out.

@@ -42,7 +42,7 @@ TEST_P(Allocation, NoneOnceAPeerIsKnown) {
     const size_t before = allocations;
     world.settle();
     // Long enough for routes to be looked up again.
-    world.run_for(2 * Router::kRouteLife);
+    world.run_for(2 * ResolvedHop::kLifetime);
     return allocations - before;
   };
   allocations_for_a_round();

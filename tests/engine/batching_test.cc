@@ -1,11 +1,7 @@
 // Each stage takes a short cut for a packet that is like the one before. None may show.
 #include <gtest/gtest.h>
 
-#include <deque>
-
-#include "datapath/hca/soft/soft_port.h"
-#include "netif/link.h"
-#include "tests/support/memory_fabric.h"
+#include "tests/sim/world.h"
 #include "tests/unit/offload/segment.h"
 
 namespace ipoib::testing {
@@ -16,80 +12,50 @@ struct Offered {
   Offload offload{};
 };
 
-// A host that says what it is told to, and answers nothing.
-class Recorder final : public HostPort {
- public:
-  bool receive(PacketPool& pool, PacketList& frames, Counters& /*counters*/) override {
-    for (const Offered& offered : to_send) {
-      Packet packet = pool.take(offered.frame.size());
-      store_bytes(packet.bytes(), 0, offered.frame);
-      packet.meta().offload = offered.offload;
-      frames.push(std::move(packet));
-    }
-    return !std::exchange(to_send, {}).empty();
-  }
-  size_t deliver(std::span<const HostFrame> frames) override {
-    for (const HostFrame& frame : frames) heard.push_back(copy_of(frame.pieces.front()));
-    return 0;
-  }
-  void set_carrier(bool /*carrier*/) override {}
-  void set_mtu(size_t /*mtu*/) override {}
-  std::optional<IpAddress> neighbour_at(const Mac& /*mac*/) override { return std::nullopt; }
-  void note_membership_report() override { ++reports; }
-
-  std::vector<Offered> to_send;
-  Buffers heard;
-  size_t reports = 0;
-};
-
-// The first of three links sends.
+// The first of three links sends. Their hosts say what they are told to, and answer nothing.
 class Trio {
  public:
   explicit Trio(Mode mode) {
     for (uint8_t number = 1; number <= 3; ++number) {
-      ports_.push_back(soft::open_port(fabric_.attach(Guid{number}), {}));
-      links.emplace_back(ports_.back(), hosts.emplace_back(), LinkConfig{.mode = mode})
-          .set_host({.is_up = true,
-                     .mtu = default_mtu(mode),
-                     .mac = {{2, 0, 0, 0, 0, number}},
-                     .addresses = {IpAddress::v4({10, 0, 0, number})},
-                     .are_addresses_declared = true,
-                     .takes_offloads = false,
-                     .needs_snooping = true},
-                    now_);
+      sim::Host& host = world_.add({.link = {.mode = mode}}).host;
+      host.intercept = [this, number](const HostFrame& frame) {
+        heard[number - 1].push_back(copy_of(frame.pieces.front()));
+      };
+      host.set_state({.is_up = true,
+                      .mtu = default_mtu(mode),
+                      .mac = {{2, 0, 0, 0, 0, number}},
+                      .addresses = {IpAddress::v4({10, 0, 0, number})},
+                      .are_addresses_declared = true,
+                      .takes_offloads = false,
+                      .needs_snooping = true});
     }
-    for (int second = 0; second < 5; ++second, now_ += 1s) settle();
+    world_.run_for(5s);
   }
+
+  sim::Node& operator[](size_t index) { return world_.nodes()[index]; }
+  Mac mac_of(size_t index) { return peer_mac((*this)[index].interface().address().id); }
 
   void send(std::span<const Offered> frames, size_t batch) {
-    for (; !frames.empty(); frames = frames.subspan(std::min(batch, frames.size()))) {
-      const auto some = frames.first(std::min(batch, frames.size()));
-      hosts[0].to_send.assign(some.begin(), some.end());
-      settle();
+    for (size_t sent = 0; sent < frames.size();) {
+      (*this)[0].host.send_frame(frames[sent].frame, frames[sent].offload);
+      if (++sent % batch == 0) world_.settle();
     }
+    world_.settle();
   }
 
-  void send_and_stop(std::vector<Offered> frames) {
-    hosts[0].to_send = std::move(frames);
-    links[0].poll(now_);
-    links[0].shut_down(now_);
-    settle();
+  void send_and_stop(const std::vector<Offered>& frames) {
+    sim::Node& sender = (*this)[0];
+    for (const Offered& offered : frames) sender.host.send_frame(offered.frame, offered.offload);
+    sender.poll(world_.now());
+    sender.interface().shut_down(world_.now());
+    sender.wake();
+    world_.settle();
   }
+
+  std::array<Buffers, 3> heard;
 
  private:
-  void settle() {
-    for (int quiet = 0; quiet < 4; ++quiet) {
-      for (Link& link : links) quiet = link.poll(now_) ? 0 : quiet;
-    }
-  }
-
-  TimePoint now_{1h};
-  MemoryFabric fabric_;
-  std::vector<Port> ports_;
-
- public:
-  std::deque<Recorder> hosts;
-  std::deque<Link> links;
+  sim::World world_;
 };
 
 Buffer udp_to(std::string_view port, size_t size) {
@@ -98,7 +64,7 @@ Buffer udp_to(std::string_view port, size_t size) {
   return datagram;
 }
 
-// Of each kind that translate() or the planner tells apart.
+// Of each kind that the classifier or GSO tells apart.
 std::vector<Offered> kinds_of_packet() {
   const auto v4 = [](const Buffer& packet) { return joined({hex("0800"), packet}); };
   const auto v6 = [](const Buffer& packet) { return joined({hex("86dd"), packet}); };
@@ -127,9 +93,8 @@ std::vector<Offered> kinds_of_packet() {
 }
 
 // Each frame differs from the last in at most one way.
-std::vector<Offered> wandering_frames(const Trio& trio, size_t count) {
-  const std::array destinations{peer_mac(trio.links[1].address().id),
-                                peer_mac(trio.links[2].address().id), kBroadcastMac, kLinkMac};
+std::vector<Offered> wandering_frames(Trio& trio, size_t count) {
+  const std::array destinations{trio.mac_of(1), trio.mac_of(2), kBroadcastMac, kLinkMac};
   const std::vector<Offered> kinds = kinds_of_packet();
   Random random(1);
   std::array<size_t, 3> choice{};
@@ -161,17 +126,19 @@ TEST_P(Batching, FramesFareTheSameInBatchesAsOneByOne) {
   alone.send(frames, 1);
   batched.send(frames, 32);
 
-  const Counters& sender = batched.links[0].counters();
+  const Counters sender = batched[0].counters();
   EXPECT_GT(sender[Count::kTxPackets], frames.size() / 2);
-  EXPECT_LT(sender[Count::kTxDoorbells], alone.links[0].counters()[Count::kTxDoorbells] / 2);
-  EXPECT_EQ(batched.hosts[0].reports, alone.hosts[0].reports);
+  EXPECT_LT(sender[Count::kTxDoorbells], alone[0].counters()[Count::kTxDoorbells] / 2);
+  EXPECT_EQ(batched[0].host.membership_reports, alone[0].host.membership_reports);
   for (size_t index = 0; index < 3; ++index) {
     // Queue pairs take turns by batch, so the order among them differs.
-    for (Trio* trio : {&alone, &batched}) std::ranges::sort(trio->hosts[index].heard);
-    EXPECT_TRUE(batched.hosts[index].heard == alone.hosts[index].heard) << "at host " << index;
-    const auto expected = alone.links[index].counters().list();
-    for (const auto& counter : batched.links[index].counters().list()) {
-      if (counter.first == "tx_doorbells" || counter.first.starts_with("tx_queue_")) continue;
+    for (Trio* trio : {&alone, &batched}) std::ranges::sort(trio->heard[index]);
+    EXPECT_TRUE(batched.heard[index] == alone.heard[index]) << "at host " << index;
+    const auto expected = alone[index].counters().list();
+    for (const auto& counter : batched[index].counters().list()) {
+      if (counter.first == "tx_doorbells" || counter.first == "sleeps" ||
+          counter.first.starts_with("tx_queue_"))
+        continue;
       EXPECT_EQ(std::ranges::count(expected, counter), 1) << counter.first << " at " << index;
     }
   }
@@ -179,37 +146,35 @@ TEST_P(Batching, FramesFareTheSameInBatchesAsOneByOne) {
 
 TEST_P(Batching, ARunThatOutnumbersTheBuffersLeavesInOrderBeforeTheLinkStops) {
   Trio trio(GetParam());
-  const Buffer header =
-      joined({peer_mac(trio.links[1].address().id).bytes, hex("020000000001 0800")});
+  const Buffer header = joined({trio.mac_of(1).bytes, hex("020000000001 0800")});
   const auto frame_of = [&](const Buffer& payload) {
     Buffer datagram = joined({udp_to("0009", udp::kHeaderSize), payload});
     store16(datagram, udp::kLengthAt, datagram.size());
     return joined({header, ipv4_packet(17, datagram)});
   };
   trio.send(std::array{Offered{frame_of({1})}}, 1);
-  trio.hosts[1].heard.clear();
+  trio.heard[1].clear();
 
   const Buffer payload = noise(3 * PacketPool::kSmallCount);
   trio.send_and_stop({{frame_of(payload), {true, 20, udp::kChecksumAt, 1}}, {frame_of({7})}});
   Buffer arrived;
-  for (const Buffer& frame : trio.hosts[1].heard) arrived.push_back(frame.back());
+  for (const Buffer& frame : trio.heard[1]) arrived.push_back(frame.back());
   EXPECT_TRUE(arrived == joined({payload, Buffer{7}})) << arrived.size() << " arrived";
-  EXPECT_TRUE(trio.links[0].has_finished());
+  EXPECT_TRUE(trio[0].interface().has_finished());
 }
 
 TEST(BatchingOfSources, EachNewSourceInARunIsAskedAbout) {
   Trio trio(Mode::kDatagram);
-  const Buffer header =
-      joined({peer_mac(trio.links[1].address().id).bytes, hex("020000000001 0800")});
+  const Buffer header = joined({trio.mac_of(1).bytes, hex("020000000001 0800")});
   const Buffer packet = ipv4_packet(17, udp_to("0009", 30));
-  trio.hosts[0].heard.clear();
+  trio.heard[0].clear();
   std::vector<Offered> frames;
   for (const char* source : {"01", "01", "07", "07", "08"}) {
     frames.push_back({joined({header, patched(packet, 15, source)})});
   }
   trio.send(frames, frames.size());
   std::vector<int> asked_about;
-  for (const Buffer& probe : trio.hosts[0].heard) asked_about.push_back(probe.at(41));
+  for (const Buffer& probe : trio.heard[0]) asked_about.push_back(probe.at(41));
   EXPECT_EQ(asked_about, (std::vector{1, 7, 8}));
 }
 

@@ -30,7 +30,7 @@ class Bridging : public InBothModes {
 
   static bool is_in(const Node& node, const IpAddress& address) {
     const Group* group = group_of(node, address);
-    return group != nullptr && group->is_attached;
+    return group != nullptr && group->membership == Group::Membership::kAttached;
   }
 
   Node& a = add(in_mode(GetParam()));
@@ -45,11 +45,11 @@ TEST_P(Bridging, H2_EachGuestIsAHostOfItsOwnToTheFabric) {
     EXPECT_TRUE(talks(b.host, *near));
     EXPECT_TRUE(talks(*near, b.host));
   }
-  EXPECT_EQ(b.link->neighbours().entries().size(), 3U);
+  EXPECT_EQ(b.interface().neighbours().entries().size(), 3U);
   EXPECT_EQ(a[Count::kGuestsAdmitted], 2U);
   EXPECT_EQ(connections(a, Connection::State::kEstablished),
             GetParam() == Mode::kConnected ? 6 : 0);
-  EXPECT_EQ(a.link->counters().total_drops(), 0U);
+  EXPECT_EQ(a.counters().total_drops(), 0U);
 }
 
 TEST_P(Bridging, FramesWaitInOrderForASlowAdapterWhileOthersPass) {
@@ -149,7 +149,7 @@ TEST_P(Bridging, ARouterIsNotAnnouncedForWhatItForwards) {
   router.state = own;
   world.run_for(1s);
   EXPECT_EQ(a[Count::kRxGenerated] - questions, GuestAddresses::kQuestionsPerRound);
-  EXPECT_EQ(b.link->neighbours().find(IpAddress::v4({172, 16, 0, 1})), nullptr);
+  EXPECT_EQ(b.interface().neighbours().find(IpAddress::v4({172, 16, 0, 1})), nullptr);
 }
 
 TEST_P(Bridging, AGroupIsHeldUntilItsLastListenerLeavesOrVanishes) {
@@ -181,7 +181,7 @@ TEST_P(Bridging, APlainInterfaceIsAskedOnlyAboutItsAddressesAndJoinsOnlyItsGroup
   world.run_for(10min);
   EXPECT_EQ(a[Count::kRxGenerated], a.host.state.addresses.size());
   // Broadcast, all-hosts and all-nodes come on top.
-  EXPECT_EQ(a.link->control().groups().entries().size(), a.host.groups().size() + 3);
+  EXPECT_EQ(a.interface().control().groups().entries().size(), a.host.groups().size() + 3);
 }
 
 TEST_P(Bridging, ADeviceThatSharesTheMacIsFoundByItsReports) {
@@ -189,8 +189,8 @@ TEST_P(Bridging, ADeviceThatSharesTheMacIsFoundByItsReports) {
   upper.join(kGroupV4);
   world.settle();
   // As the TAP does after any report.
-  a.link->set_host_groups(a.host.groups());
-  a.wake_at = kAtOnce;
+  a.interface().set_host_groups(a.host.groups());
+  a.wake();
   world.run_for(3 * GroupSnooper::kMembershipLife);
   EXPECT_TRUE(delivers(b.host, upper, {.to = kGroupV4}));
   EXPECT_TRUE(talks(b.host, upper));
@@ -203,7 +203,7 @@ TEST_P(Bridging, AGuestHearsTheWellKnownGroupsThatItNeverReports) {
     router.join(group);
     EXPECT_TRUE(delivers(b.host, router, {.to = group})) << to_string(group);
   }
-  EXPECT_LT(a.link->control().groups().entries().size(), 32U);
+  EXPECT_LT(a.interface().control().groups().entries().size(), 32U);
 }
 
 TEST_P(Bridging, AndAnyOtherOfThatBlockWhileSomeoneSendsToIt) {
@@ -284,7 +284,7 @@ TEST_P(Bridging, ErrorsIntoTheFabricAreLimited) {
     world.settle();
   }
   EXPECT_EQ(a[Drop::kRxTooBig], 250U);
-  EXPECT_EQ(a[Count::kRxTooBigErrors], MtuGuard::kErrorsPerPeriod);
+  EXPECT_EQ(a[Count::kRxTooBigErrors], RxTranslator::kErrorsPerPeriod);
 }
 
 TEST_P(Bridging, APortWithNoOffloadsGetsPlainFrames) {
@@ -313,7 +313,7 @@ TEST_P(Bridging, AFloodOfMacsCostsNoActiveGuestItsPlace) {
     world.settle();
   };
   flood(0, 1000);
-  EXPECT_EQ(a.link->endpoints().guests().size(), Datapath::kMaxGuestChannels);
+  EXPECT_EQ(a.interface().endpoints().guests().size(), Datapath::kMaxGuestChannels);
   EXPECT_EQ(a[Drop::kTxTooManyGuests], 1000 - (Datapath::kMaxGuestChannels - 2));
 
   world.run_for(Endpoints::kSilenceBeforeReuse + 10s);

@@ -23,7 +23,8 @@ class Claims : public Scene {
   void expect_client_to_stay_with_director() {
     world.run_for(5s);
     for (const IpAddress& address : kVirtual) {
-      EXPECT_EQ(client.link->neighbours().find(address)->address, director.link->address());
+      EXPECT_EQ(client.interface().neighbours().find(address)->address,
+                director.interface().address());
       EXPECT_TRUE(reaches(client, director, {.to = address}));
     }
   }
@@ -51,7 +52,8 @@ TEST_F(Claims, H11_AHiddenAddressIsNotAnnouncedWhenAddedNorAtCarrierNorAfterARes
   World::kill(server);
   world.start(server);
   expect_client_to_stay_with_director();
-  EXPECT_EQ(client.link->neighbours().find(server.host.address())->address, server.link->address());
+  EXPECT_EQ(client.interface().neighbours().find(server.host.address())->address,
+            server.interface().address());
 }
 
 TEST_F(Claims, H11_NorIsItTheSourceOfAProbeThoughItWasAnsweredForOnce) {
@@ -94,7 +96,7 @@ TEST_F(Claims, H11_NorSuchAnAddressOfAGuest) {
 
   const IpAddress plain = IpAddress::v4({10, 0, 9, 10});
   send_from(plain);
-  EXPECT_NE(director.link->neighbours().find(plain), nullptr);
+  EXPECT_NE(director.interface().neighbours().find(plain), nullptr);
 }
 
 TEST_F(Claims, TheHostIsAskedFromAnAddressThatNobodyHas) {
@@ -128,7 +130,7 @@ TEST_F(Claims, H8_AnAddressIsAnnouncedInTimeThoughMostAnswersAreLost) {
   server.host.answers_to_lose = 15;
   server.host.set_state(state);
   world.run_for(1s);
-  EXPECT_NE(client.link->neighbours().find(kVirtual[0]), nullptr);
+  EXPECT_NE(client.interface().neighbours().find(kVirtual[0]), nullptr);
 }
 
 TEST_F(Claims, ABusyHostIsAskedFarMoreOftenButNotForEver) {
@@ -136,8 +138,11 @@ TEST_F(Claims, ABusyHostIsAskedFarMoreOftenButNotForEver) {
     Counters counters;
     const Endpoint endpoint;
     Announcer announcer(endpoint);
-    HostAddresses addresses(server.link->neighbours(), announcer, server.host, counters);
-    server.host.refuses_frames = true;
+    const std::array<Waker, 1> wakers{[] {}};
+    std::deque<QueueRings> rings;
+    rings.emplace_back(wakers[0], wakers, 0);
+    QueueSet queues(rings, counters);
+    HostAddresses addresses(server.interface().neighbours(), announcer, queues);
     addresses.set_host({.addresses = {kVirtual[0]}}, world.now());
     addresses.set_carrier(true, world.now());
     size_t questions = 0;
@@ -148,7 +153,7 @@ TEST_F(Claims, ABusyHostIsAskedFarMoreOftenButNotForEver) {
   };
   EXPECT_EQ(questions_in(1s, false), 19U);
   EXPECT_EQ(questions_in(1s, true), 500U);
-  EXPECT_EQ(questions_in(2min, true), questions_in(HostAddresses::kPatience + 1s, true));
+  EXPECT_EQ(questions_in(2min, true), questions_in(HostAddresses::kLongestSilence + 1s, true));
 }
 
 TEST_F(Claims, AProbeOutlastsLostAnswers) {
@@ -196,10 +201,10 @@ TEST_F(Claims, AnAddressIsAnnouncedThoughTheFirstQuestionsAreLost) {
   server.host.set_state(state);
   server.host.refuses_frames = true;
   world.run_for(500ms);
-  EXPECT_EQ(client.link->neighbours().find(kVirtual[0]), nullptr);
+  EXPECT_EQ(client.interface().neighbours().find(kVirtual[0]), nullptr);
   server.host.refuses_frames = false;
   world.run_for(500ms);
-  EXPECT_NE(client.link->neighbours().find(kVirtual[0]), nullptr);
+  EXPECT_NE(client.interface().neighbours().find(kVirtual[0]), nullptr);
 }
 
 TEST_F(Claims, AddressesThatTheUserDeclaresNeedNoAnswer) {
@@ -209,7 +214,7 @@ TEST_F(Claims, AddressesThatTheUserDeclaresNeedNoAnswer) {
   server.host.hidden = {kVirtual[0]};
   server.host.set_state(state);
   world.settle();
-  EXPECT_NE(client.link->neighbours().find(kVirtual[0]), nullptr);
+  EXPECT_NE(client.interface().neighbours().find(kVirtual[0]), nullptr);
 }
 
 TEST_F(Claims, APermanentEntryKeepsItsNeighbourThoughAnotherClaimsTheAddress) {
@@ -221,8 +226,8 @@ TEST_F(Claims, APermanentEntryKeepsItsNeighbourThoughAnotherClaimsTheAddress) {
   std::ranges::copy(server.host.state.addresses, std::back_inserter(state.addresses));
   director.host.set_state(state);
   world.run_for(5s);
-  ASSERT_EQ(client.link->neighbours().find(server.host.address())->address,
-            director.link->address());
+  ASSERT_EQ(client.interface().neighbours().find(server.host.address())->address,
+            director.interface().address());
 
   const Ids ids = burst(client, {.to = server.host.address()}, 10);
   EXPECT_TRUE(all_arrive(ids, server, 1s));

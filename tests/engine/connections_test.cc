@@ -16,7 +16,7 @@ class Connections : public Scene {
 
 TEST_F(Connections, CarryTheDataButNotArpOrNd) {
   introduce(a, b);
-  EXPECT_TRUE(a.link->control().connections().entries().empty());
+  EXPECT_TRUE(a.connections().empty());
 
   EXPECT_TRUE(reaches(a, b, {.to = b.host.address(), .size = kConnectedMtu}));
   EXPECT_EQ(connections(a, State::kEstablished), 1U);
@@ -107,7 +107,7 @@ TEST_F(Connections, H1_APeersShortOutageDoesNotLowerTheHostsMtu) {
   state.is_up = false;
   b.host.set_state(state);
   world.settle();
-  for (Duration down{}; down < Router::kConnectionGrace; down += 1s) {
+  for (Duration down{}; down < Sender::kConnectionGrace; down += 1s) {
     ASSERT_EQ(error_for_a_large_packet(), 0U);
   }
   EXPECT_GT(a[Drop::kTxConnectionLost], 20U);
@@ -115,9 +115,9 @@ TEST_F(Connections, H1_APeersShortOutageDoesNotLowerTheHostsMtu) {
 }
 
 TEST_F(Connections, UseTheDatagramCarrierWhereAnotherInterfaceHasQp1) {
-  Node& second = add({.guid = b.link->address().id.gid.guid()});
-  EXPECT_TRUE(b.link->address().accepts_rc);
-  EXPECT_FALSE(second.link->address().accepts_rc);
+  Node& second = add({.guid = b.interface().address().id.gid.guid()});
+  EXPECT_TRUE(b.interface().address().accepts_rc);
+  EXPECT_FALSE(second.interface().address().accepts_rc);
   introduce(a, second);
   EXPECT_TRUE(reaches(a, second, {.to = second.host.address(), .size = 30000}));
   EXPECT_EQ(second[Count::kRxCmMessages], 2U);
@@ -133,7 +133,7 @@ TEST_F(Connections, ExpireWhenIdleAndOpenAgainWhenNeeded) {
 
   world.run_for(ConnectionTable::kOutboundIdleLife + 30s);
   EXPECT_EQ(a[Count::kConnectionsExpired], 1U);
-  EXPECT_TRUE(b.link->control().connections().entries().empty());
+  EXPECT_TRUE(b.connections().empty());
   EXPECT_TRUE(reaches(a, b, {.to = b.host.address(), .size = 9000}));
 }
 
@@ -141,7 +141,7 @@ TEST_F(Connections, FromAPeerThatDiedExpireToo) {
   warm_up(a, b);
   World::kill(a);
   world.run_for(ConnectionTable::kInboundIdleLife + 30s);
-  EXPECT_TRUE(b.link->control().connections().entries().empty());
+  EXPECT_TRUE(b.connections().empty());
 }
 
 TEST_F(Connections, RideOutAReceiverThatIsNotReady) {
@@ -168,7 +168,8 @@ TEST_F(Connections, TheModeChangesUnderTraffic) {
   for (const Mode mode : {Mode::kDatagram, Mode::kConnected, Mode::kDatagram}) {
     std::ranges::copy(burst(a, {.to = b.host.address()}, 100), std::back_inserter(ids));
     world.turn();
-    a.link->set_mode(mode);
+    a.interface().set_mode(mode);
+    a.wake();
     world.settle();
     EXPECT_EQ(a.host.state.mtu, default_mtu(mode));
   }

@@ -15,16 +15,16 @@ TEST_P(Restarting, H9_PeersRelearnTheNewQpnWithoutAsking) {
   Node& b = add(in_mode(GetParam()));
   warm_up(a, b);
   for (const bool is_clean : {true, false}) {
-    const Qpn before = b.link->address().id.qpn;
+    const Qpn before = b.interface().address().id.qpn;
     is_clean ? world.stop(b) : World::kill(b);
     world.start(b);
     world.run_for(1s);
 
-    ASSERT_NE(b.link->address().id.qpn, before);
+    ASSERT_NE(b.interface().address().id.qpn, before);
     EXPECT_TRUE(reaches(a, b));
     EXPECT_TRUE(reaches(a, b, {.to = b.host.address(true)}));
-    EXPECT_EQ(a.link->neighbours().entries().size(), 1U);
-    EXPECT_EQ(a.link->control().connections().entries().size(), GetParam() == Mode::kConnected);
+    EXPECT_EQ(a.interface().neighbours().entries().size(), 1U);
+    EXPECT_EQ(connections(a), GetParam() == Mode::kConnected);
   }
 }
 
@@ -71,11 +71,11 @@ class Face : public Scene {
   // It moves that counter and no other, and the link goes on working.
   void expect_one(Drop drop, const std::function<void()>& action) {
     const uint64_t before = a[drop];
-    const uint64_t all_before = a.link->counters().total_drops();
+    const uint64_t all_before = a.counters().total_drops();
     action();
     world.settle();
     EXPECT_EQ(a[drop], before + 1) << name_of(drop);
-    EXPECT_EQ(a.link->counters().total_drops(), all_before + 1) << name_of(drop);
+    EXPECT_EQ(a.counters().total_drops(), all_before + 1) << name_of(drop);
     EXPECT_TRUE(reaches(a, b));
     expect_all_at_rest();
   }
@@ -90,7 +90,7 @@ TEST_F(Face, MacsAreFixedFunctionsOfWhatTheyStandFor) {
   EXPECT_EQ(to_string(peer_mac({Qpn{0x405}, Gid::of_port(guid)})), "06:79:91:a8:76:e2");
   EXPECT_EQ(interface_mac(guid, Pkey{0x000a}, "ib0"), interface_mac(guid, Pkey{0x800a}, "ib0"));
   EXPECT_NE(interface_mac(guid, kDefaultPkey, "ib0"), interface_mac(guid, kDefaultPkey, "ib1"));
-  EXPECT_EQ(a.host.neighbours.at(b.host.address()), peer_mac(b.link->address().id));
+  EXPECT_EQ(a.host.neighbours.at(b.host.address()), peer_mac(b.interface().address().id));
 }
 
 TEST_F(Face, ANewAddressIsAnnounced) {
@@ -100,7 +100,7 @@ TEST_F(Face, ANewAddressIsAnnounced) {
   const uint64_t before = b[Count::kTxGenerated];
   b.host.set_state(state);
   world.run_for(1min);
-  EXPECT_EQ(a.link->neighbours().find(added)->address, b.link->address());
+  EXPECT_EQ(a.interface().neighbours().find(added)->address, b.interface().address());
   EXPECT_EQ(b[Count::kTxGenerated], before + 3);
 }
 
@@ -118,7 +118,7 @@ TEST_F(Face, AMacThatNobodyAnswersForIsCounted) {
   a.host.neighbours[nobody] = {{0x02, 0xaa, 0xbb, 0xcc, 0xdd, 0xee}};
   burst(a, {.to = nobody}, 5);
   EXPECT_TRUE(reaches(a, b));
-  world.run_for(Transmitter::kLongestWait);
+  world.run_for(Scheduler::kLongestWait);
   EXPECT_EQ(a[Drop::kTxUnknownNeighbour], 5U);
   expect_all_at_rest();
 }
@@ -148,7 +148,7 @@ TEST_F(Face, ASecondPeerWithTheSameMacIsCountedAndKeptOut) {
   stranger.announce(IpAddress::v4({10, 0, 9, 1}), {first});
   expect_one(Drop::kRxMacCollision,
              [&] { stranger.announce(IpAddress::v4({10, 0, 9, 2}), {second}); });
-  EXPECT_EQ(a.link->neighbours().find(IpAddress::v4({10, 0, 9, 2})), nullptr);
+  EXPECT_EQ(a.interface().neighbours().find(IpAddress::v4({10, 0, 9, 2})), nullptr);
 }
 
 TEST_F(Face, FramesThatCannotCrossAreCounted) {
@@ -170,7 +170,7 @@ TEST_F(Face, FramesThatCannotCrossAreCounted) {
   expect_one(Drop::kTxMalformed, sends(frame, {.segment_size = 4}));
   frame[Mac::kSize] |= 1U;
   expect_one(Drop::kTxMalformed, sends(frame));
-  store_bytes(frame, Mac::kSize, peer_mac(b.link->address().id).bytes);
+  store_bytes(frame, Mac::kSize, peer_mac(b.interface().address().id).bytes);
   expect_one(Drop::kTxLooped, sends(frame));
 }
 
@@ -218,8 +218,8 @@ TEST_F(Face, GoingDownLeavesTheFabricAndComingUpReturns) {
   b.host.set_state(state);
   world.settle();
   EXPECT_FALSE(b.host.has_carrier);
-  EXPECT_TRUE(b.link->control().has_left());
-  EXPECT_PRED2(mentions, b.link->control().why_no_carrier(), "the interface is down");
+  EXPECT_TRUE(b.interface().control().has_left());
+  EXPECT_PRED2(mentions, b.interface().control().why_no_carrier(), "the interface is down");
 
   state.is_up = true;
   b.host.set_state(state);

@@ -28,16 +28,16 @@ TEST_F(Limits, AnArpFloodEvictsOnlyWhatWasOverheard) {
     if (number % 512 == 0) world.settle();
   }
   world.settle();
-  EXPECT_EQ(a.link->neighbours().entries().size(), NeighbourTable::kMaxNeighbours);
+  EXPECT_EQ(a.interface().neighbours().entries().size(), NeighbourTable::kMaxNeighbours);
   EXPECT_EQ(a[Count::kNeighboursEvicted], flood + 1 - NeighbourTable::kMaxNeighbours);
-  EXPECT_NE(a.link->neighbours().find(b.host.address()), nullptr);
+  EXPECT_NE(a.interface().neighbours().find(b.host.address()), nullptr);
   EXPECT_TRUE(reaches(a, b));
 }
 
 TEST_F(Limits, AnArpFloodThatTheHostAnswersStopsNoTraffic) {
   Stranger stranger(world, a);
   std::array<uint8_t, IpoibArp::kSize> request{};
-  for (size_t number = 0; number < 3 * Transmitter::kMaxNextHops / 2; ++number) {
+  for (size_t number = 0; number < 3 * HopCache::kMaxHops / 2; ++number) {
     IpoibArp{
         .sender = made_up(number), .sender_ip = numbered(11, number), .target_ip = a.host.address()}
         .write(request);
@@ -47,7 +47,7 @@ TEST_F(Limits, AnArpFloodThatTheHostAnswersStopsNoTraffic) {
     }
   }
   world.run_for(10s);
-  EXPECT_EQ(a.link->control().paths().entries().size(), PathTable::kMaxPaths);
+  EXPECT_EQ(a.interface().control().paths().entries().size(), PathTable::kMaxPaths);
   EXPECT_EQ(a[Count::kConnectionsOpened], 1U);
   expect_all_at_rest();
 }
@@ -57,8 +57,8 @@ TEST_F(Limits, OneNeighbourKeepsOnlyItsNewestAddresses) {
   for (size_t number = 0; number < 100; ++number)
     stranger.announce(numbered(11, number), made_up(0));
   world.settle();
-  EXPECT_EQ(a.link->neighbours().find(numbered(11, 99))->ips.size(), Neighbour::kMaxIps);
-  EXPECT_EQ(a.link->neighbours().find(numbered(11, 0)), nullptr);
+  EXPECT_EQ(a.interface().neighbours().find(numbered(11, 99))->ips.size(), Neighbour::kMaxIps);
+  EXPECT_EQ(a.interface().neighbours().find(numbered(11, 0)), nullptr);
 }
 
 TEST_F(Limits, AReqFloodNeitherGrowsTheTableNorKeepsOutARealPeer) {
@@ -68,7 +68,8 @@ TEST_F(Limits, AReqFloodNeitherGrowsTheTableNorKeepsOutARealPeer) {
   for (uint32_t id = 1; id <= 3 * Datapath::kMaxConnections; ++id) {
     stranger.send_on_qp1(stranger.request(id));
     if (id % 32 == 0) world.settle();
-    ASSERT_LE(b.link->control().connections().entries().size(), Datapath::kMaxConnections);
+    for (Queue& queue : b.link->queues())
+      ASSERT_LE(queue.connections().entries().size(), Datapath::kMaxConnections);
   }
   EXPECT_TRUE(reaches(a, b, {.to = b.host.address(), .size = 9000}));
   EXPECT_TRUE(reaches(late, b, {.to = b.host.address(), .size = 9000}));
@@ -96,8 +97,8 @@ TEST_F(Limits, SendingToManyGroupsLeavesTheOldest) {
     a.host.send({.to = numbered(239, number)});
     world.run_for(1ms);
   }
-  EXPECT_LT(a.link->control().groups().entries().size(), GroupTable::kMaxSendOnly + 10);
-  EXPECT_EQ(a.link->counters().total_drops(), 0U);
+  EXPECT_LT(a.interface().control().groups().entries().size(), GroupTable::kMaxSendOnly + 10);
+  EXPECT_EQ(a.counters().total_drops(), 0U);
 }
 
 TEST_F(Limits, AnUnresolvedNeighbourShedsOnlyItsOwnExcess) {
@@ -111,7 +112,7 @@ TEST_F(Limits, AnUnresolvedNeighbourShedsOnlyItsOwnExcess) {
   burst(a, {.to = c.host.address()}, kSharePackets + 100);
   EXPECT_TRUE(all_arrive(burst(a, {.to = b.host.address()}, 10), b, 2 * kPatience));
   EXPECT_EQ(a[Drop::kTxNeighbourQueueFull], 100U);
-  world.run_for(Transmitter::kLongestWait);
+  world.run_for(Scheduler::kLongestWait);
   EXPECT_EQ(a[Drop::kTxNoPath], kSharePackets);
   expect_all_at_rest();
 }

@@ -131,7 +131,7 @@ TEST_P(Recovery, H10_WhatWaitedForTheOldMacDoesNotFollowLaterPackets) {
   world.run_for(10ms);
   world.set_fault(Fault::kLoss, 0);
 
-  a.host.neighbours[addresses[10]] = peer_mac(b.link->address().id);
+  a.host.neighbours[addresses[10]] = peer_mac(b.interface().address().id);
   EXPECT_TRUE(reaches(a, b, {.to = addresses[10]}));
   EXPECT_TRUE(all_arrive(others, b, 1s));
   EXPECT_EQ(a[Drop::kTxOvertaken], overtaken.size());
@@ -149,7 +149,7 @@ TEST_P(Recovery, H10_NorIsItDroppedForTheSakeOfOtherFlows) {
   world.set_fault(Fault::kLoss, 0);
 
   for (size_t at = 20; at < 40; ++at) {
-    a.host.neighbours[addresses[at]] = peer_mac(b.link->address().id);
+    a.host.neighbours[addresses[at]] = peer_mac(b.interface().address().id);
     a.host.send({.to = addresses[at]});
   }
   EXPECT_TRUE(all_arrive(waiting, b, 1s));
@@ -157,7 +157,7 @@ TEST_P(Recovery, H10_NorIsItDroppedForTheSakeOfOtherFlows) {
 
 TEST_P(Recovery, ANewInterfaceOnAPeersPortCostsItsTrafficNothing) {
   warm_up(a, b);
-  world.add({.guid = b.link->address().id.gid.guid()});
+  world.add({.guid = b.interface().address().id.gid.guid()});
   for (int packet = 0; packet < 400; ++packet) {
     world.run_for(5ms);
     ASSERT_TRUE(reaches(a, b));
@@ -167,16 +167,15 @@ TEST_P(Recovery, ANewInterfaceOnAPeersPortCostsItsTrafficNothing) {
 
 TEST(RecentFlows, FlowsThatShareABucketAreKeptApartAndTheOldestGoesFirst) {
   RecentFlows flows;
-  const TimePoint start = TimePoint{} + 1h;
   const auto flow = [](size_t number) { return number * RecentFlows::kBuckets + 7; };
   for (size_t number = 0; number <= RecentFlows::kBucketSize; ++number) {
-    EXPECT_FALSE(flows.has_sent_since(flow(number), start));
-    for (int again = 0; again < 2; ++again) flows.note(flow(number), start + number * 1ms);
+    EXPECT_FALSE(flows.has_sent_since(flow(number), 0));
+    for (int again = 0; again < 2; ++again) flows.note(flow(number));
   }
   for (size_t number = 0; number <= RecentFlows::kBucketSize; ++number) {
-    EXPECT_EQ(flows.has_sent_since(flow(number), start), number != 0) << number;
+    EXPECT_EQ(flows.has_sent_since(flow(number), 0), number != 0) << number;
   }
-  EXPECT_FALSE(flows.has_sent_since(flow(1), start + 2ms));
+  EXPECT_FALSE(flows.has_sent_since(flow(1), 4));
 }
 
 TEST_F(Scene, AConnectionThatHasWorkedSinceAnAnnouncementRidesOutAPause) {

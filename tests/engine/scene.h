@@ -20,6 +20,12 @@ inline NodeConfig in_mode(Mode mode, uint32_t send_depth = 256) {
 
 inline NodeConfig datagram_only() { return {.link = {.datapath = {.connected_receive_depth = 0}}}; }
 
+// CTest runs each test with one queue, and again with IPOIB_TEST_QUEUES=3.
+inline unsigned queues_under_test() {
+  const char* text = ::secure_getenv("IPOIB_TEST_QUEUES");
+  return text != nullptr ? static_cast<unsigned>(std::stoul(text)) : 1;
+}
+
 class Scene : public ::testing::Test {
  protected:
   using Ids = std::vector<MessageId>;
@@ -65,15 +71,22 @@ class Scene : public ::testing::Test {
   }
   bool reaches(Node& from, Node& to) { return reaches(from, to, {.to = to.host.address()}); }
 
-  static size_t connections(const Node& node, Connection::State state) {
-    return static_cast<size_t>(
-        std::ranges::count_if(node.link->control().connections().entries(),
-                              [&](const auto& entry) { return entry.second.state == state; }));
+  // Each queue may have a connection of its own between the same two ends. Those count as one.
+  static size_t connections(const Node& node, std::optional<Connection::State> state = {}) {
+    std::map<std::tuple<Gid, Qpn, Qpn, bool>, size_t> counts;
+    for (const Connection* each : node.connections()) {
+      if (each->state != state.value_or(each->state)) continue;
+      ++counts[{each->peer.gid, each->peer.qpn, each->cm_peer.local_endpoint, each->is_outbound}];
+    }
+    size_t total = 0;
+    for (const auto& [ends, count] : counts)
+      total += (count + node.queues.size() - 1) / node.queues.size();
+    return total;
   }
 
   static const Group* group_of(const Node& node, const IpAddress& address) {
-    const auto& groups = node.link->control().groups().entries();
-    const auto found = groups.find(mgid_for(address, node.link->control().pkey()));
+    const auto& groups = node.interface().control().groups().entries();
+    const auto found = groups.find(mgid_for(address, node.interface().control().pkey()));
     return found != groups.end() ? &found->second : nullptr;
   }
 
@@ -85,7 +98,7 @@ class Scene : public ::testing::Test {
     }
   }
 
-  World world;
+  World world{0, queues_under_test()};
 };
 
 class InBothModes : public Scene, public ::testing::WithParamInterface<Mode> {};

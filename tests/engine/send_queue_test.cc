@@ -69,7 +69,7 @@ TEST_P(Sending, F3_FailedCompletionsWithGarbageFieldsAreHandled) {
   Node& a = add(in_mode(GetParam(), 8));
   Node& b = add(in_mode(GetParam(), 8));
   warm_up(a, b);
-  const LinkAddress address = a.link->address();
+  const LinkAddress address = a.interface().address();
 
   for (int round = 0; round < 20; ++round) {
     world.set_fault(Fault::kSendError, kCertain / 10);
@@ -83,7 +83,7 @@ TEST_P(Sending, F3_FailedCompletionsWithGarbageFieldsAreHandled) {
   EXPECT_GT(a[Drop::kTxCompletionError], 10U);
   EXPECT_GT(a[Drop::kTxFlushed], 0U);
   EXPECT_EQ(a[Count::kTxWatchdogTimeouts], 0U);
-  EXPECT_EQ(a.link->address(), address);
+  EXPECT_EQ(a.interface().address(), address);
   EXPECT_TRUE(reaches(a, b));
 }
 
@@ -118,7 +118,7 @@ TEST_P(Sending, F3_ALongUnsignalledRunNeverFillsTheRing) {
     ASSERT_EQ(arrived(ids, b), count);
     ASSERT_EQ(a[Count::kTxPosted], a[Count::kTxCompleted]);
   }
-  EXPECT_EQ(a.link->counters().total_drops(), 0U);
+  EXPECT_EQ(a.counters().total_drops(), 0U);
 }
 
 TEST_P(Sending, F4_PostedEqualsCompletedAsSoonAsTrafficStops) {
@@ -140,7 +140,7 @@ TEST_P(Sending, F4_TeardownSendsWhatWasTaken) {
   world.set_fault(Fault::kLateCompletion, 1000);
   const Ids ids = burst(a, {.to = b.host.address()}, 32);
   world.turn();
-  ASSERT_GT(a.link->backlog(), 0U);
+  ASSERT_GT(a.backlog(), 0U);
 
   world.stop(a);
   EXPECT_TRUE(all_arrive(ids, b, 10ms));
@@ -155,9 +155,9 @@ TEST_P(Sending, F4_TeardownDrainsSendsThatCannotComplete) {
   world.settle();
   ASSERT_GT(a[Count::kTxPosted], a[Count::kTxCompleted]);
 
-  a.link->shut_down(world.now());
-  a.wake_at = kAtOnce;
-  ASSERT_TRUE(world.run_until([&] { return a.link->has_finished(); }, 3s));
+  a.interface().shut_down(world.now());
+  a.wake();
+  ASSERT_TRUE(world.run_until([&] { return a.interface().has_finished(); }, 3s));
   EXPECT_EQ(a[Count::kTxPosted], a[Count::kTxCompleted]);
   EXPECT_NO_THROW(check_at_rest(a));
 }
@@ -170,7 +170,7 @@ TEST_P(Sending, F4_TheWatchdogResetsARingWhoseCompletionsNeverCome) {
   burst(a, {.to = b.host.address()}, 20);
   world.run_for(kWatchdogLimit - 1ms);
   EXPECT_EQ(a[Count::kTxWatchdogTimeouts], 0U);
-  EXPECT_GT(a.link->backlog(), 0U);
+  EXPECT_GT(a.backlog(), 0U);
 
   world.set_fault(Fault::kLostCompletion, 0);
   world.run_for(30s);
@@ -315,16 +315,15 @@ struct AdapterWithEvent : ForwardingAdapter {
 
 TEST_F(Scene, S2_ResettingTheQueuePairUnderLoadCostsNoReceiveBuffer) {
   Node& b = add();
-  Node& a = add({.link = {.datapath = {.datagram_receive_depth = 4}}});
-  a.link.reset();
-  a.hca.adapters[0] = std::make_unique<AdapterWithEvent>(std::move(a.hca.adapters[0]));
-  a.link = std::make_unique<Link>(a.hca, a.host, a.config.link);
-  a.host.set_state(a.host.state);
+  const auto wrap = [](Port& port) {
+    port.adapters[0] = std::make_unique<AdapterWithEvent>(std::move(port.adapters[0]));
+  };
+  Node& a = add({.link = {.datapath = {.datagram_receive_depth = 4}}, .wrap = wrap});
   warm_up(b, a);
 
   dynamic_cast<AdapterWithEvent&>(*a.hca.adapters[0]).event = {IBV_EVENT_QP_FATAL,
-                                                               a.link->address().id.qpn};
-  a.link->poll(world.now());
+                                                               a.interface().address().id.qpn};
+  a.queue().poll(world.now());
   // These complete in the turn that starts the recovery.
   Stranger stranger(world, a);
   for (int count = 0; count < 4; ++count) stranger.send(EtherType{0x9999}, {});

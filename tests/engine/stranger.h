@@ -17,10 +17,11 @@ class Stranger {
         cq_(adapter_.create_completion_queue(2)),
         qp_(adapter_.create_queue_pair(
             {.send_cq = cq_.get(), .receive_cq = cq_.get(), .send_depth = 1, .receive_depth = 1})),
-        target_(target.link->control().port().info),
-        target_qpn_(target.link->address().id.qpn),
+        target_(target.interface().control().port().info),
+        target_qpn_(target.interface().address().id.qpn),
         handle_(adapter_.create_address_handle({.lid = target_.lid})) {
-    const DatagramSettings settings{.port = 1, .qkey = target.link->control().broadcast()->qkey};
+    const DatagramSettings settings{.port = 1,
+                                    .qkey = target.interface().control().broadcast()->qkey};
     require(start_queue_pair(*qp_, settings) == 0, "the stranger starts");
   }
 

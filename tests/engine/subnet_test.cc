@@ -9,7 +9,7 @@ namespace {
 class Subnet : public Scene {
  protected:
   bool is_member(const Node& node, const IpAddress& group) {
-    const Gid mgid = mgid_for(group, node.link->control().pkey());
+    const Gid mgid = mgid_for(group, node.interface().control().pkey());
     return world.fabric().subnet().join_state(world.port_of(node), mgid) != 0;
   }
 
@@ -18,7 +18,7 @@ class Subnet : public Scene {
     Node& node = world.add(config);
     world.run_for(5s);
     EXPECT_FALSE(node.host.has_carrier);
-    return node.link->control().why_no_carrier();
+    return node.interface().control().why_no_carrier();
   }
 
   void expect_carrier_after_healing() {
@@ -164,11 +164,11 @@ TEST_F(Subnet, S5_TrafficIsBackWithinTwoSecondsOfAnSmThatGivesNewLids) {
   warm_up(b, a);
   world.change_subnet().sm_off = 1;
   world.run_for(60s);
-  const Lid before = b.link->control().port().info.lid;
+  const Lid before = b.interface().control().port().info.lid;
 
   world.change_subnet().renumber();
   world.run_for(2s);
-  EXPECT_NE(b.link->control().port().info.lid, before);
+  EXPECT_NE(b.interface().control().port().info.lid, before);
   EXPECT_TRUE(reaches(a, b, {.to = b.host.address(), .size = 30000}));
   EXPECT_TRUE(reaches(b, a));
   EXPECT_TRUE(reaches(b, a, {.to = kIpv4Broadcast}));
@@ -204,7 +204,7 @@ TEST_F(Subnet, S6_TheNewestAddressWinsWhenAPeerMovesTwiceDuringAPathQuery) {
 
   world.set_fault(Fault::kMadDelay, 100'000);
   const LinkAddress between{{Qpn{0x99}, stranger.address().id.gid}};
-  for (const LinkAddress& address : {between, newest.link->address()}) {
+  for (const LinkAddress& address : {between, newest.interface().address()}) {
     a.host.send({.to = ip});
     world.settle();
     stranger.announce(ip, address);
@@ -213,7 +213,7 @@ TEST_F(Subnet, S6_TheNewestAddressWinsWhenAPeerMovesTwiceDuringAPathQuery) {
   // What was waiting for either of the earlier addresses follows it too.
   const MessageId last = a.host.send({.to = ip});
   EXPECT_TRUE(all_arrive({last - 2, last - 1, last}, newest, 2s));
-  EXPECT_EQ(a.link->neighbours().find(ip)->address, newest.link->address());
+  EXPECT_EQ(a.interface().neighbours().find(ip)->address, newest.interface().address());
 }
 
 TEST_F(Subnet, S7_WithNoMulticastLidsLeftIpv4WorksAndRetriesBackOff) {
@@ -238,7 +238,7 @@ TEST_F(Subnet, S8_EveryGroupIsRejoinedAfterAPkeyChange) {
   Node& a = add({.link = {.pkey = pkey}});
   Node& b = add({.link = {.pkey = pkey}});
   b.host.join(kGroupV6);
-  const uint16_t index = b.link->control().port().pkey.index;
+  const uint16_t index = b.interface().control().port().pkey.index;
   world.change_subnet().exclude({pkey, world.port_of(b)});
   world.change_subnet().restart_sm();
   world.run_for(1s);
@@ -246,7 +246,7 @@ TEST_F(Subnet, S8_EveryGroupIsRejoinedAfterAPkeyChange) {
 
   world.change_subnet().readmit({pkey});
   world.run_for(1s);
-  EXPECT_NE(b.link->control().port().pkey.index, index);
+  EXPECT_NE(b.interface().control().port().pkey.index, index);
   introduce(a, b);
   EXPECT_TRUE(reaches(a, b, {.to = kGroupV6}));
   EXPECT_TRUE(reaches(a, b, {.to = kAllNodes}));
@@ -309,7 +309,7 @@ TEST_F(Subnet, APulledCableIsNamedAndTrafficReturnsWithIt) {
   world.set_cable(a, false);
   world.run_for(10s);
   EXPECT_FALSE(a.host.has_carrier);
-  EXPECT_PRED2(mentions, a.link->control().why_no_carrier(), "cable");
+  EXPECT_PRED2(mentions, a.interface().control().why_no_carrier(), "cable");
   EXPECT_FALSE(reaches(a, b));
   EXPECT_EQ(a[Drop::kTxNoCarrier], 1U);
 

@@ -1,7 +1,9 @@
-// Text: requests to a live control server, replies, and the small parsers of options and /proc.
+// Requests to a live control server, replies, what the daemon sends its helper, and the small
+// parsers of options and /proc.
 #include <filesystem>
 #include <sstream>
 
+#include "netif/host/tap/helper_protocol.h"
 #include "netif/host/tap/memberships.h"
 #include "tests/fuzz/target.h"
 #include "tools/control/server.h"
@@ -29,7 +31,20 @@ void check_pkey(const std::string& text) {
           "a P_Key is a full member's, and survives printing");
 }
 
+template <typename Message>
+void check_message(const std::string& bytes) {
+  std::optional<Message> message;
+  try {
+    message = codec::decode<Message>(bytes);
+  } catch (const Error&) {
+    return;
+  }
+  require(codec::encode(*message) == bytes, "a message to the helper has one encoding");
+}
+
 void check_parsers(const std::string& text) {
+  check_message<helper::Request>(text);
+  check_message<helper::Command>(text);
   if (const auto reply = Reply::parse(text)) {
     require(reply->encode() == text && reply->status <= 2, "a reply is read as it was written");
   }
@@ -183,6 +198,12 @@ std::vector<Script> seeds() {
         "10.0.0.1/32", "fd00::1/128", "2\tib0 : 1 V3\n\t\t\t\t010000E0 1 0:00000000\t\t0\n",
         "2 ib0 ff020000000000000000000000000001 1 0000000C 0\n"}) {
     scripts.push_back({saying(kParse, 0, text)});
+  }
+  const std::vector addresses{*IpPrefix::parse("192.0.2.1/24"), *IpPrefix::parse("fd00::1/64")};
+  for (const std::string& message :
+       {codec::encode<helper::Request>(helper::Adopt{addresses, 3}),
+        codec::encode<helper::Command>(helper::Settings{true, "80:00", 2044, 1})}) {
+    scripts.push_back({saying(kParse, 0, message)});
   }
   return scripts;
 }

@@ -47,7 +47,7 @@ Step carrying(Action action, const Sample& sample, uint8_t options = kMend) {
 }  // namespace
 
 void play(const Script& script) {
-  Rig rig(Mode::kConnected);
+  Rig rig(Mode::kConnected, script.size());
   rig.introduce();
   for (const Step& step : script) {
     switch (step.action % kActions) {
@@ -67,7 +67,8 @@ std::vector<Script> seeds() {
   std::vector<Sample> samples = sample_packets(testing::joined({Buffer(2), address.bytes()}));
   for (const ArpOperation operation : {ArpOperation::kRequest, ArpOperation::kReply}) {
     samples.push_back({EtherType::kArp, Buffer(IpoibArp::kSize)});
-    IpoibArp{operation, address, Rig::kPeerIp, rig.node.link->address(), rig.node.host.address()}
+    IpoibArp{operation, address, Rig::kPeerIp, rig.node.interface().address(),
+             rig.node.host.address()}
         .write(samples.back().packet);
   }
   samples.push_back(

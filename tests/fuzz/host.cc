@@ -56,7 +56,7 @@ VirtioHeader leaving_checksum(const Sample& sample) {
 }  // namespace
 
 void play(const Script& script) {
-  Rig rig(Mode::kDatagram);
+  Rig rig(Mode::kDatagram, script.size());
   rig.introduce();
   // A MAC that only the host can explain.
   rig.node.host.neighbours[IpAddress::v4({10, 0, 0, 98})] = Mac{};
@@ -64,8 +64,8 @@ void play(const Script& script) {
     switch (step.action % kActions) {
       case kFrame: send_frame(rig, step); break;
       case kSetMode:
-        rig.node.link->set_mode(step.has(1) ? Mode::kConnected : Mode::kDatagram);
-        rig.node.wake_at = kAtOnce;
+        rig.node.interface().set_mode(step.has(1) ? Mode::kConnected : Mode::kDatagram);
+        rig.node.wake();
         rig.peer.answers_requests = !step.has(2);
         break;
       case kSetMtu: rig.node.host.set_mtu(kSmallestIpv4Mtu + step.options * size_t{256}); break;

@@ -87,7 +87,7 @@ void take_step(Rig& rig, Mischief& mischief, const Step& step) {
       mischief.strays.push_back({.mad = load_array<kMadSize>(step.sized(kMadSize), 0),
                                  .size = std::min(step.bytes.size(), kMadSize),
                                  .peer = Lid{step.options}});
-      rig.node.wake_at = kAtOnce;
+      rig.node.wake();
       return;
     case kDamageNextSaReply: return mischief.damage.push_back(step.bytes);
     case kHostSends:
@@ -111,10 +111,10 @@ Step carrying(Action action, uint8_t options, const Mad& mad) {
 
 void play(const Script& script) {
   Mischief mischief;
-  Rig rig(Mode::kConnected, [&](std::unique_ptr<ManagementPort> real) {
-    return std::make_unique<MeddlingPort>(std::move(real), mischief);
+  Rig rig(Mode::kConnected, script.size(), [&](Port& port) {
+    port.management = std::make_unique<MeddlingPort>(std::move(port.management), mischief);
   });
-  // It chooses the carrier of the link's own REQs.
+  // It chooses the transport of the link's own REQs.
   rig.peer.accepts_rc = script.empty() || !script.back().has(kAsDatagram);
   rig.peer.answers_requests = false;
   rig.introduce();
@@ -154,10 +154,10 @@ std::vector<Script> seeds() {
   }
 
   const Gid port = peer.address().id.gid;
-  const MemberRecord broadcast = *rig.node.link->control().broadcast();
+  const MemberRecord broadcast = *rig.node.interface().control().broadcast();
   const Gid group = mgid_for(IpAddress::v4({239, 0, 0, 1}), kDefaultPkey);
   for (const SaMessage& request :
-       {path_query(port, rig.node.link->address().id.gid, kDefaultPkey, 0),
+       {path_query(port, rig.node.interface().address().id.gid, kDefaultPkey, 0),
         broadcast_join(port, broadcast.mgid, kDefaultPkey),
         group_join(broadcast, port, group, join_state::kFull),
         group_leave(port, broadcast.mgid, join_state::kFull)}) {

@@ -37,7 +37,7 @@ Buffer with_ipoib_header(EtherType type, Bytes payload) {
 }
 
 Peer::Peer(sim::World& world, const sim::Node& target)
-    : link_(*target.link),
+    : link_(target.interface()),
       medium_(world.fabric().attach(kGuid)),
       gid_(Gid::of_port(kGuid)),
       lid_(medium_->subnet().lid(medium_->seat().port)) {

@@ -45,7 +45,7 @@ class Peer {
   void take_frame(const soft::FrameHeader& heard, Bytes payload);
   void take_cm(Bytes mad, bool as_datagram);
 
-  const Link& link_;
+  const Interface& link_;
   std::unique_ptr<soft::Medium> medium_;
   Gid gid_;
   Lid lid_;

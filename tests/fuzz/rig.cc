@@ -8,14 +8,6 @@
 namespace ipoib::fuzz {
 namespace {
 
-// Short rings are quick to set up, and fill within one input.
-sim::NodeConfig config_for(Mode mode) {
-  return {
-      .link = {.mode = mode,
-               .datapath = {
-                   .send_depth = 16, .datagram_receive_depth = 32, .connected_receive_depth = 16}}};
-}
-
 void check_frame(const HostFrame& frame) {
   Buffer whole;
   for (const Bytes piece : frame.pieces) whole.insert(whole.end(), piece.begin(), piece.end());
@@ -44,27 +36,25 @@ void check_frame(const HostFrame& frame) {
           "the virtio-net header suits its frame");
 }
 
-}  // namespace
-
-size_t TolerantHost::deliver(std::span<const HostFrame> frames) {
-  std::ranges::for_each(frames, check_frame);
-  host_.frames_delivered += frames.size();
-  return 0;
-}
-
-Rig::Rig(Mode mode, const Wrapper& wrap)
-    : node(world.nodes().emplace_back(0, config_for(mode), world.ledger())),
-      peer(world, start(wrap)) {}
-
-const sim::Node& Rig::start(const Wrapper& wrap) {
-  node.config.guid = Guid{0x1000};
-  node.hca = soft::open_port(world.fabric().attach(*node.config.guid));
-  if (wrap) node.hca.management = wrap(std::move(node.hca.management));
-  node.link = std::make_unique<Link>(node.hca, host_, node.config.link);
-  node.host.set_mtu(default_mtu(node.config.link.mode));
+sim::Node& start(sim::World& world, Mode mode, const std::function<void(Port&)>& wrap) {
+  world.shuffle_threads();
+  // Short rings are quick to set up, and fill within one input.
+  sim::Node& node = world.add({.link = {.mode = mode,
+                                        .datapath = {.send_depth = 16,
+                                                     .datagram_receive_depth = 32,
+                                                     .connected_receive_depth = 16}},
+                               .queues = 2,
+                               .wrap = wrap});
+  // The simulator's own host insists on packets that were sent.
+  node.host.intercept = check_frame;
   world.settle();
   return node;
 }
+
+}  // namespace
+
+Rig::Rig(Mode mode, uint64_t seed, const std::function<void(Port&)>& wrap)
+    : world(seed), node(start(world, mode, wrap)), peer(world, node) {}
 
 void Rig::introduce() {
   peer.announce(kPeerIp);
@@ -97,8 +87,7 @@ void Rig::run_for(Duration time) {
 void Rig::finish() {
   peer.acknowledges = true;
   const auto is_at_rest = [this] {
-    return node.host.has_carrier && node.link->datapath().pool().in_use() == 0 &&
-           node.host.queued() == 0;
+    return node.host.has_carrier && node.buffers_in_use() == 0 && node.host.queued() == 0;
   };
   settle();
   for (Duration pause = 1s; !is_at_rest() && pause < 5min; pause *= 2) run_for(pause);

@@ -6,32 +6,12 @@
 
 namespace ipoib::fuzz {
 
-// The simulator's host, but for what it receives: that one insists on packets that were sent.
-class TolerantHost final : public HostPort {
- public:
-  explicit TolerantHost(sim::Host& host) : host_(host) {}
-
-  bool receive(PacketPool& pool, PacketList& frames, Counters& counters) override {
-    return host_.receive(pool, frames, counters);
-  }
-  size_t deliver(std::span<const HostFrame> frames) override;
-  void set_carrier(bool carrier) override { host_.set_carrier(carrier); }
-  void set_mtu(size_t mtu) override { host_.set_mtu(mtu); }
-  std::optional<IpAddress> neighbour_at(const Mac& mac) override { return host_.neighbour_at(mac); }
-  void note_membership_report() override {}
-
- private:
-  sim::Host& host_;
-};
-
 class Rig {
  public:
   static constexpr IpAddress kPeerIp = IpAddress::v4({10, 0, 0, 99});
 
-  // Puts something between the link and its management port.
-  using Wrapper = std::function<std::unique_ptr<ManagementPort>(std::unique_ptr<ManagementPort>)>;
-
-  explicit Rig(Mode mode, const Wrapper& wrap = {});
+  // It has two queues. `seed` chooses the order and the speed of its threads.
+  explicit Rig(Mode mode, uint64_t seed = 0, const std::function<void(Port&)>& wrap = {});
   Rig(const Rig&) = delete;
   Rig& operator=(const Rig&) = delete;
   ~Rig() { sim::World::kill(node); }
@@ -51,13 +31,6 @@ class Rig {
 
   sim::World world;
   sim::Node& node;
-
- private:
-  const sim::Node& start(const Wrapper& wrap);
-
-  TolerantHost host_{node.host};
-
- public:
   Peer peer;
 };
 

@@ -117,12 +117,15 @@ void scribble(Subnet& subnet, const Step& step) {
 // A subnet full of noise may well keep a link from its carrier, and from its sleep. So the link
 // gets a fixed number of turns, and has only to keep its books.
 void run(Rig& rig, TimePoint& now, Duration time) {
-  Link& link = *rig.node.link;
+  const sim::Node& node = rig.node;
   const TimePoint end = now + time;
   for (int turn = 0; turn < 24; ++turn) {
-    rig.node.hca.adapters[0]->clear_descriptor();
-    if (link.poll(now) || rig.peer.listen()) continue;
-    const TimePoint wake_at = link.prepare_to_sleep(now);
+    node.hca.management->clear_descriptor();
+    for (const auto& adapter : node.hca.adapters) adapter->clear_descriptor();
+    if (node.poll(now) || rig.peer.listen()) continue;
+    TimePoint wake_at = node.interface().prepare_to_sleep(now);
+    for (Queue& queue : node.link->queues())
+      wake_at = std::min(wake_at, queue.prepare_to_sleep(now));
     if (wake_at > end) break;
     now = std::max(now, wake_at);
   }
@@ -131,7 +134,7 @@ void run(Rig& rig, TimePoint& now, Duration time) {
 }
 
 void play_on_link(const Script& script) {
-  Rig rig(Mode::kConnected);
+  Rig rig(Mode::kConnected, script.size());
   rig.introduce();
   rig.connect();
   rig.peer.acknowledges = false;

@@ -97,21 +97,39 @@ Port open_simulated_port(testing::MemoryFabric& fabric) {
   return port;
 }
 
+// No queue pair is behind the simulated port, so every attachment succeeds.
+struct AbsentQueues final : FabricObserver {
+  void port_opened(const LocalPort& /*port*/) override {}
+  void port_closed(bool /*is_enabled*/) override {}
+  void destination_changed(const Gid& /*gid*/) override {}
+  void set_qkey(uint32_t /*qkey*/) override {}
+  void attach(const Attachment& request) override { attachments.push_back(request); }
+  void detach(const Attachment& /*request*/) override {}
+
+  std::vector<Attachment> attachments;
+};
+
 class OpenSm : public ::testing::Test {
  protected:
   void enable(uint16_t pkey) {
-    control.emplace(hca, datapath, counters, Pkey{pkey}, now().time_since_epoch().count());
-    control->set_enabled(true, now());
+    control.emplace(context, Pkey{pkey}, now().time_since_epoch().count());
+    control->set_enabled(true);
   }
 
   void TearDown() override {
-    control->set_enabled(false, now());
+    control->set_enabled(false);
     run_until([&] { return control->has_left(); });
     EXPECT_EQ(our_memberships(), "");
   }
 
+  void take_turn() {
+    control->poll([](const MadPacket& /*packet*/) {}, now());
+    for (const Attachment& request : std::exchange(queues.attachments, {}))
+      control->groups().finish_attachment({request}, now());
+  }
+
   void run_until(const std::function<bool()>& condition) {
-    for (const TimePoint limit = now() + 60s; !condition(); control->poll(now())) {
+    for (const TimePoint limit = now() + 60s; !condition(); take_turn()) {
       if (now() > limit) throw Error("waited in vain: " + control->why_no_carrier());
     }
   }
@@ -140,7 +158,8 @@ class OpenSm : public ::testing::Test {
   Port hca = open_simulated_port(fabric);
   SimulatedPort& port = dynamic_cast<SimulatedPort&>(*hca.management);
   Counters counters;
-  Datapath datapath{*hca.adapters[0], {}, counters};
+  AbsentQueues queues;
+  FabricContext context{port, queues, counters};
   std::optional<ControlPlane> control;
 };
 
@@ -163,9 +182,9 @@ TEST_F(OpenSm, FindsPathsAndNamesAnUnknownPort) {
   enable(0xffff);
   const Path& path = path_to(kH2);
   ASSERT_EQ(path.state, Reachability::kReady);
-  EXPECT_EQ(raw(path.vector.lid), std::stoi(shell("on h2 ibstat | "
-                                                  "sed -n \"s/.*Base lid: //p\"")));
-  EXPECT_FALSE(path.vector.global);
+  EXPECT_EQ(raw(vector_for(path.record).lid), std::stoi(shell("on h2 ibstat | "
+                                                              "sed -n \"s/.*Base lid: //p\"")));
+  EXPECT_FALSE(vector_for(path.record).global);
   EXPECT_EQ(path_to(Gid::of_port(Guid{0x999})).problem,
             "the subnet manager knows no path: no such record (SA status 0x0300)");
 }

@@ -25,6 +25,14 @@ MutableBytes payload_of(std::vector<uint8_t>& frame) {
   return MutableBytes(frame).subspan(EthernetHeader::kSize);
 }
 
+uint64_t flow_of(Bytes frame) {
+  const auto ethernet = EthernetHeader::parse(frame);
+  if (!ethernet) return 0;
+  const Bytes packet = frame.subspan(EthernetHeader::kSize);
+  const auto ip = IpHeader::parse(packet, ethernet->type);
+  return ip ? hash_bytes(ip->addresses(packet), raw(ip->protocol)) : ethernet->source.hash();
+}
+
 }  // namespace
 
 Host::Host(HostId id, Ledger& ledger) : id_(id), ledger_(ledger) {
@@ -41,12 +49,12 @@ Host::Host(HostId id, Ledger& ledger) : id_(id), ledger_(ledger) {
 std::vector<IpAddress> Host::groups() const { return {groups_.begin(), groups_.end()}; }
 
 void Host::join(const IpAddress& group) {
-  has_changed_ |= groups_.insert(group).second;
+  has_changed |= groups_.insert(group).second;
   report(group, true);
 }
 
 void Host::leave(const IpAddress& group) {
-  has_changed_ |= groups_.erase(group) != 0;
+  has_changed |= groups_.erase(group) != 0;
   report(group, false);
 }
 
@@ -84,7 +92,7 @@ void Host::take_in(Host& guest) {
   if (guest.uplink_ != nullptr) std::erase(guest.uplink_->guests_, &guest);
   guest.uplink_ = this;
   guests_.push_back(&guest);
-  state.needs_snooping = state.is_bridge_port = has_changed_ = true;
+  state.needs_snooping = state.is_bridge_port = has_changed = true;
 }
 
 void Host::share_mac_with(Host& guest) {
@@ -98,7 +106,7 @@ void Host::proxy_for(const IpAddress& address) {
   if (address.is_v6()) join(solicited_node_group(address));
 }
 
-std::map<Mac, size_t> Host::mtus_beyond() {
+std::map<Mac, size_t> Host::port_mtus() const {
   std::map<Mac, size_t> mtus;
   for (const Host* guest : guests_) mtus[guest->state.mac] = guest->port_mtu;
   return mtus;
@@ -106,16 +114,16 @@ std::map<Mac, size_t> Host::mtus_beyond() {
 
 void Host::set_state(const HostState& wanted) {
   state = wanted;
-  has_changed_ = true;
+  has_changed = true;
 }
 
 void Host::set_mtu(size_t mtu) {
   state.mtu = mtu;
-  has_changed_ = true;
+  has_changed = true;
 }
 
 void Host::lose_interface() {
-  queue_.clear();
+  for (Queue& each : queues_) each.frames.clear();
   neighbours.clear();
   has_carrier = false;
   frames_taken = frames_delivered = 0;
@@ -141,8 +149,20 @@ Mac Host::mac_for(const IpAddress& to) const {
 
 void Host::send_frame(std::vector<uint8_t> frame, const Offload& offload) {
   Host& owner = uplink_ != nullptr ? *uplink_ : *this;
-  owner.queue_.push_back({std::move(frame), offload});
-  owner.has_new_frames_ = true;
+  Queue& chosen = owner.queues_[flow_of(frame) % owner.queues_.size()];
+  chosen.frames.push_back({std::move(frame), offload});
+  chosen.has_new_frames = true;
+}
+
+size_t Host::queued() const {
+  size_t frames = 0;
+  for (const Queue& each : queues_) frames += each.frames.size();
+  return frames;
+}
+
+void Host::open_queues(size_t count) {
+  while (queues_.size() > count) queues_.pop_back();
+  while (queues_.size() < count) queues_.emplace_back(*this, queues_.size());
 }
 
 void Host::ask_for(const IpAddress& neighbour) {
@@ -195,24 +215,29 @@ MessageId Host::send(const Message& message) {
   return id;
 }
 
-bool Host::receive(PacketPool& pool, PacketList& frames, Counters& counters) {
+bool Host::Queue::read_frames(PacketPool& pool, PacketList& packets, Counters& counters) {
   size_t count = 0;
-  for (; count < kFramesPerBatch && !queue_.empty() && pool.has_large(); ++count) {
-    Packet packet = pool.take(queue_.front().frame.size());
-    store_bytes(packet.bytes(), 0, queue_.front().frame);
-    packet.meta().offload = queue_.front().offload;
-    frames.push(std::move(packet));
-    queue_.pop_front();
+  for (; count < kFramesPerBatch && !frames.empty() && pool.has_large(); ++count) {
+    Packet packet = pool.take(frames.front().frame.size());
+    store_bytes(packet.bytes(), 0, frames.front().frame);
+    packet.meta().offload = frames.front().offload;
+    packets.push(std::move(packet));
+    frames.pop_front();
   }
-  frames_taken += count;
+  host.frames_taken += count;
   counters.add(Count::kTxHostFrames, count);
   return count > 0;
 }
 
-size_t Host::deliver(std::span<const HostFrame> frames) {
+size_t Host::deliver(std::span<const HostFrame> frames, size_t queue) {
+  ledger_.note_delivering_queue(queue);
   if (refuses_frames || !state.is_up) return frames.size();
   for (const HostFrame& frame : frames) {
     ++frames_delivered;
+    if (intercept) {
+      intercept(frame);
+      continue;
+    }
     last_frame.clear();
     for (const Bytes piece : frame.pieces)
       last_frame.insert(last_frame.end(), piece.begin(), piece.end());

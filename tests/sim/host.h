@@ -4,15 +4,38 @@
 #pragma once
 
 #include <deque>
+#include <functional>
+#include <map>
 #include <set>
 
-#include "netif/host/host_port.h"
+#include "netif/host/host_control.h"
+#include "netif/host/host_queue.h"
 #include "tests/sim/ledger.h"
 
 namespace ipoib::sim {
 
-class Host final : public HostPort {
+class Host final : public HostControl {
  public:
+  // As a multi-queue TAP's, it gets each flow whole.
+  struct Queue final : HostQueue {
+    struct Outgoing {
+      std::vector<uint8_t> frame;
+      Offload offload;
+    };
+
+    Queue(Host& owner, size_t number) : host(owner), index(number) {}
+    bool read_frames(PacketPool& pool, PacketList& packets, Counters& counters) override;
+    size_t write_frames(std::span<const HostFrame> batch) override {
+      return host.deliver(batch, index);
+    }
+
+    Host& host;
+    size_t index;
+    std::deque<Outgoing> frames;
+    // What wakes its thread.
+    bool has_new_frames = false;
+  };
+
   Host(HostId id, Ledger& ledger);
 
   HostId id() const { return id_; }
@@ -34,23 +57,24 @@ class Host final : public HostPort {
   // The neighbour of a unicast message must be in `neighbours`.
   MessageId send(const Message& message);
   void send_frame(std::vector<uint8_t> frame, const Offload& offload = {});
-  size_t queued() const { return queue_.size(); }
+  size_t queued() const;
 
-  // What wakes the daemon. Each is true once.
-  bool take_new_frames() { return std::exchange(has_new_frames_, false); }
-  bool take_change() { return std::exchange(has_changed_, false); }
-  bool has_news() const { return has_new_frames_ || has_changed_; }
+  // Call it before a link is made.
+  void open_queues(size_t count);
+  Queue& queue(size_t index) { return queues_[index]; }
+  std::map<Mac, size_t> port_mtus() const;
 
-  bool receive(PacketPool& pool, PacketList& frames, Counters& counters) override;
-  size_t deliver(std::span<const HostFrame> frames) override;
   void set_carrier(bool carrier) override { has_carrier = carrier; }
   void set_mtu(size_t mtu) override;
   std::optional<IpAddress> neighbour_at(const Mac& mac) override;
-  void note_membership_report() override {}
-  std::map<Mac, size_t> mtus_beyond() override;
+  void note_membership_report() override { ++membership_reports; }
 
   // Change it through set_state().
   HostState state;
+  // What wakes the control thread.
+  bool has_changed = true;
+  // If set, it gets the link's frames in place of this host's stack.
+  std::function<void(const HostFrame&)> intercept;
   bool has_carrier = false;
   bool refuses_frames = false;
   // As a router does.
@@ -72,15 +96,11 @@ class Host final : public HostPort {
   // Since the interface appeared.
   uint64_t frames_taken = 0;
   uint64_t frames_delivered = 0;
+  uint64_t membership_reports = 0;
   // The last one, whole.
   std::vector<uint8_t> last_frame;
 
  private:
-  struct Outgoing {
-    std::vector<uint8_t> frame;
-    Offload offload;
-  };
-
   struct Reassembly {
     std::vector<uint8_t> packet;
     size_t bytes = 0;
@@ -88,6 +108,7 @@ class Host final : public HostPort {
   };
 
   std::vector<uint8_t> start_frame(const Mac& to, EtherType type, size_t size) const;
+  size_t deliver(std::span<const HostFrame> frames, size_t queue);
   Mac mac_for(const IpAddress& to) const;
   bool has(const IpAddress& address) const;
   bool answers_for(const IpAddress& address) const;
@@ -109,11 +130,9 @@ class Host final : public HostPort {
   std::vector<Host*> guests_;
   std::set<IpAddress> groups_;
   std::set<IpAddress> proxied_;
-  std::deque<Outgoing> queue_;
+  std::deque<Queue> queues_;
   std::map<std::tuple<IpAddress, IpAddress, uint8_t, uint16_t>, Reassembly> reassemblies_;
   uint8_t restarts_ = 0;
-  bool has_new_frames_ = false;
-  bool has_changed_ = true;
 };
 
 }  // namespace ipoib::sim

@@ -52,9 +52,11 @@ void Ledger::note_arrival(HostId at, MessageId id, size_t offset, Bytes bytes) {
   }
   entry.parts.push_back({at, offset, bytes.size()});
 
-  MessageId& newest = newest_[{entry.from, at, entry.message.to, entry.message.protocol}];
-  if (id < newest) ++overtaken_;
-  newest = std::max(newest, id);
+  Newest& newest = newest_[{entry.from, at, entry.message.to, entry.message.protocol}];
+  // A datagram may still be in the home queue's CQ when RC brings a later packet to another queue.
+  const bool has_moved_to_rc = delivering_queue_ == 0 && newest.queue != 0;
+  if (id < newest.id && !has_moved_to_rc) ++overtaken_;
+  if (id >= newest.id) newest = {id, delivering_queue_};
   digest_ = hash_combine(hash_combine(digest_, at), uint64_t{id} << 32U | offset);
 }
 

@@ -44,6 +44,7 @@ class Ledger {
   Bytes payload(MessageId id) const;
 
   // Both throw for what was never sent, was altered, or has come before.
+  void note_delivering_queue(size_t queue) { delivering_queue_ = queue; }
   void note_arrival(HostId at, MessageId id, size_t offset, Bytes bytes);
   void note_too_big(HostId at, MessageId id, size_t mtu);
 
@@ -56,6 +57,11 @@ class Ledger {
   uint64_t digest() const { return digest_; }
 
  private:
+  struct Newest {
+    MessageId id = 0;
+    size_t queue = 0;
+  };
+
   struct Part {
     HostId at;
     size_t offset;
@@ -72,7 +78,8 @@ class Ledger {
   using Flow = std::tuple<HostId, HostId, IpAddress, IpProtocol>;
 
   std::vector<Entry> entries_;
-  std::map<Flow, MessageId> newest_;
+  std::map<Flow, Newest> newest_;
+  size_t delivering_queue_ = 0;
   size_t overtaken_ = 0;
   uint64_t digest_ = 0;
 };

@@ -97,7 +97,8 @@ class Trial {
     std::vector<MessageId> ids;
     for (const TimePoint end = world_.now() + time; world_.now() < end; ++count_) {
       if (sender_.node.host.has_carrier) {
-        const bool is_large = count_ % 3 == 0 && sender_.node.link->mode() == Mode::kConnected &&
+        const bool is_large = count_ % 3 == 0 &&
+                              sender_.node.interface().mode() == Mode::kConnected &&
                               receiver_.node.config.link.datapath.connected_receive_depth != 0;
         ids.push_back(sender_.host.send(
             {.to = addresses_[count_ % addresses_.size()], .size = is_large ? 5000U : 100U}));

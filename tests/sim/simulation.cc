@@ -32,6 +32,7 @@ class Simulation {
       : run_(run), random_(hash_combine(1, run.seed)), world_(run.seed), is_gentle_(one_in(4)) {}
 
   void play() {
+    world_.shuffle_threads();
     populate();
     for (size_t steps = 10 + below(50); steps > 0; --steps) {
       if (!is_gentle_ && one_in(2)) disturb();
@@ -70,11 +71,11 @@ class Simulation {
     for (const Node& node : world_.nodes()) {
       if (!node.link || !run_.is_traced) continue;
       std::string counters;
-      for (const auto& [name, value] : node.link->counters().list()) {
+      for (const auto& [name, value] : node.counters().list()) {
         if (value != 0) counters += fmt::format(" {}={}", name, value);
       }
-      trace("host {}: backlog={}{} {}", node.id, node.link->backlog(), counters,
-            node.link->control().why_no_carrier());
+      trace("host {}: backlog={}{} {}", node.id, node.backlog(), counters,
+            node.interface().control().why_no_carrier());
     }
   }
 
@@ -130,21 +131,23 @@ class Simulation {
   NodeConfig draw_config(size_t index) {
     NodeConfig config{.link = {.mode = any_of({Mode::kDatagram, Mode::kConnected}), .pkey = pkey_},
                       .profile = {.event_for_queued_entries = one_in(2)}};
+    // A fabric has a limited number of seats.
+    config.queues = run_.hosts > 100 ? 1 : any_of({1U, 1U, 2U, 3U, 4U});
     if (index % 2 == 1) config.profile.shared_receives = soft::ReceiveOrder::kOldestFirst;
     DatapathConfig& queues = config.link.datapath;
     queues.send_depth = any_of({2U, 3U, 4U, 16U, 64U});
     queues.datagram_receive_depth = is_gentle_ ? kAmpleReceives : any_of({2U, 8U, 64U});
     queues.connected_receive_depth = is_gentle_ ? 256 : any_of({2U, 16U});
     if (config.link.mode == Mode::kDatagram && one_in(3)) queues.connected_receive_depth = 0;
-    // Only one interface of a port hears QP1, so this also brings in the other carrier.
-    if (index > 0 && one_in(6)) config.guid = world_.nodes()[0].link->address().id.gid.guid();
+    // Only one interface of a port hears QP1, so this also brings in the other CM transport.
+    if (index > 0 && one_in(6)) config.guid = world_.nodes()[0].interface().address().id.gid.guid();
     if (one_in(3)) {
       config.quirks = {any_of<Duration>({20us, 2ms}), one_in(2), one_in(2)};
       trace("host {}: jobs of {} us, SRQ {}, checksum offload {}", index,
             *config.quirks->job_time / 1us, config.quirks->has_srq,
             config.quirks->checksums_datagrams);
     }
-    trace("host {}: {}, rings {} {} {}{}", index,
+    trace("host {}: {} queues, {}, rings {} {} {}{}", index, *config.queues,
           config.link.mode == Mode::kConnected ? "connected" : "datagram", queues.send_depth,
           queues.datagram_receive_depth, queues.connected_receive_depth,
           config.guid ? ", on the port of host 0" : "");
@@ -202,7 +205,12 @@ class Simulation {
     HostState state = node.host.state;
     const IpAddress& group = kGroups[below(kGroups.size())];
     Host& member = any_host_on(node);
-    switch (below(8)) {
+    switch (below(9)) {
+      case 8:
+        node.control.is_frozen = !node.control.is_frozen;
+        trace("the control thread of host {} {}", node.id,
+              node.control.is_frozen ? "freezes" : "thaws");
+        break;
       case 0: trace("host {} is killed", node.id), retire(node), World::kill(node); break;
       case 1: trace("host {} stops", node.id), retire(node), world_.stop(node); break;
       case 2:
@@ -212,9 +220,9 @@ class Simulation {
       case 3:
         if (node.config.link.datapath.connected_receive_depth == 0) break;
         trace("host {} changes its mode", node.id);
-        node.link->set_mode(node.link->mode() == Mode::kConnected ? Mode::kDatagram
-                                                                  : Mode::kConnected);
-        node.wake_at = kAtOnce;
+        node.interface().set_mode(node.interface().mode() == Mode::kConnected ? Mode::kDatagram
+                                                                              : Mode::kConnected);
+        node.wake();
         break;
       case 4:
         node.host.set_mtu(any_of<size_t>({1280, 2044, 9000, kConnectedMtu}));
@@ -309,7 +317,7 @@ class Simulation {
     if (!subnet.list_exclusions().empty()) subnet.readmit({pkey_});
     for (Node& node : world_.nodes()) {
       subnet[world_.port_of(node)].cable_pulled = 0;
-      node.is_frozen = false;
+      node.is_frozen = node.control.is_frozen = false;
       HostState state = node.host.state;
       if (!std::exchange(state.is_up, true)) node.host.set_state(state);
       if (!node.link) world_.start(node);
@@ -320,7 +328,7 @@ class Simulation {
   void check_rest() {
     for (const Node& node : world_.nodes()) {
       require(node.host.has_carrier, "carrier returns");
-      require(node.link->neighbours().find(kHiddenAddress) == nullptr,
+      require(node.interface().neighbours().find(kHiddenAddress) == nullptr,
               "no link claims an address that its host does not answer for");
       check_at_rest(node);
     }
@@ -383,7 +391,7 @@ class Simulation {
       return world_.run_until([&] { return std::ranges::all_of(ids, has_arrived); }, 1s);
     };
     if (!all_arrive()) return false;
-    if (from.node.link->mode() == Mode::kDatagram ||
+    if (from.node.interface().mode() == Mode::kDatagram ||
         to.node.config.link.datapath.connected_receive_depth == 0) {
       return true;
     }
@@ -422,7 +430,7 @@ class Simulation {
   void stop_all() {
     trace("stopping");
     for (Node& node : world_.nodes()) retire(node);
-    for (Node& node : world_.nodes()) node.link->shut_down(world_.now());
+    for (Node& node : world_.nodes()) node.interface().shut_down(world_.now());
     for (Node& node : world_.nodes()) world_.stop(node);
     if (!is_gentle_) return;
     for (const IpAddress& group : {kIpv4Broadcast, kAllNodes, kGroups[0], kGroups[1]}) {

@@ -1,8 +1,9 @@
 // Hosts with the production engine on one soft fabric, on virtual time.
 //
-// A link runs only while a daemon would: after its bell, a new frame from its host, or its own
-// deadline. Time passes only while every link sleeps. So a lost wake-up shows as a stall, and
-// settle() shows what happens with no timer at all.
+// Each link has a control thread and queue threads, which are stepped apart. A thread runs only
+// while a daemon's would: after a wake-up, a new frame from its host, or its own deadline. Time
+// passes only while all sleep. So a lost wake-up shows as a stall, and settle() shows what happens
+// with no timer at all.
 #pragma once
 
 #include <functional>
@@ -21,29 +22,58 @@ struct NodeConfig {
   // With none, it has a port of its own.
   std::optional<Guid> guid{};
   std::optional<testing::Quirks> quirks{};
+  // With none, the world's number.
+  std::optional<unsigned> queues{};
+  // Puts something between the link and its port.
+  std::function<void(Port&)> wrap{};
+};
+
+struct Thread {
+  TimePoint wake_at = kAtOnce;
+  bool is_woken = false;
+  bool is_frozen = false;
+  // It takes one turn in this many.
+  unsigned slowness = 1;
 };
 
 struct Node {
   Node(HostId number, const NodeConfig& chosen, Ledger& ledger);
 
-  uint64_t operator[](Count count) const { return link->counters()[count]; }
-  uint64_t operator[](Drop drop) const { return link->counters()[drop]; }
+  Interface& interface() const { return link->interface(); }
+  Queue& queue(size_t index = 0) const { return link->queues().at(index); }
+  // These are of all its threads.
+  Counters counters() const;
+  uint64_t operator[](Count count) const { return counters()[count]; }
+  uint64_t operator[](Drop drop) const { return counters()[drop]; }
+  size_t backlog() const;
+  size_t buffers_in_use() const;
+  std::vector<const Connection*> connections() const;
+  bool has_messages_in_flight() const;
+  // Each thread takes one turn, awake or not. True if any found work.
+  bool poll(TimePoint now) const;
+  // Call it after changing the Interface directly.
+  void wake() { control.is_woken = true; }
 
   HostId id;
   NodeConfig config;
   Host host;
   std::deque<Host> guests;
-  // Both are null while its daemon is dead.
+  // Both are empty while its daemon is dead.
   Port hca;
   std::unique_ptr<Link> link;
   // As by SIGSTOP.
   bool is_frozen = false;
-  TimePoint wake_at = kAtOnce;
+  Thread control;
+  std::vector<Thread> queues;
 };
 
 class World {
  public:
-  explicit World(uint64_t seed = 0);
+  explicit World(uint64_t seed = 0, unsigned queues = 1) : random_(seed), queues_(queues) {}
+
+  // From now on threads take their turns in a random order, and those of daemons that start later
+  // run at different speeds. Otherwise each link's control goes first, and then its queues.
+  void shuffle_threads() { shuffles_ = true; }
 
   TimePoint now() const { return now_; }
   Ledger& ledger() { return ledger_; }
@@ -67,9 +97,9 @@ class World {
   static void kill(Node& node);
   void stop(Node& node);
 
-  // Each link that is awake takes one turn. False if none was.
+  // Each thread that is awake may take one turn. False if none was.
   bool turn();
-  // Until every link sleeps. No time passes.
+  // Until every thread sleeps. No time passes.
   void settle();
   void run_for(Duration time);
   // False if it is still not so after `limit`.
@@ -79,11 +109,21 @@ class World {
   bool resolve(Node& node, const IpAddress& address) { return resolve(node.host, address); }
 
  private:
-  bool is_awake(const Node& node) const;
-  void take_turn(Node& node);
+  // Of `node`. Its control thread comes after its queues.
+  struct ThreadId {
+    Node* node;
+    size_t index;
+  };
+
+  bool is_awake(const ThreadId& id) const;
+  void take_turn(const ThreadId& id);
+  void tell_of_host(Node& node) const;
   TimePoint next_wake() const;
 
   Random random_;
+  unsigned queues_;
+  bool shuffles_ = false;
+  std::vector<ThreadId> order_;
   TimePoint now_{1h};
   Ledger ledger_;
   testing::MemoryFabric fabric_;

@@ -14,6 +14,6 @@ add_dependencies(ipoib_lab ipoibd ipoibctl)
 file(GLOB system_cases CONFIGURE_DEPENDS *_test.cc ipoibctl/*.cc)
 ipoib_add_tests(system
   SOURCES ${system_cases} ../stress/streams.cc ../stress/stress_test.cc
-  LIBRARIES ipoib_lab ipoib_control)
+  LIBRARIES ipoib_lab ipoib_daemon seccomp)
 target_compile_definitions(system_tests PRIVATE CMAKE_PATH="${CMAKE_COMMAND}"
                                                 BUILD_DIRECTORY="${PROJECT_BINARY_DIR}")

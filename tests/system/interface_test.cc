@@ -162,8 +162,8 @@ class End : public SystemTest {
 TEST_F(End, BySignalLeavesNothing) {
   for (const int signal : {SIGTERM, SIGINT}) {
     Interface& interface = lab.start(a);
-    // Its TAP, its socket, its fabric and itself.
-    EXPECT_EQ(lab.leftovers().size(), 4);
+    // Its TAP, its socket, its fabric, its helper and itself.
+    EXPECT_EQ(lab.leftovers().size(), 5);
     EXPECT_EQ(interface.daemon.stop(signal).status, 0);
     EXPECT_EQ(lab.leftovers(), Words{});
   }

@@ -16,7 +16,8 @@ class Limit {
   using Resource = decltype(RLIMIT_AS);
 
   Limit(const Process& process, Resource resource, rlim_t value)
-      : process_(process.id()), resource_(resource) {
+      : Limit(process.id(), resource, value) {}
+  Limit(pid_t process, Resource resource, rlim_t value) : process_(process), resource_(resource) {
     EXPECT_EQ(::prlimit(process_, resource, nullptr, &before_), 0);
     const rlimit lowered{value, before_.rlim_max};
     EXPECT_EQ(::prlimit(process_, resource, &lowered, nullptr), 0);

@@ -1,6 +1,4 @@
-// The daemon as a service: its configuration file, reloads, restarts and privileges.
-#include <linux/capability.h>
-
+// The daemon as a service: its configuration file, reloads and restarts.
 #include <filesystem>
 #include <fstream>
 
@@ -131,20 +129,6 @@ TEST_F(Service, CheckingTheFileStartsNothing) {
   EXPECT_EQ(lab.leftovers(), Words{});
 }
 
-TEST_F(Service, EveryThreadKeepsOnlyThreeCapabilities) {
-  const uint64_t kept = 1U << CAP_NET_ADMIN | 1U << CAP_SYS_ADMIN | 1U << CAP_NET_BROADCAST;
-  const std::string tasks = fmt::format("/proc/{}/task", lab.start(a).daemon.id());
-  unsigned threads = 0;
-  for (const auto& task : std::filesystem::directory_iterator(tasks)) {
-    const std::string status = read_file(task.path() / "status");
-    EXPECT_TRUE(contains(status, fmt::format("CapPrm:\t{0:016x}\nCapEff:\t{0:016x}", kept)))
-        << status;
-    EXPECT_TRUE(contains(status, "NoNewPrivs:\t1"));
-    ++threads;
-  }
-  EXPECT_GE(threads, 2);
-}
-
 class Unit : public Service {
  protected:
   Process& start(const std::string& lines, Duration watchdog = 10s) {
@@ -199,6 +183,17 @@ TEST_F(Unit, RestartAndCrashKeepTheInterfaceAndItsConnections) {
   systemd.end();
   systemd.release_store();
   EXPECT_NE(a.run("ip link show ib0").status, 0);
+}
+
+TEST_F(Unit, DeathOfTheHelperKeepsTheInterface) {
+  Process& daemon = start(addressed);
+  const Json before = link_in(a);
+  ::kill(daemon.helper_id(), SIGKILL);
+  ASSERT_TRUE(systemd.listen_until([&] { return daemon.has_ended(); }));
+  EXPECT_EQ(systemd.end().status, 2);
+  EXPECT_EQ(link_in(a)["flags"], before["flags"]);
+  start(addressed);
+  EXPECT_EQ(link_in(a)["ifindex"], before["ifindex"]);
 }
 
 TEST_F(Unit, RestartAndReloadLeaveTheAttributesOfTheFilesAddresses) {

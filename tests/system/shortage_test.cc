@@ -17,12 +17,25 @@ namespace fs = std::filesystem;
 constexpr const char* kGroup = "239.1.2.3";
 
 // The limit under which the process can open that many more.
-rlim_t limit_with_spare(const Process& process, unsigned spare) {
+rlim_t limit_with_spare(pid_t process, unsigned spare) {
   for (rlim_t number = 0;; ++number) {
-    const bool is_free = !fs::is_symlink(fmt::format("/proc/{}/fd/{}", process.id(), number));
+    const bool is_free = !fs::is_symlink(fmt::format("/proc/{}/fd/{}", process, number));
     if (is_free && spare-- == 0) return number;
   }
 }
+
+// One limit on both a daemon and its helper.
+struct Limits {
+  Limits(const Process& daemon, Limit::Resource resource, rlim_t value)
+      : on_daemon(daemon, resource, value), on_helper(daemon.helper_id(), resource, value) {}
+  // Each can open that many more descriptors.
+  Limits(const Process& daemon, unsigned spare)
+      : on_daemon(daemon, RLIMIT_NOFILE, limit_with_spare(daemon.id(), spare)),
+        on_helper(daemon.helper_id(), RLIMIT_NOFILE, limit_with_spare(daemon.helper_id(), spare)) {}
+
+  Limit on_daemon;
+  Limit on_helper;
+};
 
 bool has_warned(const Process& daemon) { return contains(daemon.err(), "keeps trying"); }
 
@@ -66,11 +79,10 @@ class Lack : public SystemTest, public testing::WithParamInterface<int> {
 };
 
 TEST_P(Lack, OfAllDescriptorsDelaysOnlyWhatNeedsOne) {
-  std::optional<Limit> limit(std::in_place, at_a.daemon, RLIMIT_NOFILE, 3);
+  std::optional<Limits> limit(std::in_place, at_a.daemon, RLIMIT_NOFILE, 3);
   const Socket client = connect_unix(path);
   client.send("show\n");
   change_interface();
-  // A frame to an unknown MAC has the daemon ask the kernel in the middle of a turn.
   a.ip("neighbour add 192.0.2.99 lladdr 06:00:00:00:00:99 dev ib0");
   ASSERT_EQ(listener.send_to("192.0.2.99", "to nobody"), 0);
   ASSERT_TRUE(eventually([&] { return has_warned(at_a.daemon); }));
@@ -84,10 +96,9 @@ TEST_P(Lack, OfAllDescriptorsDelaysOnlyWhatNeedsOne) {
 
 // Each further one lets the daemon get a step further before it fails.
 TEST_P(Lack, OfAnyOneDescriptorLosesNoGroupAndNoAddress) {
-  const rlim_t unused = limit_with_spare(at_a.daemon, 0);
   for (unsigned spare = 0; spare < 7 && !HasFailure(); ++spare) {
     SCOPED_TRACE(spare);
-    const Limit limit(at_a.daemon, RLIMIT_NOFILE, unused + spare);
+    const Limits limit(at_a.daemon, spare);
     a.ip(fmt::format("link set ib0 mtu {}", 1500 + spare));
     std::this_thread::sleep_for(300ms);
     expect_traffic();
@@ -99,7 +110,7 @@ TEST_P(Lack, OfAnyOneDescriptorLosesNoGroupAndNoAddress) {
 TEST_P(Lack, OfDescriptorsDuringAMoveLosesNothing) {
   const Host& c = lab.add_host();
   {
-    const Limit limit(at_a.daemon, RLIMIT_NOFILE, limit_with_spare(at_a.daemon, 1));
+    const Limits limit(at_a.daemon, 1);
     a.ip("link set ib0 netns " + c.name() + " name moved");
     ASSERT_TRUE(eventually([&] { return has_warned(at_a.daemon); }));
   }
@@ -113,7 +124,7 @@ TEST_P(Lack, OfDescriptorsDuringAMoveLosesNothing) {
 
 TEST_P(Lack, IsNotCausedByIdleClients) {
   for (const unsigned spare : {10U, 40U}) {
-    const Limit limit(at_a.daemon, RLIMIT_NOFILE, limit_with_spare(at_a.daemon, spare));
+    const Limits limit(at_a.daemon, spare);
     std::vector<Socket> idle;
     idle.reserve(60);
     while (idle.size() < 60) idle.push_back(connect_unix(path));
@@ -124,7 +135,7 @@ TEST_P(Lack, IsNotCausedByIdleClients) {
 }
 
 TEST_P(Lack, TakesBackTheDescriptorsOfIdleClients) {
-  const rlim_t enough = limit_with_spare(at_a.daemon, 8);
+  const rlim_t enough = limit_with_spare(at_a.daemon.id(), 8);
   std::vector<Socket> idle;
   idle.reserve(20);
   while (idle.size() < 20) idle.push_back(connect_unix(path));
@@ -153,8 +164,8 @@ TEST_P(Lack, OfMemoryIsOutlasted) {
     }
   }
   {
-    const Limit limit(at_a.daemon, RLIMIT_AS, 0);
-    const Limit heap(at_a.daemon, RLIMIT_DATA, 1);
+    const Limits limit(at_a.daemon, RLIMIT_AS, 0);
+    const Limits heap(at_a.daemon, RLIMIT_DATA, 1);
     change_interface();
     a.ip("-batch " + batch);
     std::vector<Socket> clients;
@@ -182,7 +193,7 @@ TEST_F(LackInAUnit, StarvesNoWatchdogAndLosesNoReload) {
       {ipoibd(), "ib0", "--hca", "soft:" + lab.fabric(), "--netns", a.name(), "--config", file},
       60ms);
   {
-    const Limit limit(daemon, RLIMIT_NOFILE, 3);
+    const Limits limit(daemon, RLIMIT_NOFILE, 3);
     std::ofstream(file) << "Mode=connected\nAddress=192.0.2.1/24\n";
     ::kill(daemon.id(), SIGHUP);
     const unsigned heard = systemd.times_heard("WATCHDOG");

@@ -18,6 +18,14 @@ ino_t inode_at(const char* path) {
   return ::lstat(path, &status) == 0 ? status.st_ino : 0;
 }
 
+// The sandbox allows no chmod, and has a umask that makes it needless.
+bool open_to_all(const char* path) {
+  constexpr mode_t kMode = 0666;
+  struct stat status{};
+  return (::lstat(path, &status) == 0 && (status.st_mode & ALLPERMS) == kMode) ||
+         ::chmod(path, kMode) == 0;
+}
+
 }  // namespace
 
 // Anyone may enter it, since anyone may read `show` and `stats`.
@@ -43,7 +51,7 @@ Listener::Listener(const sockaddr_un& address, int backlog)
   const bool is_bound =
       ::bind(descriptor(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
   if (is_bound) file_ = inode_at(address.sun_path);
-  if (!is_bound || ::chmod(address.sun_path, 0666) != 0 || ::listen(descriptor(), backlog) != 0) {
+  if (!is_bound || !open_to_all(address.sun_path) || ::listen(descriptor(), backlog) != 0) {
     const int error = errno;
     remove_file();
     throw_system_error(error, "listen on " + printable(address.sun_path), kDirectoryRemedy);

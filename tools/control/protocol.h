@@ -11,7 +11,9 @@
 #include <string>
 #include <vector>
 
-#include "netif/host/tap/tap_port.h"
+#include "netif/host/front.h"
+#include "netif/host/tap/route_socket.h"
+#include "netif/host/tap/tap_device.h"
 
 namespace ipoib::control {
 

@@ -43,7 +43,7 @@ ssize_t send_with(int connection, std::string_view text, int descriptor) {
 void Server::follow(const InterfacePlace& place, Face face) {
   if (listener_ && place == place_) return;
   const sockaddr_un address = socket_address(::geteuid(), place, face);
-  prepare_runtime_directory();
+  if (place_.name.empty()) prepare_runtime_directory();
   claim_name(place, face);
   place_ = place;
   // The name is ours, so a socket that has it was left by a daemon that was killed.
@@ -101,14 +101,22 @@ void Server::note_shortage(TimePoint now) {
 void Server::poll(TimePoint now) {
   if (resume_timer_.fire(now)) watch_listeners(EPOLLIN);
   poller_.dispatch();
+  if (readers_timer_.fire(now)) serve_waiting_readers();
   std::erase_if(clients_, [&](const auto& entry) { return now >= entry.second.deadline; });
 }
 
-TimePoint Server::next_deadline() const {
-  for (const auto& [token, client] : clients_) {
-    if (client.deadline != kNever) return std::min(client.deadline, resume_timer_.deadline());
+void Server::serve_waiting_readers() {
+  for (auto entry = clients_.begin(); entry != clients_.end();) {
+    Client& client = entry->second;
+    entry = !client.has_asked || client.is_answered || serve(client) ? std::next(entry)
+                                                                     : clients_.erase(entry);
   }
-  return resume_timer_.deadline();
+}
+
+TimePoint Server::next_deadline() const {
+  TimePoint deadline = std::min(resume_timer_.deadline(), readers_timer_.deadline());
+  for (const auto& [token, client] : clients_) deadline = std::min(deadline, client.deadline);
+  return deadline;
 }
 
 void Server::accept(const std::optional<Listener>& listener, TimePoint now) {
@@ -150,14 +158,26 @@ bool Server::serve(Client& client) {
   const int connection = client.connection.get();
   std::array<char, kLongestRequest> buffer;
   const ssize_t received = ::recv(connection, buffer.data(), buffer.size(), 0);
-  if (!client.is_answered) {
+  if (!client.has_asked) {
     if (received <= 0) return would_block(received);
     client.request.append(buffer.data(), static_cast<size_t>(received));
-    if (client.request.find('\n') == std::string::npos && client.request.size() < kLongestRequest) {
+    client.has_asked =
+        client.request.find('\n') != std::string::npos || client.request.size() >= kLongestRequest;
+    if (!client.has_asked) return true;
+  }
+  if (!client.is_answered) {
+    const TimePoint started_at = clock_now();
+    if (!client.may_change &&
+        (started_at < readers_may_ask_at_ || readers_timer_.deadline() != kNever)) {
+      readers_timer_.schedule(readers_may_ask_at_);
       return true;
     }
     client.reply = answer(client).encode() + '\n';
     client.is_answered = true;
+    if (!client.may_change) {
+      readers_may_ask_at_ = std::max(readers_may_ask_at_, started_at - 1s) +
+                            (clock_now() - started_at) * kReadersShare;
+    }
   }
   while (client.sent < client.reply.size()) {
     const ssize_t sent = send_with(connection, std::string_view(client.reply).substr(client.sent),

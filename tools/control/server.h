@@ -1,5 +1,4 @@
-// The daemon's end of the control socket. It runs on the link's thread, and never waits for a
-// client.
+// The daemon's end of the control socket. It never waits for a client.
 #pragma once
 
 #include <functional>
@@ -33,6 +32,9 @@ class Server {
   static constexpr unsigned kLastDescriptors = 64;
   // In a shortage: how long a client has to be done, and how long a new one waits to be accepted.
   static constexpr Duration kShortagePause = 100ms;
+  // Clients that may only read have, between them, one part in this many of the daemon's time. They
+  // may use up a second's part at once. Past that their requests wait, oldest first.
+  static constexpr int kReadersShare = 20;
 
   // `may_change` is true for root and for the daemon's own user. It may throw Error.
   using Handler = std::function<Answer(std::string_view command, bool may_change)>;
@@ -62,6 +64,7 @@ class Server {
     bool may_change = false;
     TimePoint deadline{};
     std::string request{};
+    bool has_asked = false;
     bool is_answered = false;
     // Freed once it is sent, since a client may stay long after.
     std::string reply{};
@@ -77,6 +80,7 @@ class Server {
   void admit(FileDescriptor connection, TimePoint now);
   // False once the client has gone.
   bool serve(Client& client);
+  void serve_waiting_readers();
   Reply answer(Client& client) const;
 
   Handler handler_;
@@ -90,6 +94,9 @@ class Server {
   uint64_t clients_accepted_ = 0;
   // Set while the listeners are not watched.
   Timer resume_timer_;
+  TimePoint readers_may_ask_at_{};
+  // Set while a reader waits.
+  Timer readers_timer_;
 };
 
 }  // namespace ipoib::control

@@ -1,4 +1,4 @@
-pkg_check_modules(daemon_libraries REQUIRED IMPORTED_TARGET inih libcap libsystemd)
+pkg_check_modules(daemon_libraries REQUIRED IMPORTED_TARGET inih libcap libseccomp libsystemd)
 
 add_library(ipoib_options STATIC arguments.cc config_file.cc options.cc settings.cc)
 target_link_libraries(ipoib_options PUBLIC ipoib_soft ipoib_tap
@@ -6,10 +6,10 @@ target_link_libraries(ipoib_options PUBLIC ipoib_soft ipoib_tap
 # They run once, so a quick build is worth more.
 target_compile_options(ipoib_options PRIVATE -O0)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc sandbox/*.cc)
 list(FILTER sources EXCLUDE REGEX "/(main|arguments|config_file|options|settings)\\.cc$")
 add_library(ipoib_daemon STATIC ${sources})
-target_link_libraries(ipoib_daemon PUBLIC ipoib_capture ipoib_control ipoib_options ipoib_verbs
+target_link_libraries(ipoib_daemon PUBLIC ipoib_control ipoib_options ipoib_runtime
                                    PRIVATE spdlog::spdlog nlohmann_json::nlohmann_json
                                            PkgConfig::daemon_libraries)
 

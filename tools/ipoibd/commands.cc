@@ -33,8 +33,8 @@ bool has_secret(const Options& options) {
 
 // The same after a restart, so that children who outlive one are still found.
 control::Family family_of(const Subject& subject) {
-  const InterfacePlace& place = subject.front.place();
-  const uint64_t seed = hash_combine(subject.link.address().id.gid.hash(), place.namespace_inode);
+  const InterfacePlace& place = subject.status.place;
+  const uint64_t seed = hash_combine(subject.status.gid.hash(), place.namespace_inode);
   return control::Family{
       hash_bytes({reinterpret_cast<const uint8_t*>(place.name.data()), place.name.size()}, seed)};
 }
@@ -43,7 +43,7 @@ control::Family family_of(const Subject& subject) {
 
 Commands::Commands()
     : server_([this](std::string_view command, bool may_change) {
-        return obey(command, may_change);
+        return execute(command, may_change);
       }) {}
 
 void Commands::serve(const Subject& subject, std::function<void(TimePoint)> catch_up) {
@@ -58,19 +58,18 @@ void Commands::serve(const Subject& subject, std::function<void(TimePoint)> catc
 
 void Commands::follow_interface() {
   const bool has_tap = subject_->options.front == FrontKind::kTap;
-  server_.follow(subject_->front.place(), has_tap ? control::Face::kTap : control::Face::kNoTap);
-  const LocalPort& port = subject_->link.control().port();
-  if (std::exchange(revision_followed_, port.revision) == port.revision) return;
-  Recorder::of_process().set_port(
-      {port.info.lid, port.info.gid, port.pkey.pkey, port.info.first_pkey});
+  const LinkStatus& status = subject_->status;
+  server_.follow(status.place, has_tap ? control::Face::kTap : control::Face::kNoTap);
+  Recorder::of_process().set_port({status.lid, status.gid, status.pkey, status.first_pkey});
 }
 
 void Commands::stop_listening() {
   server_.stop_listening();
-  sm_probe_.cancel();
+  if (subject_)
+    subject_->driver.with_interface([this](Interface& /*interface*/) { sm_probe_.cancel(); });
 }
 
-control::Answer Commands::obey(std::string_view command, bool may_change) {
+control::Answer Commands::execute(std::string_view command, bool may_change) {
   const TimePoint now = clock_now();
   catch_up_(now);
   if (command == "showconf" && has_secret(subject_->options)) {
@@ -83,13 +82,14 @@ control::Answer Commands::obey(std::string_view command, bool may_change) {
   const auto [verb, rest] = split_word(command);
   if (command == "down") {
     check_right(may_change, "stop");
-    subject_->link.shut_down(now);
+    subject_->driver.with_interface([now](Interface& interface) { interface.shut_down(now); });
     return fmt::format("\"{}\"", to_string(family_));
   }
   if (verb == "set") {
     check_right(may_change, "change");
     const auto [setting, value] = split_word(rest);
     change_setting(*subject_, setting, value);
+    catch_up_(now);
     return std::string(kDone);
   }
   if (verb == "capture") {
@@ -106,10 +106,13 @@ control::Answer Commands::obey(std::string_view command, bool may_change) {
 // These send no more than a UDP socket can make the link send, and for other users only slowly.
 std::optional<std::string> Commands::diagnose(std::string_view command, bool may_change,
                                               TimePoint now) {
-  Link& link = subject_->link;
-  if (command == "probe-sm")
-    sm_probe_.start(link.control(), may_change ? 0s : kReadersProbePause, now);
-  if (command == "probe-sm" || command == "sm") return make_sm_report(sm_probe_);
+  if (command == "probe-sm" || command == "sm") {
+    return make_sm_report(subject_->driver.with_interface([&](Interface& interface) {
+      if (command == "probe-sm")
+        sm_probe_.start(interface.control(), may_change ? 0s : kReadersProbePause, now);
+      return sm_probe_.result();
+    }));
+  }
 
   const auto [verb, rest] = split_word(command);
   if (verb != "probe" && verb != "reach") return std::nullopt;
@@ -117,7 +120,7 @@ std::optional<std::string> Commands::diagnose(std::string_view command, bool may
   if (subject_->options.front != FrontKind::kTap) check_right(may_change, "send on");
   const IpAddress peer = require(IpAddress::parse(std::string(rest)), rest);
   if (verb == "probe" && (may_change || now >= readers_may_probe_at_)) {
-    link.probe(peer);
+    subject_->driver.with_interface([&](Interface& interface) { interface.probe(peer); });
     if (!may_change) readers_may_probe_at_ = now + kReadersProbePause / 4;
   }
   return reach_peer(*subject_, peer, now);
@@ -127,7 +130,7 @@ void Commands::check_right(bool may_change, std::string_view action) const {
   if (may_change) return;
   const std::string owner = ::geteuid() == 0 ? "" : fmt::format(" or user {}", ::geteuid());
   throw Error(fmt::format("only root{} may {} {}; try sudo", owner, action,
-                          printable(subject_->front.place().name)));
+                          printable(subject_->status.place.name)));
 }
 
 }  // namespace ipoib

@@ -1,4 +1,4 @@
-// What the daemon does for ipoibctl. It runs on the link's thread.
+// What the daemon does for ipoibctl. It runs on the main thread.
 #pragma once
 
 #include "tools/control/server.h"
@@ -14,7 +14,8 @@ class Commands {
 
   // `catch_up` makes the link see all that the user has done with `ip` so far.
   void serve(const Subject& subject, std::function<void(TimePoint)> catch_up);
-  // Call it once a turn. Throws if the interface has a new name that we cannot listen under.
+  // Call it at each change of status. Throws if the interface has a new name that we cannot listen
+  // under.
   void follow_interface();
   // After this the subject is not touched. Clients stay connected until we are destroyed.
   void stop_listening();
@@ -26,7 +27,7 @@ class Commands {
   TimePoint next_deadline() const { return server_.next_deadline(); }
 
  private:
-  control::Answer obey(std::string_view command, bool may_change);
+  control::Answer execute(std::string_view command, bool may_change);
   std::optional<std::string> diagnose(std::string_view command, bool may_change, TimePoint now);
   void check_right(bool may_change, std::string_view action) const;
 
@@ -37,7 +38,6 @@ class Commands {
   control::Family family_{};
   SaProbe sm_probe_;
   TimePoint readers_may_probe_at_{};
-  uint64_t revision_followed_ = 0;
 };
 
 }  // namespace ipoib

@@ -24,25 +24,6 @@ std::string place_of(const std::string& path, size_t line) {
   return fmt::format("{}:{}", printable(path), line);
 }
 
-std::string contents_of(const std::string& path) {
-  const std::string place = printable(path);
-  // Looked at first, since opening a FIFO waits for a writer, and opening a device may act on it.
-  struct stat status{};
-  if (::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
-    refuse(place, "this is not a regular file; give --config the path of one");
-  }
-  const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
-  std::string text(kLargestConfigFile + 1, '\0');
-  const ssize_t size = file ? ::read(file.get(), text.data(), text.size()) : -1;
-  if (size < 0 && is_shortage(errno)) throw_system_error(errno, "read " + place);
-  if (size < 0) refuse(place, describe_errno(errno) + "; check its path and its permissions");
-  text.resize(static_cast<size_t>(size));
-  if (text.size() > kLargestConfigFile) {
-    refuse(place, "this is over 64 KiB, so it is no configuration file; check its path");
-  }
-  return text;
-}
-
 // Refuses what inih would silently misread.
 void check_line(std::string_view line, const std::string& place) {
   if (line.find('\0') != std::string_view::npos) {
@@ -151,8 +132,27 @@ Setting::Texts values_of(std::string value, Setting::Form form) {
 
 }  // namespace
 
+std::string read_config_text(const std::string& path) {
+  const std::string place = printable(path);
+  // Looked at first, since opening a FIFO waits for a writer, and opening a device may act on it.
+  struct stat status{};
+  if (::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
+    refuse(place, "this is not a regular file; give --config the path of one");
+  }
+  const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+  std::string text(kLargestConfigFile + 1, '\0');
+  const ssize_t size = file ? ::read(file.get(), text.data(), text.size()) : -1;
+  if (size < 0 && is_shortage(errno)) throw_system_error(errno, "read " + place);
+  if (size < 0) refuse(place, describe_errno(errno) + "; check its path and its permissions");
+  text.resize(static_cast<size_t>(size));
+  if (text.size() > kLargestConfigFile) {
+    refuse(place, "this is over 64 KiB, so it is no configuration file; check its path");
+  }
+  return text;
+}
+
 std::vector<Assignment> read_config_file(const std::string& path) {
-  return parse_config_text(contents_of(path), path);
+  return parse_config_text(read_config_text(path), path);
 }
 
 std::vector<Assignment> parse_config_text(std::string_view text, const std::string& path) {

@@ -5,7 +5,6 @@
 #include <csignal>
 #include <random>
 
-#include "tools/ipoibd/open_adapter.h"
 #include "tools/ipoibd/open_front.h"
 #include "tools/ipoibd/reload.h"
 
@@ -13,12 +12,16 @@ namespace ipoib {
 namespace {
 
 constexpr Duration kShortageLogPause = 1min;
+// Other threads draw on the memory reserve, and only this one refills it.
+constexpr Duration kReserveCheck = 5s;
 
-LinkConfig link_config(const Options& options, const MtuTakeover& mtu) {
-  LinkConfig config{.mode = options.mode,
-                    .pkey = options.pkey,
-                    .follows_group_mtu = mtu.starts_automatic(),
-                    .seed = std::random_device()()};
+LinkConfig link_config(const Options& options, const MtuTakeover& mtu, bool is_takeover) {
+  LinkConfig config{
+      .mode = options.mode,
+      .pkey = options.pkey,
+      .follows_group_mtu = mtu.starts_automatic(),
+      .holds_frames_until = is_takeover ? clock_now() + TapPort::kTakeoverLimit : kAtOnce,
+      .seed = std::random_device()()};
   DatapathConfig& queues = config.datapath;
   if (options.send_queue) queues.send_depth = *options.send_queue;
   if (options.receive_queue) {
@@ -26,6 +29,15 @@ LinkConfig link_config(const Options& options, const MtuTakeover& mtu) {
   }
   if (options.refuses_connections) queues.connected_receive_depth = 0;
   return config;
+}
+
+bool is_helper_lost(const std::exception_ptr& loss) {
+  try {
+    if (loss) std::rethrow_exception(loss);
+  } catch (const std::exception& error) {
+    return dynamic_cast<const HelperLost*>(&error) != nullptr;
+  }
+  return false;
 }
 
 }  // namespace
@@ -48,79 +60,99 @@ FileDescriptor catch_signals(const CommandLine& command_line) {
 }
 
 Daemon::Daemon(CommandLine command_line, const Options& options, const NetworkNamespace& place,
-               FileDescriptor signals)
+               const Privileges& privileges, FileDescriptor signals)
     : command_line_(std::move(command_line)),
       options_(options),
+      broker_(privileges.broker()),
       signals_(std::move(signals)),
-      service_(options, clock_now() + kCarrierWait),
-      store_(options),
+      service_(options, broker_, clock_now() + kCarrierWait),
+      store_(options, privileges),
       kept_(store_.take_interface(options)),
       mtu_(options, store_.inherited_mtu()),
-      config_(link_config(options, mtu_)),
-      hca_(open_adapter(options, place)),
-      front_(open_front(options, hca_.management->query_port(), place, std::move(kept_))),
-      queues_(options, place, config_, *front_),
-      link_(hca_, *front_, queues_.seated(config_)) {
-  poller_.watch(queues_.bell().descriptor(), EPOLLIN, [this](uint32_t) { queues_.bell().clear(); });
-  for (EventSource* source :
-       std::array<EventSource*, 2>{hca_.management.get(), hca_.adapters[0].get()}) {
-    poller_.watch(source->descriptor(), EPOLLIN,
-                  [source](uint32_t) { source->clear_descriptor(); });
-  }
-  for (const Front::Watch& watch : front_->watches()) {
-    poller_.watch(watch.descriptor, watch.events, [this, watch](uint32_t events) {
-      front_->take_event({watch.descriptor, events});
-    });
-  }
-  poller_.watch(commands_.descriptor(), EPOLLIN, [this](uint32_t) { commands_.poll(clock_now()); });
-  poller_.watch(signals_.get(), EPOLLIN, [this](uint32_t) { take_signal(clock_now()); });
-  commands_.serve({options_, config_, link_, *front_, queues_}, [this](TimePoint now) {
-    // A script that has just run `ip link set` must see the result.
-    front_->catch_up();
-    follow_interface(now);
+      config_(link_config(options, mtu_, kept_.has_value())),
+      port_(open_port(port_choice(options, place), options.queues)),
+      front_(
+          open_front(options, port_.management->query_port(), place, privileges, std::move(kept_))),
+      driver_(std::move(port_), *front_, config_),
+      status_(driver_.status()) {
+  poller_.watch(driver_.news().descriptor(), EPOLLIN, [this](uint32_t /*events*/) {
+    driver_.news().clear();
+    follow_link(clock_now());
   });
+  poller_.watch(commands_.descriptor(), EPOLLIN,
+                [this](uint32_t /*events*/) { commands_.poll(clock_now()); });
+  poller_.watch(signals_.get(), EPOLLIN, [this](uint32_t /*events*/) { take_signal(clock_now()); });
+  commands_.serve({options_, config_, status_, driver_, *front_},
+                  [this](TimePoint now) { catch_up(now); });
+  driver_.set_poll_mode(options.poll);
+  driver_.start_queues(options.cpus);
   // Last, so that a start which fails leaves a kept interface as the store describes it.
-  const size_t own_mtu = mtu_.start(link_, options_);
+  const size_t own_mtu = driver_.with_interface(
+      [this](Interface& interface) { return mtu_.start(interface, options_); });
   store_.keep(*front_, options_, {own_mtu, front_->master()});
 }
 
 void Daemon::run(StartReport& report) {
   MemoryReserve reserve;
+  reserve.refill(clock_now());
+  driver_.start_control();
   if (report.is_awaited()) report_due_at_ = clock_now() + kCarrierWait;
-  while (!link_.has_finished()) {
+  while (!status_.has_finished) {
     const TimePoint now = clock_now();
     reserve.refill(now);
-    if (now >= retry_at_.value_or(now)) follow_interface(now);
-    const bool worked = link_.poll(now);
-    mtu_.follow(link_, options_);
+    if (now >= retry_at_.value_or(kNever)) follow_link(now);
     if (now >= commands_.next_deadline()) commands_.poll(now);
     if (report.is_awaited()) report_start(report, now);
-    service_.poll(link_, now);
-
-    if (worked) pacer_.note_work(now);
-    poller_.dispatch(worked ? 0s : idle(now));
+    if (now >= service_.next_deadline(status_.has_carrier)) {
+      // This passes through every thread, so the watchdog notices any that has stopped.
+      catch_up(now);
+      service_.report(why_no_carrier(), now);
+    }
+    if (status_.has_finished) break;
+    poller_.dispatch(std::min({retry_at_.value_or(kNever), commands_.next_deadline(),
+                               service_.next_deadline(status_.has_carrier), report_due_at_,
+                               now + kReserveCheck}) -
+                     now);
+  }
+  // As after a crash, the next daemon takes over the interface.
+  if (is_helper_lost(status_.loss) && store_.holds_interface()) {
+    may_be_restarting_ = true;
+    driver_.with_interface([this](Interface& /*interface*/) { front_->freeze_carrier(); });
   }
   if (store_.holds_interface() && !may_be_restarting_) store_.empty();
-  if (loss_) throw Error(*loss_);
+  if (status_.loss) std::rethrow_exception(status_.loss);
   log::info("stopped");
 }
 
-void Daemon::follow_interface(TimePoint now) {
+// A script that has just run `ip link set` must see the result.
+void Daemon::catch_up(TimePoint now) {
+  driver_.catch_up();
+  follow_link(now);
+}
+
+void Daemon::follow_link(TimePoint now) {
   retry_at_.reset();
-  if (loss_) return;
+  const uint64_t shortages = std::exchange(status_, driver_.status()).shortages;
+  if (status_.shortages != shortages) commands_.note_shortage(now);
+  if (status_.loss) return commands_.stop_listening();
   try {
-    queues_.follow(options_);
-    front_->update(link_, now);
     commands_.follow_interface();
     if (is_reload_due_) reload_file();
-    store_.update(options_, {mtu_.own(link_, options_), front_->master()});
+    const size_t own_mtu = driver_.with_interface([this](Interface& interface) {
+      mtu_.follow(interface, options_);
+      return mtu_.own(interface, options_);
+    });
+    store_.update(options_, {own_mtu, status_.master});
   } catch (const Shortage& shortage) {
     note_shortage(shortage, now);
-  } catch (const Error& error) {
-    loss_ = error;
-    commands_.stop_listening();
-    link_.shut_down(now);
+  } catch (const Error&) {
+    driver_.lose();
   }
+}
+
+std::string Daemon::why_no_carrier() {
+  return driver_.with_interface(
+      [](const Interface& interface) { return interface.control().why_no_carrier(); });
 }
 
 void Daemon::note_shortage(const Shortage& shortage, TimePoint now) {
@@ -132,28 +164,18 @@ void Daemon::note_shortage(const Shortage& shortage, TimePoint now) {
 }
 
 void Daemon::report_start(StartReport& report, TimePoint now) {
-  if (link_.has_carrier()) {
+  if (status_.has_carrier) {
+    // Whoever hears of the carrier must find it on the interface, with the MTU that goes with it.
+    catch_up(now);
     report.send({0, ""});
   } else if (now >= report_due_at_) {
     const std::string there =
         options_.netns ? fmt::format("ip netns exec {} ", printable(*options_.netns)) : "";
     report.send({raw(ExitCode::kOperation),
                  fmt::format("{0} has no carrier: {1}. It keeps trying until {2}ipoibctl down {0}",
-                             options_.name, link_.control().why_no_carrier(), there)});
+                             options_.name, why_no_carrier(), there)});
   }
   if (!report.is_awaited()) report_due_at_ = kNever;
-}
-
-// How long to wait, now that a turn has found nothing to do.
-Duration Daemon::idle(TimePoint now) {
-  if (pacer_.keeps_looking(options_.poll, now)) return 0s;
-  const TimePoint link_deadline = link_.prepare_to_sleep(now);
-  // That last look at the link may itself have brought carrier.
-  if (report_due_at_ != kNever && link_.has_carrier()) return 0s;
-  const TimePoint front_deadline = loss_ ? kNever : front_->prepare_to_sleep(now);
-  return std::min({link_deadline, retry_at_.value_or(front_deadline), commands_.next_deadline(),
-                   service_.next_deadline(link_), report_due_at_}) -
-         now;
 }
 
 void Daemon::take_signal(TimePoint now) {
@@ -161,18 +183,21 @@ void Daemon::take_signal(TimePoint now) {
   if (::read(signals_.get(), &signal, sizeof signal) <= 0) return;
   if (signal.ssi_signo == SIGHUP && command_line_.config_file) {
     is_reload_due_ = true;
-    front_->catch_up();
-    return follow_interface(now);
+    return catch_up(now);
   }
   may_be_restarting_ = store_.holds_interface();
-  if (may_be_restarting_) front_->freeze_carrier();
   service_.note_stopping();
-  link_.shut_down(now);
+  driver_.with_interface([&](Interface& interface) {
+    if (may_be_restarting_) front_->freeze_carrier();
+    interface.shut_down(now);
+  });
 }
 
 void Daemon::reload_file() {
   try {
-    reload({options_, config_, link_, *front_, queues_}, load_options(command_line_));
+    reload({options_, config_, status_, driver_, *front_},
+           load_options(command_line_, broker_.read_config()));
+    driver_.catch_up();
     service_.set_complaint("");
     log::info("reloaded {}", printable(*command_line_.config_file));
   } catch (const Shortage&) {

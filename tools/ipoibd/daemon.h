@@ -1,4 +1,5 @@
-// One interface's parts, and the loop that runs its first queue and all else.
+// The daemon's main thread: signals, systemd, reloads and the control socket. The link has threads
+// of its own.
 #pragma once
 
 #include "tools/ipoibd/background.h"
@@ -6,7 +7,6 @@
 #include "tools/ipoibd/descriptor_store.h"
 #include "tools/ipoibd/memory_reserve.h"
 #include "tools/ipoibd/mtu_ownership.h"
-#include "tools/ipoibd/pacer.h"
 #include "tools/ipoibd/service_manager.h"
 
 namespace ipoib {
@@ -25,7 +25,7 @@ class Daemon {
 
   // Leaves nothing behind if it throws.
   Daemon(CommandLine command_line, const Options& options, const NetworkNamespace& place,
-         FileDescriptor signals);
+         const Privileges& privileges, FileDescriptor signals);
   Daemon(const Daemon&) = delete;
   Daemon& operator=(const Daemon&) = delete;
   // The socket goes first, while the interface's name is still ours.
@@ -35,15 +35,17 @@ class Daemon {
   void run(StartReport& report);
 
  private:
-  void follow_interface(TimePoint now);
+  void catch_up(TimePoint now);
+  void follow_link(TimePoint now);
   void note_shortage(const Shortage& shortage, TimePoint now);
+  std::string why_no_carrier();
   void report_start(StartReport& report, TimePoint now);
-  Duration idle(TimePoint now);
   void take_signal(TimePoint now);
   void reload_file();
 
   CommandLine command_line_;
   Options options_;
+  const Broker& broker_;
   // Destroyed last, so that `ipoibctl down` returns when the rest is gone.
   Commands commands_;
   FileDescriptor signals_;
@@ -53,15 +55,13 @@ class Daemon {
   std::optional<KeptTap> kept_;
   MtuTakeover mtu_;
   LinkConfig config_;
-  Port hca_;
+  Port port_;
   std::unique_ptr<Front> front_;
-  FurtherQueues queues_;
-  Link link_;
+  Driver driver_;
+  LinkStatus status_;
   Poller poller_;
 
   TimePoint report_due_at_ = kNever;
-  Pacer pacer_;
-  std::optional<Error> loss_;
   // Set from a shortage until the work that met it is tried again.
   std::optional<TimePoint> retry_at_;
   TimePoint shortage_logged_until_{};

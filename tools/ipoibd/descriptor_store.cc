@@ -18,7 +18,6 @@ constexpr std::string_view kTap = "tap";
 constexpr std::string_view kSettings = "settings";
 constexpr std::string_view kOwnMtu = "# OwnMTU=";
 constexpr std::string_view kOwnMaster = "# OwnMaster=";
-constexpr uint64_t kRemovalLimitMicroseconds = 5'000'000;
 
 // The few that the next daemon asks about.
 Options lasting_part(const Options& options) {
@@ -44,27 +43,23 @@ std::optional<int> number_after(std::string_view label, std::string_view text) {
   return parse_between(text.substr(0, text.find('\n')), 0, std::numeric_limits<int>::max());
 }
 
-size_t mtu_of(const TapDevice& device) {
-  const NamespaceVisit visit(device.network_namespace());
-  const auto info = RouteSocket().find_interface(device.name());
-  return info ? info->mtu : 0;
-}
-
-void warn_of_removal(int error) {
-  log::warning("a restart will remove the interface: {}", describe_errno(error));
-}
-
-void store(std::string_view name, std::span<const int> descriptors) {
-  // Without FDPOLL=0, the kernel would consult systemd's epoll at each frame.
-  const std::string message = fmt::format("FDSTORE=1\nFDNAME={}\nFDPOLL=0", name);
-  const int result = sd_pid_notify_with_fds(0, 0, message.c_str(), descriptors.data(),
-                                            static_cast<unsigned>(descriptors.size()));
-  if (result < 0) warn_of_removal(-result);
+void warn_of_removal(std::string_view reason) {
+  log::warning("a restart will remove the interface: {}", reason);
 }
 
 }  // namespace
 
-DescriptorStore::DescriptorStore(const Options& options) : is_available_(is_a_service(options)) {}
+DescriptorStore::DescriptorStore(const Options& options, const Privileges& privileges)
+    : privileges_(privileges), is_available_(is_a_service(options)) {}
+
+void DescriptorStore::store(std::string_view name, std::span<const int> descriptors) const {
+  try {
+    // Without FDPOLL=0, the kernel would consult systemd's epoll at each frame.
+    privileges_.broker().notify(fmt::format("FDSTORE=1\nFDNAME={}\nFDPOLL=0", name), descriptors);
+  } catch (const Error& error) {
+    warn_of_removal(error.what());
+  }
+}
 
 std::optional<KeptTap> DescriptorStore::take_interface(const Options& options) {
   char** names = nullptr;
@@ -92,7 +87,9 @@ std::optional<KeptTap> DescriptorStore::take_interface(const Options& options) {
     KeptTap kept{TapDevice::reassemble(std::move(taps)), before.addresses,
                  number_after(kOwnMaster, text)};
     if (kept.queues.size() != options.queues) throw Error("not all of its queues were stored");
-    const size_t mtu = mtu_of(kept.queues.front());
+    const size_t mtu = call(privileges_.tap_helper(), helper::Examine{},
+                            std::array{kept.queues.front().descriptor()})
+                           .number;
     const auto own_mtu = number_after(kOwnMtu, text);
     // Release 0.2.0 does not say whose the MTU is.
     const bool is_ours = own_mtu ? std::cmp_equal(*own_mtu, mtu) : may_be_automatic(mtu);
@@ -114,7 +111,7 @@ void DescriptorStore::keep(const Front& front, const Options& options, const Own
   if (!is_available_ || taps.empty()) return;
   if (settings_) return update(options, own);
   settings_ = FileDescriptor(::memfd_create("settings", MFD_CLOEXEC));
-  if (!settings_) return warn_of_removal(errno);
+  if (!settings_) return warn_of_removal(describe_errno(errno));
   update(options, own);
   if (!settings_) return;
   store(kSettings, std::array{settings_.get()});
@@ -131,7 +128,7 @@ void DescriptorStore::update(const Options& options, const OwnSettings& own) {
   if (::pwrite(settings_.get(), text.data(), text.size(), 0) != size ||
       ::ftruncate(settings_.get(), size) != 0) {
     if (is_shortage(errno)) throw_system_error(errno, "store the interface's settings");
-    warn_of_removal(errno);
+    warn_of_removal(describe_errno(errno));
     return empty();
   }
   stored_own_ = own;
@@ -139,11 +136,15 @@ void DescriptorStore::update(const Options& options, const OwnSettings& own) {
 }
 
 void DescriptorStore::empty() {
-  for (const std::string_view name : {kTap, kSettings}) {
-    sd_notify(0, fmt::format("FDSTOREREMOVE=1\nFDNAME={}", name).c_str());
+  try {
+    for (const std::string_view name : {kTap, kSettings}) {
+      privileges_.broker().notify(fmt::format("FDSTOREREMOVE=1\nFDNAME={}", name));
+    }
+    // Until systemd has closed them, the interface's name is taken.
+    privileges_.broker().await_service_manager();
+  } catch (const Error& error) {
+    log::warning("the interface stays in systemd's store: {}", error.what());
   }
-  // Until systemd has closed them, the interface's name is taken.
-  sd_notify_barrier(0, kRemovalLimitMicroseconds);
   settings_ = {};
 }
 

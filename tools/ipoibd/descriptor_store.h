@@ -5,7 +5,7 @@
 #pragma once
 
 #include "netif/host/tap/tap_port.h"
-#include "tools/ipoibd/options.h"
+#include "tools/ipoibd/privileges.h"
 
 namespace ipoib {
 
@@ -20,7 +20,7 @@ struct OwnSettings {
 
 class DescriptorStore {
  public:
-  explicit DescriptorStore(const Options& options);
+  DescriptorStore(const Options& options, const Privileges& privileges);
 
   // What the last daemon left, if `options` can use it. Otherwise that interface is removed.
   std::optional<KeptTap> take_interface(const Options& options);
@@ -35,6 +35,9 @@ class DescriptorStore {
   void empty();
 
  private:
+  void store(std::string_view name, std::span<const int> descriptors) const;
+
+  const Privileges& privileges_;
   bool is_available_;
   std::optional<size_t> inherited_mtu_;
   FileDescriptor settings_;

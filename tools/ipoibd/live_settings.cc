@@ -27,7 +27,7 @@ bool is_v6(const IpPrefix& prefix) { return prefix.address.is_v6(); }
 
 void apply_mtu(const Subject& subject, std::optional<size_t> mtu) {
   subject.options.mtu = mtu;
-  subject.link.set_mtu(mtu);
+  subject.driver.with_interface([mtu](Interface& interface) { interface.set_mtu(mtu); });
 }
 
 void change_mode(const Subject& subject, Mode mode) {
@@ -35,9 +35,9 @@ void change_mode(const Subject& subject, Mode mode) {
     throw Error("the daemon has no buffers for connections; restart it without --datagram-only");
   }
   if (std::exchange(subject.options.mode, mode) == mode) return;
-  Link& link = subject.link;
-  const bool keeps_mtu = !link.has_automatic_mtu() && link.host().mtu <= largest_mtu(mode);
-  link.set_mode(mode);
+  const bool keeps_mtu =
+      !subject.status.has_automatic_mtu && subject.status.mtu <= largest_mtu(mode);
+  subject.driver.with_interface([mode](Interface& interface) { interface.set_mode(mode); });
   if (!keeps_mtu) apply_mtu(subject, std::nullopt);
 }
 
@@ -69,6 +69,7 @@ void change_setting(const Subject& subject, std::string_view setting, std::strin
   } else if (setting == "poll") {
     subject.options.poll =
         choose(setting, value, {PollMode::kEvent, PollMode::kAdaptive, PollMode::kBusy});
+    subject.driver.set_poll_mode(subject.options.poll);
   } else {
     refuse(fmt::format("there is no setting '{}'; choose mode, mtu or poll", printable(setting)));
   }
@@ -77,8 +78,8 @@ void change_setting(const Subject& subject, std::string_view setting, std::strin
 
 Options live_options(const Subject& subject) {
   Options options = subject.options;
-  if (subject.link.has_automatic_mtu()) return options;
-  options.mtu = std::min(subject.link.host().mtu, largest_mtu(options.mode));
+  if (subject.status.has_automatic_mtu) return options;
+  options.mtu = std::min(subject.status.mtu, largest_mtu(options.mode));
   // The kernel has removed them too.
   if (options.mtu < kSmallestIpv6Mtu) std::erase_if(options.addresses, is_v6);
   return options;

@@ -1,10 +1,12 @@
 #include "tools/ipoibd/logging.h"
 
 #include <spdlog/async_logger.h>
+#include <spdlog/details/null_mutex.h>
 #include <spdlog/details/thread_pool.h>
+#include <spdlog/sinks/base_sink.h>
 #include <spdlog/sinks/stdout_sinks.h>
-#include <spdlog/sinks/syslog_sink.h>
 #include <sys/stat.h>
+#include <syslog.h>
 #include <systemd/sd-daemon.h>
 
 #include <mutex>
@@ -42,13 +44,24 @@ std::string_view journal_priority(log::Level level) {
   return SD_WARNING;
 }
 
-spdlog::sink_ptr make_sink(bool in_background) {
-  if (in_background) {
-    auto sink =
-        std::make_shared<spdlog::sinks::syslog_sink_st>("ipoibd", LOG_PID, LOG_DAEMON, true);
-    sink->set_pattern("%n: %v");
-    return sink;
+class SyslogSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
+ public:
+  explicit SyslogSink(const Broker& broker) : broker_(broker) {}
+
+ private:
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    const int priority = message.level == spdlog::level::debug  ? LOG_DEBUG
+                         : message.level == spdlog::level::info ? LOG_INFO
+                                                                : LOG_WARNING;
+    broker_.log(priority, fmt::format("{}: {}", message.logger_name, message.payload));
   }
+  void flush_() override {}
+
+  const Broker& broker_;
+};
+
+spdlog::sink_ptr make_sink(bool in_background, const Broker& broker) {
+  if (in_background) return std::make_shared<SyslogSink>(broker);
   auto sink = std::make_shared<spdlog::sinks::stderr_sink_mt>();
   // The journal has the time and the unit.
   sink->set_pattern(writes_to_journal() ? "%v" : "%T.%e %n: %l: %v");
@@ -57,10 +70,10 @@ spdlog::sink_ptr make_sink(bool in_background) {
 
 class Writer {
  public:
-  explicit Writer(const Options& options)
+  Writer(const Options& options, const Broker& broker)
       : thread_(std::make_shared<spdlog::details::thread_pool>(kQueuedLines, 1)),
         logger_(std::make_shared<spdlog::async_logger>(
-            options.name, make_sink(options.in_background), thread_,
+            options.name, make_sink(options.in_background, broker), thread_,
             spdlog::async_overflow_policy::overrun_oldest)) {
     logger_->set_level(spdlog::level::debug);
   }
@@ -96,8 +109,8 @@ class Writer {
 
 }  // namespace
 
-Logging::Logging(const Options& options) {
-  log::set_sink([writer = std::make_shared<Writer>(options)](
+Logging::Logging(const Options& options, const Broker& broker) {
+  log::set_sink([writer = std::make_shared<Writer>(options, broker)](
                     log::Level level, std::string_view line) { writer->write(level, line); },
                 options.log_level);
 }

@@ -2,7 +2,7 @@
 // costs lines, never packets.
 #pragma once
 
-#include "tools/ipoibd/options.h"
+#include "tools/ipoibd/broker.h"
 
 namespace ipoib {
 
@@ -11,7 +11,7 @@ class Logging {
   // Past this many in a second, lines are counted instead.
   static constexpr unsigned kLinesPerSecond = 50;
 
-  explicit Logging(const Options& options);
+  Logging(const Options& options, const Broker& broker);
   Logging(const Logging&) = delete;
   Logging& operator=(const Logging&) = delete;
   // Writes what is still queued.

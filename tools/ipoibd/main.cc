@@ -31,14 +31,15 @@ void fill_standard_streams() {
 void serve(const CommandLine& command_line, const Options& options, StartReport& report) {
   FileDescriptor signals = catch_signals(command_line);
   allow_many_descriptors();
-  drop_privileges(options);
-  const Logging logging(options);
+  std::optional place =
+      options.netns ? NetworkNamespace::named(*options.netns) : NetworkNamespace::current();
+  Privileges privileges(command_line, options, *place);
+  const Logging logging(options, privileges.broker());
   try {
-    // The handle on the namespace is a temporary, so that it does not keep the namespace alive.
-    Daemon daemon(
-        command_line, options,
-        options.netns ? NetworkNamespace::named(*options.netns) : NetworkNamespace::current(),
-        std::move(signals));
+    Daemon daemon(command_line, options, *place, privileges, std::move(signals));
+    // The handle would keep the namespace alive.
+    place.reset();
+    privileges.seal();
     daemon.run(report);
   } catch (const Error& error) {
     // In the background, standard error leads nowhere.

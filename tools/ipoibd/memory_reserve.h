@@ -21,7 +21,7 @@ class MemoryReserve {
   MemoryReserve& operator=(const MemoryReserve&) = delete;
   ~MemoryReserve();
 
-  // Call it once a turn. It sets aside again what was drawn, as far as there is memory.
+  // Call it now and then. It sets aside again what was drawn, as far as there is memory.
   void refill(TimePoint now) {
     if (now >= refill_at_) refill_now(now);
   }

@@ -2,13 +2,13 @@
 // another program has set, unless the options name an MTU.
 #pragma once
 
-#include "netif/link.h"
+#include "netif/interface.h"
 #include "tools/ipoibd/options.h"
 
 namespace ipoib {
 
 // The interface's MTU if it is automatic or the one in `running`, and 0 if another program set it.
-size_t own_mtu(const Link& link, const Options& running);
+size_t own_mtu(const Interface& interface, const Options& running);
 
 // Whether some mode and some broadcast group would give it.
 bool may_be_automatic(size_t mtu);
@@ -21,16 +21,16 @@ class MtuTakeover {
 
   bool starts_automatic() const { return starts_automatic_; }
   // Gives a kept interface its MTU, if that is due. Returns what own() is going to.
-  size_t start(Link& link, const Options& options) const;
-  // Call it once a turn.
-  void follow(Link& link, const Options& running) {
-    if (awaits_group_ && link.has_carrier()) make_automatic(link, running);
+  size_t start(Interface& interface, const Options& options) const;
+  // Call it at each change of carrier.
+  void follow(Interface& interface, const Options& running) {
+    if (awaits_group_ && interface.has_carrier()) make_automatic(interface, running);
   }
   // own_mtu(), which also knows of one that is yet to become automatic.
-  size_t own(const Link& link, const Options& running) const;
+  size_t own(const Interface& interface, const Options& running) const;
 
  private:
-  void make_automatic(Link& link, const Options& running);
+  void make_automatic(Interface& interface, const Options& running);
 
   std::optional<size_t> inherited_;
   // An unusual group's MTU stays until we have joined. A link starts with the usual one, and even a

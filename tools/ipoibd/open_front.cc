@@ -4,25 +4,46 @@
 
 namespace ipoib {
 
-FrontConfig front_config(const Options& options, const PortInfo& port) {
-  // Two containers on one port may each have an ib0, and their link-local addresses must differ.
-  const std::string identity = options.netns.value_or(namespace_label()) + '/' + options.name;
+PortChoice port_choice(const Options& options, const NetworkNamespace& place) {
+  if (const auto fabric = options.soft_fabric())
+    return SoftPortChoice{*fabric, soft_guid(options, place)};
+  return verbs::Options{.port = options.hca,
+                        .own_cm = options.own_cm,
+                        .gid_index = options.gid_index,
+                        .roce_group = options.roce_group,
+                        .avoid_srq = options.avoids_srq};
+}
+
+// A namespace stands for a host, so its interfaces share a port. The GUID is locally administered.
+Guid soft_guid(const Options& options, const NetworkNamespace& place) {
+  return options.guid.value_or(Guid{0x02000000'00000000U | place.inode()});
+}
+
+FrontConfig front_config(const Options& options) {
   return {.name = options.name,
-          .mac = interface_mac(port.gid.guid(), options.pkey.value_or(port.first_pkey), identity),
           .mtu = options.mtu.value_or(default_mtu(options.mode)),
           .addresses = options.addresses,
           .guest_mtu = options.guest_mtu.value_or(kConnectedMtu),
           .queues = options.queues};
 }
 
+FrontConfig front_config(const Options& options, const PortInfo& port,
+                         const std::string& home_label) {
+  // Two containers on one port may each have an ib0, and their link-local addresses must differ.
+  const std::string identity = options.netns.value_or(home_label) + '/' + options.name;
+  FrontConfig config = front_config(options);
+  config.mac = interface_mac(port.gid.guid(), options.pkey.value_or(port.first_pkey), identity);
+  return config;
+}
+
 std::unique_ptr<Front> open_front(const Options& options, const PortInfo& port,
-                                  const NetworkNamespace& place, std::optional<KeptTap> kept) {
-  if (kept) return std::make_unique<TapPort>(front_config(options, port), place, std::move(*kept));
+                                  const NetworkNamespace& place, const Privileges& privileges,
+                                  std::optional<KeptTap> kept) {
+  const FrontConfig config = front_config(options, port, privileges.home_label());
   if (options.front == FrontKind::kDpdk) {
-    return open_dpdk_front(
-        {front_config(options, port), place.inode(), options.vdev, options.eal, options.guest_mtu});
+    return open_dpdk_front({config, place.inode(), options.vdev, options.eal, options.guest_mtu});
   }
-  return std::make_unique<TapPort>(front_config(options, port), place);
+  return std::make_unique<TapPort>(config, privileges.tap_helper(), std::move(kept));
 }
 
 }  // namespace ipoib

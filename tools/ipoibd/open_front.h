@@ -1,14 +1,23 @@
-// The host side that the options name.
+// The port and the host side that the options name.
 #pragma once
 
 #include "netif/host/tap/tap_port.h"
-#include "tools/ipoibd/options.h"
+#include "netif/runtime/open_port.h"
+#include "tools/ipoibd/privileges.h"
 
 namespace ipoib {
 
-FrontConfig front_config(const Options& options, const PortInfo& port);
+// `place` is where the interface will be.
+PortChoice port_choice(const Options& options, const NetworkNamespace& place);
+Guid soft_guid(const Options& options, const NetworkNamespace& place);
+
+// The first has no MAC. `home_label` is the namespace_label() of the daemon's own namespace.
+FrontConfig front_config(const Options& options);
+FrontConfig front_config(const Options& options, const PortInfo& port,
+                         const std::string& home_label);
 
 std::unique_ptr<Front> open_front(const Options& options, const PortInfo& port,
-                                  const NetworkNamespace& place, std::optional<KeptTap> kept);
+                                  const NetworkNamespace& place, const Privileges& privileges,
+                                  std::optional<KeptTap> kept);
 
 }  // namespace ipoib

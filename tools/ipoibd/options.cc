@@ -208,8 +208,14 @@ Options options_from(std::span<const Assignment> assignments) {
 }
 
 Options load_options(const CommandLine& command_line) {
+  const auto& file = command_line.config_file;
+  return load_options(command_line, file ? read_config_text(*file) : "");
+}
+
+Options load_options(const CommandLine& command_line, std::string_view config_text) {
   std::vector<Assignment> assignments;
-  if (command_line.config_file) assignments = read_config_file(*command_line.config_file);
+  if (command_line.config_file)
+    assignments = parse_config_text(config_text, *command_line.config_file);
   // A bad value is an error even while the command line hides it.
   Options hidden;
   for (const Assignment& assignment : assignments) assign(hidden, assignment);

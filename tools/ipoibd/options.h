@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "datapath/base/log.h"
-#include "netif/neighbour/resolver.h"
+#include "netif/message/messages.h"
+#include "netif/runtime/runner.h"
 
 namespace ipoib {
 
-enum class PollMode { kEvent, kAdaptive, kBusy };
 enum class FrontKind { kTap, kDpdk };
 
 std::string_view name_of(Mode mode);
@@ -77,5 +77,7 @@ struct CommandLine {
 Options options_from(std::span<const Assignment> assignments);
 // Reads the configuration file, and puts the command line over it and a parent's settings under it.
 Options load_options(const CommandLine& command_line);
+// The same, for a file that has been read.
+Options load_options(const CommandLine& command_line, std::string_view config_text);
 
 }  // namespace ipoib

@@ -1,48 +1,86 @@
 #include "tools/ipoibd/privileges.h"
 
-#include <sys/capability.h>
-#include <sys/prctl.h>
+#include <infiniband/verbs.h>
+#include <sys/stat.h>
 
-#include <cerrno>
-#include <memory>
-#include <set>
+#include <ctime>
+#include <filesystem>
 
-#include "datapath/base/error.h"
+#include "tools/control/listener.h"
+#include "tools/control/protocol.h"
+#include "tools/ipoibd/open_front.h"
+#include "tools/ipoibd/sandbox/capabilities.h"
+#include "tools/ipoibd/sandbox/file_access.h"
+#include "tools/ipoibd/sandbox/sanitizer.h"
+#include "tools/ipoibd/sandbox/syscall_filter.h"
 
 namespace ipoib {
 namespace {
 
-std::set<cap_value_t> needed_by(const Options& options) {
-  // The interface, by ioctl and netlink; entering the namespace that it may be moved to at any
-  // time; and hearing netlink's notices from there.
-  std::set<cap_value_t> needed = {CAP_NET_ADMIN, CAP_SYS_ADMIN, CAP_NET_BROADCAST};
-  // Each new queue pair pins memory, and a broadcast group may have a controlled Q_Key.
-  if (!options.soft_fabric()) needed.insert({CAP_IPC_LOCK, CAP_NET_RAW});
-  // Its drivers pin memory, reach devices directly, and use other users' sockets.
-  if (options.front == FrontKind::kDpdk) {
-    needed.insert({CAP_IPC_LOCK, CAP_NET_RAW, CAP_SYS_RAWIO, CAP_DAC_OVERRIDE});
+using Use = AllowedDirectory::Use;
+
+std::vector<AllowedDirectory> allowed_directories(const Options& options) {
+  std::vector<AllowedDirectory> allowed;
+  try {
+    control::prepare_runtime_directory();
+    allowed.push_back({control::runtime_directory(::geteuid()), Use::kSockets});
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the control socket reports it.
   }
-  return needed;
+  if (const auto fabric = options.soft_fabric()) {
+    allowed.push_back({soft::fabric_path(*fabric), Use::kSharedFiles});
+    allowed.push_back({soft::kSharedMemory, Use::kRemoveEmpty});
+  } else {
+    allowed.push_back({"/dev/infiniband", Use::kDevices});
+    for (const char* path : {"/sys/class", "/sys/devices"}) allowed.push_back({path, Use::kRead});
+  }
+  if (kHasSanitizer) {
+    for (const char* path : {"/proc", "/usr", "/lib"}) allowed.push_back({path, Use::kRead});
+    allowed.push_back({std::filesystem::read_symlink("/proc/self/exe").parent_path(), Use::kRead});
+  }
+  return allowed;
+}
+
+// What libraries read at their first use.
+void preload(bool has_real_adapter) {
+  ::tzset();
+  if (!has_real_adapter) return;
+  if (ibv_device** devices = ibv_get_device_list(nullptr)) ibv_free_device_list(devices);
 }
 
 }  // namespace
 
-void drop_privileges(const Options& options) {
-  constexpr std::string_view kAction = "drop capabilities";
-  const std::set<cap_value_t> needed = needed_by(options);
-  const std::unique_ptr<std::remove_pointer_t<cap_t>, int (*)(void*)> held(cap_get_proc(),
-                                                                           cap_free);
-  if (!held) throw_system_error(errno, kAction);
-  for (cap_value_t capability = 0; capability < cap_max_bits(); ++capability) {
-    if (needed.contains(capability)) continue;
-    for (const cap_flag_t set : {CAP_EFFECTIVE, CAP_PERMITTED, CAP_INHERITABLE}) {
-      cap_set_flag(held.get(), set, 1, &capability, CAP_CLEAR);
-    }
+Privileges::Privileges(const CommandLine& command_line, const Options& options,
+                       const NetworkNamespace& place)
+    : home_label_(namespace_label()), has_real_adapter_(!options.soft_fabric()) {
+  if (options.front == FrontKind::kTap) {
+    helper_.emplace(command_line, options, place);
+    verbs::kernel_access() = broker().kernel_access();
+    restrict_files(options, place);
+  } else {
+    own_broker_.emplace(command_line);
   }
-  // Otherwise root would have them all again after an exec.
-  if (::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || cap_set_proc(held.get()) != 0) {
-    throw_system_error(errno, kAction);
+  keep_only(daemon_capabilities(options));
+}
+
+void Privileges::restrict_files(const Options& options, const NetworkNamespace& place) {
+  preload(has_real_adapter_);
+  if (const auto fabric = options.soft_fabric()) {
+    fabric_.emplace(*fabric, soft_guid(options, place), soft::FabricDirectory::FreeSeat::kLast);
   }
+  has_restricted_files_ = ipoib::restrict_files(allowed_directories(options));
+}
+
+void Privileges::seal() {
+  if (!helper_) return;
+  fabric_.reset();
+  if (!has_restricted_files_) {
+    log::warning(
+        "the daemon can open all of its user's files; to prevent that, enable Landlock or start it "
+        "with CAP_SYS_ADMIN");
+  }
+  // For the control socket after a rename. All other files are made with a private mode.
+  ::umask(S_IXUSR | S_IXGRP | S_IXOTH);
+  filter_daemon_calls(has_real_adapter_);
 }
 
 }  // namespace ipoib

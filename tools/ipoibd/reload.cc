@@ -33,12 +33,15 @@ void reload(const Subject& subject, const Options& wanted) {
   } else {
     subject.front.renew_addresses();
   }
-  const bool has_drifted = wanted.mtu && wanted.mtu != subject.link.host().mtu;
-  const bool has_changed = wanted.mode != running.mode || wanted.mtu != running.mtu;
-  // One that another program has set stays, unless the file names one.
-  const bool is_ours = (wanted.mtu && !wanted.inherits_mtu) || own_mtu(subject.link, running) != 0;
-  if (wanted.mode != running.mode) subject.link.set_mode(wanted.mode);
-  if (is_ours && (has_drifted || has_changed)) subject.link.set_mtu(wanted.mtu);
+  subject.driver.with_interface([&](Interface& interface) {
+    const bool has_drifted = wanted.mtu && wanted.mtu != interface.host().mtu;
+    const bool has_changed = wanted.mode != running.mode || wanted.mtu != running.mtu;
+    // One that another program has set stays, unless the file names one.
+    const bool is_ours = (wanted.mtu && !wanted.inherits_mtu) || own_mtu(interface, running) != 0;
+    interface.set_mode(wanted.mode);
+    if (is_ours && (has_drifted || has_changed)) interface.set_mtu(wanted.mtu);
+  });
+  subject.driver.set_poll_mode(wanted.poll);
   log::set_threshold(wanted.log_level);
   running = wanted;
 }

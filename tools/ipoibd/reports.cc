@@ -6,7 +6,6 @@
 #include <sstream>
 
 #include "datapath/base/error.h"
-#include "datapath/os/poller.h"
 #include "tools/ipoibd/config_file.h"
 #include "tools/ipoibd/live_settings.h"
 
@@ -14,6 +13,7 @@ namespace ipoib {
 namespace {
 
 using Json = nlohmann::ordered_json;
+using ipoib::name_of;
 
 std::string_view name_of(Connection::State state) {
   switch (state) {
@@ -26,9 +26,9 @@ std::string_view name_of(Connection::State state) {
   return "failed";
 }
 
-std::string_view state_of(const Path& path) {
-  if (path.state == Reachability::kReady) return "ready";
-  return path.state == Reachability::kResolving ? "resolving" : "failed";
+std::string_view name_of(Reachability path) {
+  if (path == Reachability::kReady) return "ready";
+  return path == Reachability::kResolving ? "resolving" : "failed";
 }
 
 std::string_view state_of(const Group& group) {
@@ -40,29 +40,83 @@ std::string_view state_of(const Group& group) {
 // A key is always there, and null while its value is not known.
 Json when(bool is_known, Json value) { return is_known ? std::move(value) : Json(); }
 
+// What `copy` makes of each of the entries.
+template <typename Entries, typename Copy>
+auto copy_each(const Entries& entries, Copy copy) {
+  std::vector<decltype(copy(*entries.begin()))> copies;
+  copies.reserve(entries.size());
+  std::ranges::transform(entries, std::back_inserter(copies), copy);
+  return copies;
+}
+
+Json to_json(const std::vector<IpAddress>& addresses) {
+  return copy_each(addresses, [](const IpAddress& ip) { return to_string(ip); });
+}
+
+// What `show`, `health` and a child need of the Interface.
+struct Summary {
+  Mode mode;
+  bool is_up;
+  Mac mac;
+  size_t mtu;
+  LinkAddress address;
+  std::string hca;
+  PortInfo port;
+  Pkey pkey;
+  bool has_pkey;
+  // Empty with carrier.
+  std::string reason;
+  bool is_joining;
+  size_t group_mtu;
+  std::string_view cm;
+  std::string cm_reason;
+};
+
+Summary summarize(const Subject& subject) {
+  return subject.driver.with_interface([](const Interface& interface) {
+    const ControlPlane& control = interface.control();
+    const Group* group = control.groups().broadcast();
+    const MemberRecord* joined = control.broadcast();
+    const CmAgent& cm = interface.cm();
+    return Summary{.mode = interface.mode(),
+                   .is_up = interface.host().is_up,
+                   .mac = interface.host().mac,
+                   .mtu = interface.host().mtu,
+                   .address = interface.address(),
+                   .hca = interface.adapter_name(),
+                   .port = control.port().info,
+                   .pkey = control.pkey(),
+                   .has_pkey = control.has_pkey(),
+                   .reason = control.why_no_carrier(),
+                   .is_joining = group != nullptr && joined == nullptr && group->problem.empty(),
+                   .group_mtu = joined != nullptr ? decode_mtu(joined->mtu.code) : 0,
+                   .cm = cm.supports_connections() ? name_of(cm.standard_transport()) : "none",
+                   .cm_reason = cm.explain_reach()};
+  });
+}
+
 Json show(const Subject& subject) {
-  const Link& link = subject.link;
-  const LocalPort& port = link.control().port();
+  const Summary link = summarize(subject);
+  // A script that reads of carrier here must find it on the interface too.
+  subject.front.catch_up();
   Json report;
-  report["name"] = subject.front.place().name;
-  report["mode"] = name_of(link.mode());
-  report["mtu"] = link.host().mtu;
-  report["carrier"] = link.has_carrier();
-  report["reason"] = link.control().why_no_carrier();
-  report["hwaddr"] = to_string(link.address());
-  report["guid"] = to_string(port.info.gid.guid());
-  report["lid"] = raw(port.info.lid);
-  report["pkey"] = to_string(link.control().pkey());
-  report["up"] = link.host().is_up;
-  report["mac"] = to_string(link.host().mac);
-  report["hca"] = port.adapter.name();
-  report["gid"] = to_string(port.info.gid);
-  report["qpn"] = raw(link.address().id.qpn);
-  report["sm_lid"] = raw(port.info.sm_lid);
-  const ConnectionTable& connections = link.control().connections();
-  report["cm"] =
-      link.datapath().supports_connections() ? name_of(connections.standard_transport()) : "none";
-  report["cm_reason"] = connections.explain_reach();
+  report["name"] = subject.status.place.name;
+  report["mode"] = name_of(link.mode);
+  report["mtu"] = link.mtu;
+  report["carrier"] = link.reason.empty();
+  report["reason"] = link.reason;
+  report["hwaddr"] = to_string(link.address);
+  report["guid"] = to_string(link.port.gid.guid());
+  report["lid"] = raw(link.port.lid);
+  report["pkey"] = to_string(link.pkey);
+  report["up"] = link.is_up;
+  report["mac"] = to_string(link.mac);
+  report["hca"] = link.hca;
+  report["gid"] = to_string(link.port.gid);
+  report["qpn"] = raw(link.address.id.qpn);
+  report["sm_lid"] = raw(link.port.sm_lid);
+  report["cm"] = link.cm;
+  report["cm_reason"] = link.cm_reason;
   report["poll"] = name_of(subject.options.poll);
   report["send_queue"] = subject.config.datapath.send_depth;
   report["recv_queue"] = subject.config.datapath.datagram_receive_depth;
@@ -74,46 +128,54 @@ Json show(const Subject& subject) {
 Json stats(const Subject& subject) {
   size_t backlog = 0;
   size_t buffers = 0;
-  Counters counters;
-  subject.visit_each_queue([&](const Link& link) {
-    backlog += link.backlog();
-    buffers += link.datapath().pool().in_use();
-    counters += link.counters();
-  });
+  uint64_t host_drops = subject.front.host_queue_drops();
+  Counters counters = subject.driver.with_interface(
+      [](const Interface& interface) { return interface.counters(); });
+  for (unsigned index = 0; index < subject.driver.queue_count(); ++index) {
+    subject.driver.with_queue(index, [&](Queue& queue, FrontQueue& host) {
+      backlog += queue.backlog();
+      buffers += queue.datapath().pool().in_use();
+      counters += queue.counters();
+      host_drops += host.missed_frames();
+    });
+  }
   Json report;
   report["tx_backlog"] = backlog;
   report["tx_buffers_in_use"] = buffers;
   for (const auto& [name, value] : counters.list()) report[std::string(name)] = value;
-  report["tx_drop_host_queue"] = subject.front.host_queue_drops();
+  report["tx_drop_host_queue"] = host_drops;
   return report;
 }
 
 Json queues(const Subject& subject) {
   Json rows = Json::array();
-  subject.visit_each_queue([&](const Link& link) {
-    const Counters& counters = link.counters();
+  for (unsigned index = 0; index < subject.driver.queue_count(); ++index) {
+    const auto [counters, cpu, thread] =
+        subject.driver.with_queue(index, [](Queue& queue, FrontQueue& /*host*/) {
+          return std::tuple(queue.counters(), ::sched_getcpu(), ::gettid());
+        });
     Json& row = rows.emplace_back();
-    row["queue"] = link.control().port().queue.index;
-    row["cpu"] = ::sched_getcpu();
-    row["thread"] = ::gettid();
+    row["queue"] = index;
+    row["cpu"] = cpu;
+    row["thread"] = thread;
     for (const Count count :
          {Count::kTxPackets, Count::kTxBytes, Count::kRxPackets, Count::kRxBytes}) {
       row[std::string(name_of(count))] = counters[count];
     }
     row["drops"] = counters.total_drops();
-  });
+  }
   return rows;
 }
 
 Json guests(const Subject& subject) {
   Json rows = Json::array();
-  for (const Endpoint& guest : subject.link.endpoints().guests()) {
-    if (guest.channel == nullptr) continue;
+  for (const Endpoint& guest : subject.driver.with_interface(
+           [](const Interface& interface) { return interface.endpoints().guests(); })) {
+    if (!guest.has_queue_pair()) continue;
     Json& row = rows.emplace_back();
     row["mac"] = to_string(guest.mac);
-    row["addresses"] = Json::array();
-    for (const IpAddress& ip : guest.study.confirmed) row["addresses"].push_back(to_string(ip));
-    row["mtu"] = std::min(guest.mtu, subject.link.host().mtu);
+    row["addresses"] = to_json(guest.addresses.confirmed);
+    row["mtu"] = std::min(guest.mtu, subject.status.mtu);
     row["idle_seconds"] = (clock_now() - guest.heard_at) / 1s;
     row["hwaddr"] = to_string(guest.address);
     row["qpn"] = raw(guest.address.id.qpn);
@@ -122,79 +184,127 @@ Json guests(const Subject& subject) {
 }
 
 Json neigh(const Subject& subject) {
-  Json report = Json::array();
-  for (const Neighbour* neighbour : subject.link.neighbours().entries()) {
-    Json& row = report.emplace_back();
-    row["addresses"] = Json::array();
-    for (const IpAddress& ip : neighbour->ips) row["addresses"].push_back(to_string(ip));
-    row["mac"] = to_string(neighbour->mac);
-    row["hwaddr"] = to_string(neighbour->address);
-    row["gid"] = to_string(neighbour->address.id.gid);
-    row["qpn"] = raw(neighbour->address.id.qpn);
-    row["lid"] = when(neighbour->lid.has_value(), raw(neighbour->lid.value_or(Lid{})));
-    row["accepts_rc"] = neighbour->address.accepts_rc;
+  const auto neighbours = subject.driver.with_interface([](const Interface& interface) {
+    return copy_each(interface.neighbours().entries(), [](const Neighbour* neighbour) {
+      return std::tuple(neighbour->mac, neighbour->address, neighbour->lid, neighbour->ips);
+    });
+  });
+  Json rows = Json::array();
+  for (const auto& [mac, address, lid, ips] : neighbours) {
+    Json& row = rows.emplace_back();
+    row["addresses"] = to_json(ips);
+    row["mac"] = to_string(mac);
+    row["hwaddr"] = to_string(address);
+    row["gid"] = to_string(address.id.gid);
+    row["qpn"] = raw(address.id.qpn);
+    row["lid"] = when(lid.has_value(), raw(lid.value_or(Lid{})));
+    row["accepts_rc"] = address.accepts_rc;
   }
-  return report;
+  return rows;
 }
 
-// One report from what each queue adds to it.
-template <void (*kAddRows)(Json&, const Link&)>
-Json of_all_queues(const Subject& subject) {
-  Json report = Json::array();
-  subject.visit_each_queue([&](const Link& link) { kAddRows(report, link); });
-  return report;
-}
-
-void add_paths(Json& report, const Link& link) {
-  for (const auto& [gid, path] : link.control().paths().entries()) {
-    const bool is_ready = path.state == Reachability::kReady;
-    Json& row = report.emplace_back();
+Json paths(const Subject& subject) {
+  const auto paths = subject.driver.with_interface([](const Interface& interface) {
+    return copy_each(interface.control().paths().entries(), [](const auto& entry) {
+      const auto& [gid, path] = entry;
+      return std::tuple(gid, path.state, path.record, path.problem);
+    });
+  });
+  Json rows = Json::array();
+  for (const auto& [gid, state, record, problem] : paths) {
+    const bool is_ready = state == Reachability::kReady;
+    Json& row = rows.emplace_back();
     row["gid"] = to_string(gid);
-    row["state"] = state_of(path);
-    row["lid"] = when(is_ready, raw(path.record.destination_lid));
-    row["sl"] = when(is_ready, path.record.service_level);
-    row["mtu"] = when(is_ready, decode_mtu(path.record.mtu.code));
-    row["rate_gbps"] = when(is_ready, decode_rate(path.record.rate.code));
-    row["reason"] = path.problem;
-    row["queue"] = link.control().port().queue.index;
+    row["state"] = name_of(state);
+    row["lid"] = when(is_ready, raw(record.destination_lid));
+    row["sl"] = when(is_ready, record.service_level);
+    row["mtu"] = when(is_ready, decode_mtu(record.mtu.code));
+    row["rate_gbps"] = when(is_ready, decode_rate(record.rate.code));
+    row["reason"] = problem;
+    row["queue"] = 0;
   }
+  return rows;
 }
 
 Json groups(const Subject& subject) {
-  Json report = Json::array();
-  for (const auto& [mgid, group] : subject.link.control().groups().entries()) {
-    const bool is_joined = group.state() == Reachability::kReady;
-    Json& row = report.emplace_back();
-    row["address"] = to_string(group.address);
+  const auto groups = subject.driver.with_interface([](const Interface& interface) {
+    return copy_each(interface.control().groups().entries(), [](const auto& entry) {
+      const auto& [mgid, group] = entry;
+      const bool is_joined = group.state() == Reachability::kReady;
+      return std::tuple(mgid, group.address, state_of(group), is_joined, group.is_wanted,
+                        group.record, group.problem);
+    });
+  });
+  Json rows = Json::array();
+  for (const auto& [mgid, address, state, is_joined, is_wanted, record, problem] : groups) {
+    Json& row = rows.emplace_back();
+    row["address"] = to_string(address);
     row["mgid"] = to_string(mgid);
-    row["state"] = state_of(group);
-    row["membership"] = group.is_wanted ? "full" : "send-only";
-    row["mlid"] = when(is_joined, raw(group.record.mlid));
-    row["mtu"] = when(is_joined, decode_mtu(group.record.mtu.code));
-    row["reason"] = group.problem;
+    row["state"] = state;
+    row["membership"] = is_wanted ? "full" : "send-only";
+    row["mlid"] = when(is_joined, raw(record.mlid));
+    row["mtu"] = when(is_joined, decode_mtu(record.mtu.code));
+    row["reason"] = problem;
   }
-  return report;
+  return rows;
 }
 
-void add_connections(Json& report, const Link& link) {
-  for (const auto& [id, connection] : link.control().connections().entries()) {
-    const RcChannel* channel = connection.channel;
-    const Neighbour* neighbour = link.neighbours().find(peer_mac(connection.peer));
-    Json& row = report.emplace_back();
-    row["address"] = neighbour != nullptr && !neighbour->ips.empty()
-                         ? Json(to_string(std::ranges::min(neighbour->ips)))
-                         : Json();
+struct ConnectionRow {
+  uint32_t id;
+  unsigned queue;
+  PeerId peer;
+  bool is_outbound;
+  Connection::State state;
+  CmTransport transport;
+  size_t mtu;
+  std::optional<Qpn> qpn;
+  uint64_t packets;
+  std::string problem;
+  std::optional<IpAddress> address{};
+};
+
+std::vector<ConnectionRow> copy_connections(const Subject& subject) {
+  std::vector<ConnectionRow> rows;
+  for (unsigned index = 0; index < subject.driver.queue_count(); ++index) {
+    subject.driver.with_queue(index, [&](Queue& queue, FrontQueue& /*host*/) {
+      for (const auto& [id, each] : queue.connections().entries()) {
+        const RcChannel* channel = each.channel;
+        rows.push_back({id, index, each.peer, each.is_outbound, each.state, each.cm_peer.transport,
+                        each.mtu, channel != nullptr ? std::optional(channel->qpn()) : std::nullopt,
+                        channel != nullptr ? channel->sent() + channel->received() : 0,
+                        each.problem});
+      }
+    });
+  }
+  std::ranges::sort(rows, {},
+                    [](const ConnectionRow& row) { return std::pair(row.queue, row.id); });
+  subject.driver.with_interface([&](const Interface& interface) {
+    for (ConnectionRow& row : rows) {
+      const Neighbour* neighbour = interface.neighbours().find(peer_mac(row.peer));
+      if (neighbour != nullptr && !neighbour->ips.empty())
+        row.address = std::ranges::min(neighbour->ips);
+    }
+  });
+  return rows;
+}
+
+Json conns(const Subject& subject) {
+  Json rows = Json::array();
+  for (const ConnectionRow& connection : copy_connections(subject)) {
+    Json& row = rows.emplace_back();
+    row["address"] = connection.address ? Json(to_string(*connection.address)) : Json();
     row["gid"] = to_string(connection.peer.gid);
     row["qpn"] = raw(connection.peer.qpn);
     row["direction"] = connection.is_outbound ? "out" : "in";
     row["state"] = name_of(connection.state);
-    row["cm"] = name_of(connection.cm_peer.transport);
+    row["cm"] = name_of(connection.transport);
     row["mtu"] = when(connection.mtu != 0, connection.mtu);
-    row["rc_qpn"] = channel != nullptr ? Json(raw(channel->qpn())) : Json();
-    row["packets"] = channel != nullptr ? channel->sent() + channel->received() : 0;
+    row["rc_qpn"] = connection.qpn ? Json(raw(*connection.qpn)) : Json();
+    row["packets"] = connection.packets;
     row["reason"] = connection.problem;
-    row["queue"] = link.control().port().queue.index;
+    row["queue"] = connection.queue;
   }
+  return rows;
 }
 
 Json showconf(const Subject& subject) {
@@ -206,16 +316,14 @@ Json showconf(const Subject& subject) {
 
 // What `doctor` needs beyond `show`.
 Json health(const Subject& subject) {
-  const ControlPlane& control = subject.link.control();
-  const Group* broadcast = control.groups().broadcast();
+  const Summary link = summarize(subject);
   Json report;
   report["has_tap"] = subject.options.front == FrontKind::kTap;
-  report["port_active"] = control.port().info.active;
-  report["port_remedy"] = control.port().info.remedy;
-  report["has_pkey"] = control.has_pkey();
-  report["is_joining"] =
-      broadcast != nullptr && !broadcast->is_attached && broadcast->problem.empty();
-  report["group_mtu"] = control.broadcast() != nullptr ? decode_mtu(broadcast->record.mtu.code) : 0;
+  report["port_active"] = link.port.active;
+  report["port_remedy"] = link.port.remedy;
+  report["has_pkey"] = link.has_pkey;
+  report["is_joining"] = link.is_joining;
+  report["group_mtu"] = link.group_mtu;
   return report;
 }
 
@@ -225,9 +333,9 @@ constexpr std::array<std::pair<std::string_view, Json (*)(const Subject&)>, 10> 
      {"guests", guests},
      {"neigh", neigh},
      {"queues", queues},
-     {"paths", of_all_queues<add_paths>},
+     {"paths", paths},
      {"groups", groups},
-     {"conns", of_all_queues<add_connections>},
+     {"conns", conns},
      {"showconf", showconf},
      {"health", health}}};
 
@@ -250,12 +358,12 @@ std::string make_lineage_report(const Subject& subject, std::string_view family)
   if (options.front != FrontKind::kTap) {
     throw Error("a link with no TAP has no children; start another with ipoibctl up and --pkey");
   }
-  const LocalPort& port = subject.link.control().port();
+  const Summary link = summarize(subject);
   // A flag has no value. The mode comes before the MTU, which depends on it.
   Json inherited;
-  inherited["--hca"] = port.adapter.name();
-  inherited["--mode"] = name_of(subject.link.mode());
-  if (options.soft_fabric()) inherited["--guid"] = to_string(port.info.gid.guid());
+  inherited["--hca"] = link.hca;
+  inherited["--mode"] = name_of(link.mode);
+  if (options.soft_fabric()) inherited["--guid"] = to_string(link.port.gid.guid());
   if (options.gid_index) inherited["--gid-index"] = std::to_string(*options.gid_index);
   if (options.refuses_connections) inherited["--datagram-only"] = nullptr;
   if (options.avoids_srq) inherited["--no-srq"] = nullptr;
@@ -266,37 +374,44 @@ std::string make_lineage_report(const Subject& subject, std::string_view family)
   return encode({{"family", family}, {"options", inherited}});
 }
 
-std::string make_sm_report(const SaProbe& probe) {
-  const auto round_trip = probe.is_pending() ? std::nullopt : probe.round_trip();
-  return encode({{"pending", probe.is_pending()},
-                 {"microseconds", when(round_trip.has_value(), round_trip.value_or(0s) / 1us)}});
+std::string make_sm_report(SaProbe::Result probe) {
+  return encode(
+      {{"pending", probe.is_pending},
+       {"microseconds", when(probe.round_trip.has_value(), probe.round_trip.value_or(0s) / 1us)}});
 }
 
 std::string reach_peer(const Subject& subject, const IpAddress& peer, TimePoint now) {
-  Link& link = subject.link;
-  ControlPlane& control = link.control();
-  if (control.broadcast() == nullptr) throw Error(control.why_no_carrier());
+  const Summary link = summarize(subject);
+  if (!link.reason.empty()) throw Error(link.reason);
   Json report = {{"now", now.time_since_epoch().count()}, {"heard_at", 0}};
-  const Neighbour* neighbour = link.neighbours().find(peer);
-  if (neighbour == nullptr) return encode(report);
+  std::optional<Neighbour> neighbour;
+  const auto [state, path, problem] = subject.driver.with_interface([&](Interface& interface) {
+    const Neighbour* known = interface.neighbours().find(peer);
+    if (known == nullptr) return std::tuple<Reachability, PathRecord, std::string>();
+    neighbour = *known;
+    const Path& found = interface.control().paths().resolve(known->address.id.gid, now);
+    return std::tuple(found.state, found.record, found.problem);
+  });
+  if (!neighbour) return encode(report);
   report["heard_at"] = neighbour->heard_at.time_since_epoch().count();
-  const LinkAddress address = neighbour->address;
-  report["gid"] = to_string(address.id.gid);
+  report["gid"] = to_string(neighbour->address.id.gid);
+  report["path"] = name_of(state);
+  report["reason"] = problem;
+  if (state != Reachability::kReady) return encode(report);
+  report["lid"] = raw(path.destination_lid);
+  report["mtu"] = std::min(decode_mtu(path.mtu.code), link.group_mtu) - kIpoibHeaderSize;
+  if (link.mode != Mode::kConnected) return encode(report);
 
-  const Path& path = control.paths().resolve(address.id.gid, now);
-  report["path"] = state_of(path);
-  report["reason"] = path.problem;
-  if (path.state != Reachability::kReady) return encode(report);
-  report["lid"] = raw(path.record.destination_lid);
-  report["mtu"] =
-      decode_mtu(std::min(path.record.mtu.code, control.broadcast()->mtu.code)) - kIpoibHeaderSize;
-  if (link.mode() != Mode::kConnected) return encode(report);
-
-  const Connection* connection =
-      control.connections().connect(link.address().id.qpn, address, path, now);
-  report["connection"] = connection != nullptr ? name_of(connection->state) : "failed";
-  report["reason"] = connection != nullptr ? connection->problem : "we have all that we can hold";
-  if (connection != nullptr) report["mtu"] = connection->mtu;
+  const auto connection =
+      subject.driver.with_queue(0, [&, &record = path](Queue& queue, FrontQueue& /*host*/) {
+        uint32_t id = 0;
+        const Connection* opened =
+            queue.connections().connect(id, link.address.id.qpn, neighbour->address, record, now);
+        return opened != nullptr ? std::optional(*opened) : std::nullopt;
+      });
+  report["connection"] = connection ? name_of(connection->state) : "failed";
+  report["reason"] = connection ? connection->problem : "we have all that we can hold";
+  if (connection) report["mtu"] = connection->mtu;
   return encode(report);
 }
 

@@ -1,7 +1,10 @@
 // What the daemon tells ipoibctl, as JSON. Scripts rely on the keys, so they never change.
+//
+// The link's threads only copy values. The main thread turns them into text.
 #pragma once
 
-#include "tools/ipoibd/further_queues.h"
+#include "netif/runtime/driver.h"
+#include "tools/ipoibd/options.h"
 #include "tools/ipoibd/sa_probe.h"
 
 namespace ipoib {
@@ -10,15 +13,9 @@ struct Subject {
   // As they stand now, with what `ipoibctl set` has changed.
   Options& options;
   const LinkConfig& config;
-  Link& link;
+  const LinkStatus& status;
+  Driver& driver;
   Front& front;
-  FurtherQueues& queues;
-
-  // `link` is the first. The others are looked at on their own threads, one after another.
-  void visit_each_queue(const std::function<void(const Link&)>& look) const {
-    look(link);
-    queues.visit_each(look);
-  }
 };
 
 // Nothing if there is no report of that name.
@@ -26,7 +23,7 @@ std::optional<std::string> make_report(std::string_view name, const Subject& sub
 
 // What a child's daemon is started with. Throws Error if the link can have none.
 std::string make_lineage_report(const Subject& subject, std::string_view family);
-std::string make_sm_report(const SaProbe& probe);
+std::string make_sm_report(SaProbe::Result probe);
 // Starts the path query or connection that a packet to the peer would, and says how far they have
 // come. Throws Error with no carrier.
 std::string reach_peer(const Subject& subject, const IpAddress& peer, TimePoint now);

@@ -1,5 +1,5 @@
 // Asks whether the subnet manager answers now. The link's own tables cannot say, since what worked
-// stays in use while it is silent.
+// stays in use while it is silent. It is used on the control thread.
 #pragma once
 
 #include "cm/control_plane.h"
@@ -23,9 +23,12 @@ class SaProbe {
   // Call it before the control plane is destroyed.
   void cancel() { query_ = {}; }
 
-  bool is_pending() const { return query_.is_pending(); }
-  // Of the last question that has ended. Nothing if that had no answer.
-  std::optional<Duration> round_trip() const { return round_trip_; }
+  struct Result {
+    bool is_pending = false;
+    // Nothing unless the last question has ended with an answer.
+    std::optional<Duration> round_trip{};
+  };
+  Result result() const { return query_.is_pending() ? Result{true} : Result{false, round_trip_}; }
 
  private:
   SaClient::Query query_;

@@ -2,9 +2,7 @@
 // service manager, it does nothing.
 #pragma once
 
-#include "datapath/base/file_descriptor.h"
-#include "netif/link.h"
-#include "tools/ipoibd/options.h"
+#include "tools/ipoibd/broker.h"
 
 namespace ipoib {
 
@@ -14,27 +12,24 @@ bool is_a_service(const Options& options);
 class ServiceManager {
  public:
   // The daemon is ready once it has carrier, or at `ready_by` without.
-  ServiceManager(const Options& options, TimePoint ready_by);
+  ServiceManager(const Options& options, const Broker& broker, TimePoint ready_by);
 
-  // Call it once a turn, so that the watchdog notices a loop that has stopped.
-  void poll(const Link& link, TimePoint now) {
-    if (now >= next_deadline(link)) report(link, now);
-  }
-  TimePoint next_deadline(const Link& link) const {
+  TimePoint next_deadline(bool has_carrier) const {
     if (!is_listening_) return kNever;
-    return link.has_carrier() != had_carrier_ ? kAtOnce : std::min(report_at_, ready_by_);
+    return has_carrier != had_carrier_ ? kAtOnce : std::min(report_at_, ready_by_);
   }
+  // Call it at that deadline. It also feeds the watchdog. The reason is empty if there is carrier.
+  void report(const std::string& why_no_carrier, TimePoint now);
 
   // `systemctl status` shows it after the link's state, until the next one. It may be empty.
   void set_complaint(std::string complaint);
   void note_stopping();
 
  private:
-  void report(const Link& link, TimePoint now);
-  bool notify(std::string_view message) const;
+  // False if a shortage kept it from being sent.
+  bool notify(std::string message) const;
 
-  // sd_notify() opens one for each message, so a lack of descriptors would starve the watchdog.
-  FileDescriptor socket_;
+  const Broker& broker_;
   bool is_listening_;
   Duration period_;
   // kNever once we have said so.

@@ -1,5 +1,7 @@
 #include "datapath/hca/verbs/kernel_interfaces.h"
 
+#include <arpa/inet.h>
+#include <linux/filter.h>
 #include <linux/net_namespace.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
@@ -14,15 +16,14 @@
 #include "datapath/base/error.h"
 #include "datapath/base/number.h"
 #include "datapath/hca/verbs/owned.h"
+#include "datapath/os/netlink.h"
 
 namespace ipoib::verbs {
 namespace {
 
-using Visitor = std::function<void(nlmsghdr&)>;
-
-// With a `target`, the dump is of that network namespace. False if a shortage cut it short.
+// With a `target`, the dump is of that network namespace. False if it may have missed some.
 template <typename Header>
-bool dump(int type, std::optional<int32_t> target, Visitor visit) {
+bool dump(int type, std::optional<int32_t> target, NetlinkVisitor visit) {
   const Owned<nl_sock, nl_socket_free> socket(nl_socket_alloc());
   const Owned<nl_msg, nlmsg_free> request(nlmsg_alloc_simple(type, NLM_F_DUMP));
   if (!socket || !request) return false;
@@ -31,14 +32,10 @@ bool dump(int type, std::optional<int32_t> target, Visitor visit) {
   Header header{};
   nlmsg_append(request.get(), &header, sizeof header, NLMSG_ALIGNTO);
   if (target) nla_put_s32(request.get(), IFLA_TARGET_NETNSID, *target);
-  const auto callback = [](nl_msg* message, void* visitor) -> int {
-    (*static_cast<Visitor*>(visitor))(*nlmsg_hdr(message));
-    return NL_OK;
-  };
-  nl_socket_modify_cb(socket.get(), NL_CB_VALID, NL_CB_CUSTOM, callback, &visit);
-  int result = nl_send_auto(socket.get(), request.get());
-  if (result >= 0) result = nl_recvmsgs_default(socket.get());
-  return result != -NLE_NOMEM;
+  const int result = netlink_query(socket.get(), request.get(), std::move(visit));
+  // Another namespace takes CAP_NET_ADMIN.
+  const bool is_hidden = result == -NLE_NOACCESS && ::access("/sys/module/ib_ipoib", F_OK) == 0;
+  return result != -NLE_NOMEM && !is_hidden;
 }
 
 std::optional<Gid> gid_in(nlmsghdr& link, int attribute) {
@@ -110,20 +107,38 @@ bool may_need(const std::vector<KernelInterface>& interfaces, const Gid& mgid) {
   });
 }
 
-KernelWatch::KernelWatch(Poller& poller, Worker& worker, Guid port)
-    : worker_(worker),
-      port_(port),
-      link_notices_(::socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE)) {
+FileDescriptor open_link_notices() {
+  FileDescriptor socket(
+      ::socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE));
   const sockaddr_nl links{
       .nl_family = AF_NETLINK, .nl_pad = 0, .nl_pid = 0, .nl_groups = RTMGRP_LINK};
-  if (!link_notices_ ||
-      ::bind(link_notices_.get(), reinterpret_cast<const sockaddr*>(&links), sizeof links) != 0) {
+  if (!socket ||
+      ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&links), sizeof links) != 0) {
     throw_system_error(errno, "watch the kernel's IPoIB interfaces");
   }
+  // Other kinds of link need not wake us.
+  auto program = std::to_array<sock_filter>({
+      BPF_STMT(BPF_LD | BPF_H | BPF_ABS, NLMSG_HDRLEN + offsetof(ifinfomsg, ifi_type)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, htons(ARPHRD_INFINIBAND), 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+      BPF_STMT(BPF_RET | BPF_K, 0),
+  });
+  const sock_fprog filter{program.size(), program.data()};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter);
   // Without the privilege for this, we see only our own namespace.
   const int yes = 1;
-  ::setsockopt(link_notices_.get(), SOL_NETLINK, NETLINK_LISTEN_ALL_NSID, &yes, sizeof yes);
-  poller.watch(link_notices_.get(), EPOLLIN, [this](uint32_t) { take_link_notices(); });
+  ::setsockopt(socket.get(), SOL_NETLINK, NETLINK_LISTEN_ALL_NSID, &yes, sizeof yes);
+  return socket;
+}
+
+KernelAccess& kernel_access() {
+  static KernelAccess access{find_kernel_interfaces, open_link_notices};
+  return access;
+}
+
+KernelWatch::KernelWatch(Poller& poller, Worker& worker, Guid port)
+    : worker_(worker), port_(port), link_notices_(kernel_access().open_notices()) {
+  poller.watch(link_notices_.get(), EPOLLIN, [this](uint32_t /*events*/) { take_link_notices(); });
 }
 
 void KernelWatch::take_link_notices() {
@@ -151,7 +166,7 @@ void KernelWatch::advance(TimePoint now) {
   look_at_ = kNever;
   if (std::exchange(is_looking_, true)) return;
   const auto found = std::make_shared<std::vector<KernelInterface>>();
-  worker_.submit([found, port = port_] { *found = find_kernel_interfaces(port); },
+  worker_.submit([found, port = port_] { *found = kernel_access().find(port); },
                  [this, found] { take_findings(std::move(*found)); });
 }
 

@@ -24,6 +24,16 @@ struct KernelInterface {
 
 // It can block.
 std::vector<KernelInterface> find_kernel_interfaces(Guid port);
+// A socket that hears of changes to them.
+FileDescriptor open_link_notices();
+
+// To see other namespaces, those two take CAP_NET_ADMIN and CAP_NET_BROADCAST. A program that has
+// given those up puts calls to its helper here, before it opens an adapter.
+struct KernelAccess {
+  std::function<std::vector<KernelInterface>(Guid)> find;
+  std::function<FileDescriptor()> open_notices;
+};
+KernelAccess& kernel_access();
 
 // Whether one of them is in the group's partition. Nothing shows which groups it sends to, and
 // OpenSM ends all of a port's join states with its full one, so then no group is safe to leave.

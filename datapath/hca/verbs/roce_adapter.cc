@@ -137,7 +137,7 @@ class RoceAdapter final : public VerbsAdapter {
  public:
   RoceAdapter(const PortDescription& port, const Options& options, std::shared_ptr<LidTable> lids)
       : VerbsAdapter(port, options),
-        port_{*inbox(), {device_, poller_}, options.roce_group},
+        port_{*worker_.inbox(), {device_, poller_}, options.roce_group},
         lids_(std::move(lids)) {}
   ~RoceAdapter() override { worker_.stop(); }
 

@@ -36,6 +36,10 @@ std::string driver_of(const ibv_device& device) {
 VerbsAdapter::VerbsAdapter(const PortDescription& port, const Options& options)
     : VerbsEventSource(port, options) {
   poller_.watch(device_.channel->fd, EPOLLIN, [this](uint32_t) { read_completion_events(); });
+  poller_.watch(inbox_->descriptor(), EPOLLIN, [this](uint32_t) {
+    inbox_->clear_descriptor();
+    inbox_->run();
+  });
 }
 
 AdapterLimits VerbsAdapter::limits() const {
@@ -53,7 +57,7 @@ AdapterLimits VerbsAdapter::limits() const {
 
 std::optional<PkeyEntry> VerbsAdapter::find_pkey(Pkey partition) {
   // The caller may have heard of a port event from the control thread first.
-  inbox()->run();
+  inbox_->run();
   return state_.find_pkey(partition);
 }
 

@@ -25,7 +25,7 @@ class VerbsAdapter : public VerbsEventSource<Adapter> {
   TimePoint prepare_to_sleep() override;
 
   // The management port posts tasks here, which make the calls below on the adapter's thread.
-  const std::shared_ptr<Inbox>& inbox() const { return worker_.inbox(); }
+  const std::shared_ptr<Inbox>& inbox() const { return inbox_; }
   virtual void set_state(const PortState& state) { state_ = state; }
   // Prepares to make address handles for a port or a group. `done` may run at once, or never.
   virtual void resolve(const Gid& /*gid*/, const std::function<void(bool found)>& done) {
@@ -36,6 +36,8 @@ class VerbsAdapter : public VerbsEventSource<Adapter> {
   void handle(const ibv_async_event& event) override;
   void read_completion_events();
 
+  // Apart from the worker's, so that running it calls no job's `done`.
+  const std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
   unsigned completion_events_ = 0;
 };
 

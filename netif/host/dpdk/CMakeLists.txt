@@ -3,7 +3,7 @@ foreach(driver IN ITEMS bus_vdev net_ring net_vhost)
   find_library(rte_${driver} rte_${driver} HINTS ${libdpdk_LIBRARY_DIRS} ${libdpdk_LIBDIR} REQUIRED)
 endforeach()
 
-add_library(ipoib_mbufs STATIC client_state.cc mbufs.cc ring_port.cc)
+add_library(ipoib_mbufs STATIC client_front.cc mbufs.cc ring_port.cc)
 target_link_libraries(ipoib_mbufs PUBLIC ipoib_netif PkgConfig::libdpdk
                                   PRIVATE ${rte_bus_vdev} ${rte_net_ring})
 ipoib_on_packet_path(ipoib_mbufs)

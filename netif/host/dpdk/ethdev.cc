@@ -233,7 +233,8 @@ ClientAbilities Ethdev::abilities() {
   uint16_t mtu = kEthernetMtu;
   // vhost would give an earlier guest's.
   if (!is_vhost_ || (guest_features_ & kGuestHasMtu) != 0) rte_eth_dev_get_mtu(id_, &mtu);
-  return {.mtu = client_mtu_.value_or(std::clamp<size_t>(mtu, kSmallestIpv4Mtu, kConnectedMtu)),
+  return {.mtu = static_cast<uint16_t>(
+              client_mtu_.value_or(std::clamp<size_t>(mtu, kSmallestIpv4Mtu, kConnectedMtu))),
           .takes_offloads =
               can_segment_ || (guest_features_ & kGuestTakesOffloads) == kGuestTakesOffloads};
 }

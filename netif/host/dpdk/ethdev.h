@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "datapath/os/event_fd.h"
-#include "netif/host/dpdk/client_state.h"
+#include "netif/host/dpdk/client_front.h"
 #include "netif/host/dpdk/interrupt_gate.h"
 #include "netif/host/dpdk/mbufs.h"
 

@@ -1,6 +1,6 @@
 // The daemon's front for any DPDK port. The link keeps its place on the fabric whether or not the
 // port has a client.
-#include <sys/epoll.h>
+#include <rte_lcore.h>
 #include <sys/timerfd.h>
 
 #include "netif/host/dpdk/eal.h"
@@ -17,11 +17,10 @@ constexpr int kQuietShare = 4;
 constexpr Duration kShortestNap = 50us;
 constexpr Duration kLongestNap = 2ms;
 
-class EthdevFront final : public Front {
+class EthdevQueue final : public FrontQueue {
  public:
-  explicit EthdevFront(const EthdevConfig& config)
-      : place_{config.front.name, config.namespace_inode},
-        state_(config.front),
+  EthdevQueue(const EthdevConfig& config, ClientFront& front)
+      : front_(front),
         nap_timer_(::timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)),
         eal_(config.eal),
         port_(config.vdev, config.client_mtu) {
@@ -29,9 +28,9 @@ class EthdevFront final : public Front {
     Eal::start_logging();
     client_timer_.schedule(kAtOnce);
   }
-  ~EthdevFront() override { free_mbufs(unread_); }
+  ~EthdevQueue() override { free_mbufs(unread_); }
 
-  bool receive(PacketPool& pool, PacketList& frames, Counters& counters) override {
+  bool read_frames(PacketPool& pool, PacketList& frames, Counters& counters) override {
     counters.add(Count::kRxClientAbsent, std::exchange(lost_to_absence_, 0));
     counters.add(Count::kRxClientFull, std::exchange(lost_to_fullness_, 0));
     counters.add(Count::kClientChanges, std::exchange(client_changes_, 0));
@@ -42,7 +41,7 @@ class EthdevFront final : public Front {
     return count > 0;
   }
 
-  size_t deliver(std::span<const HostFrame> frames) override {
+  size_t write_frames(std::span<const HostFrame> frames) override {
     const size_t refused = has_client_ ? port_.deliver(frames) : frames.size();
     (has_client_ ? lost_to_fullness_ : lost_to_absence_) += refused;
     // An answer is likely.
@@ -50,31 +49,31 @@ class EthdevFront final : public Front {
     return refused;
   }
 
-  // No ethdev can show its client a carrier.
-  void set_carrier(bool /*carrier*/) override {}
-  void set_mtu(size_t mtu) override { state_.set_link_mtu(mtu); }
-  std::optional<IpAddress> neighbour_at(const Mac& /*mac*/) override { return std::nullopt; }
-  void note_membership_report() override {}
-
-  std::vector<Watch> watches() const override {
-    std::vector<Watch> all = {{nap_timer_.get(), EPOLLIN | EPOLLET},
-                              {port_.news_descriptor(), EPOLLIN | EPOLLET}};
-    if (has_interrupt()) all.push_back({port_.interrupt_descriptor(), EPOLLIN | EPOLLET});
-    return all;
+  void watch(Poller& poller) override {
+    // Only a thread that DPDK knows has a cache of mbufs.
+    rte_thread_register();
+    const auto wake = [](uint32_t /*events*/) {};
+    poller.watch(nap_timer_.get(), EPOLLIN | EPOLLET, wake);
+    if (has_interrupt()) poller.watch(port_.interrupt_descriptor(), EPOLLIN | EPOLLET, wake);
+    poller.watch(port_.news_descriptor(), EPOLLIN | EPOLLET,
+                 [this](uint32_t /*events*/) { client_timer_.schedule(kAtOnce); });
   }
 
-  void take_event(const Watch& happened) override {
-    if (happened.descriptor == port_.news_descriptor()) catch_up();
+  void update(TimePoint now) override {
+    if (!client_timer_.fire(now)) return;
+    client_timer_.schedule(now + kClientCheck);
+    catch_up();
   }
 
-  void catch_up() override { client_timer_.schedule(kAtOnce); }
-
-  void update(Link& link, TimePoint now) override {
-    if (client_timer_.fire(now)) {
-      client_timer_.schedule(now + kClientCheck);
-      follow_client();
-    }
-    state_.tell(link, now);
+  void catch_up() override {
+    const auto client = port_.look_for_client();
+    // The next client's first frames may be written before the link has heard of its abilities.
+    front_.set_abilities(client.value_or(ClientAbilities{.mtu = front_.abilities().mtu}));
+    if (std::exchange(has_client_, client.has_value()) == client.has_value()) return;
+    ++client_changes_;
+    if (!client) return log::info("{} has lost its client", port_.name());
+    log::info("{} has a client, with MTU {} and {} offloads", port_.name(), client->mtu,
+              client->takes_offloads ? "TCP" : "no");
   }
 
   TimePoint prepare_to_sleep(TimePoint now) override {
@@ -92,8 +91,7 @@ class EthdevFront final : public Front {
     return client_timer_.deadline();
   }
 
-  const InterfacePlace& place() const override { return place_; }
-  uint64_t host_queue_drops() override { return port_.missed_frames(); }
+  uint64_t missed_frames() override { return port_.missed_frames(); }
 
  private:
   bool has_interrupt() const { return port_.interrupt_descriptor() >= 0; }
@@ -112,21 +110,7 @@ class EthdevFront final : public Front {
     ::timerfd_settime(nap_timer_.get(), 0, &once, nullptr);
   }
 
-  void follow_client() {
-    // If the look fails, the port must not be touched again.
-    const bool had_client = std::exchange(has_client_, false);
-    const auto client = port_.look_for_client();
-    has_client_ = client.has_value();
-    if (client && client != state_.abilities()) state_.set_abilities(*client);
-    if (has_client_ == had_client) return;
-    ++client_changes_;
-    if (!client) return log::info("{} has lost its client", port_.name());
-    log::info("{} has a client, with MTU {} and {} offloads", port_.name(), client->mtu,
-              client->takes_offloads ? "TCP" : "no");
-  }
-
-  InterfacePlace place_;
-  ClientState state_;
+  ClientFront& front_;
   FileDescriptor nap_timer_;
   Eal eal_;
   Ethdev port_;
@@ -145,6 +129,19 @@ class EthdevFront final : public Front {
   uint64_t lost_to_absence_ = 0;
   uint64_t lost_to_fullness_ = 0;
   uint64_t client_changes_ = 0;
+};
+
+class EthdevFront final : public ClientFront {
+ public:
+  explicit EthdevFront(const EthdevConfig& config)
+      : ClientFront(config.front, config.namespace_inode), queue_(config, *this) {}
+
+  std::vector<FrontQueue*> queues() override { return {&queue_}; }
+  // No ethdev can show its client a carrier.
+  void set_carrier(bool /*carrier*/) override {}
+
+ private:
+  EthdevQueue queue_;
 };
 
 std::unique_ptr<Front> open(const EthdevConfig& config, log::Sink sink) {

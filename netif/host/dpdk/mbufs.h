@@ -2,7 +2,7 @@
 // registered with the adapter, and a client's may be gone at any moment.
 #pragma once
 
-#include "netif/host/host_port.h"
+#include "netif/host/host_queue.h"
 
 struct rte_mbuf;
 struct rte_mempool;
@@ -15,7 +15,7 @@ using Mbufs = std::span<rte_mbuf*>;
 
 void free_mbufs(Mbufs mbufs);
 
-// Does HostPort::receive()'s work on the first of `mbufs`, and returns on how many. It neither
+// Does HostQueue::read_frames()'s work on the first of `mbufs`, and returns on how many. It neither
 // changes nor frees them.
 size_t read_mbufs(Mbufs mbufs, PacketPool& pool, PacketList& frames, Counters& counters);
 
@@ -26,7 +26,8 @@ enum class Segmenter { kNic, kVirtioDevice, kVhostGuest };
 Mbufs write_mbufs(std::span<const HostFrame> frames, rte_mempool& pool, Segmenter segmenter,
                   Mbufs room);
 
-// Does HostPort::deliver()'s work. `send` takes the first of some mbufs, and returns how many.
+// Does HostQueue::write_frames()'s work. `send` takes the first of some mbufs, and returns how
+// many.
 template <typename Send>
 size_t deliver_in_bursts(std::span<const HostFrame> frames, rte_mempool& pool, Segmenter segmenter,
                          Send send) {

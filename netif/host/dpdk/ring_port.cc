@@ -59,9 +59,8 @@ void RingPort::FreeRing::operator()(rte_ring* ring) const {
   rte_ring_free(ring);
 }
 
-RingPort::RingPort(const FrontConfig& config, size_t client_mtu, rte_mempool& pool, Owner& owner)
+RingPort::RingPort(const FrontConfig& config, rte_mempool& pool, Owner& owner)
     : name_(config.name),
-      state_(config),
       pool_(pool),
       owner_(owner),
       received_(make_ring("rx")),
@@ -73,7 +72,6 @@ RingPort::RingPort(const FrontConfig& config, size_t client_mtu, rte_mempool& po
         "rte_pktmbuf_pool_create()",
         ExitCode::kUsage);
   }
-  state_.set_abilities({.mtu = client_mtu});
   rte_ring* const receive_ring = received_.get();
   rte_ring* const send_ring = spent_.get();
   const int id = rte_eth_from_rings(name_.c_str(), &receive_ring, 1, &send_ring, 1,
@@ -81,7 +79,7 @@ RingPort::RingPort(const FrontConfig& config, size_t client_mtu, rte_mempool& po
   if (id < 0) throw_cannot_make(name_);
   id_ = static_cast<uint16_t>(id);
   is_made_ = true;
-  attach();
+  attach(config.mac);
 }
 
 RingPort::OwnedRing RingPort::make_ring(std::string_view suffix) const {
@@ -91,10 +89,10 @@ RingPort::OwnedRing RingPort::make_ring(std::string_view suffix) const {
   return ring;
 }
 
-void RingPort::attach() {
+void RingPort::attach(const Mac& address) {
   // The driver refuses to set a MAC, but the first that is added becomes the port's.
   rte_ether_addr mac{};
-  std::ranges::copy(state_.mac().bytes, mac.addr_bytes);
+  std::ranges::copy(address.bytes, mac.addr_bytes);
   rte_eth_dev_mac_addr_add(id_, &mac, 0);
 
   owners.at(id_) = &owner_;
@@ -125,20 +123,22 @@ void RingPort::close() {
   rte_vdev_uninit(("net_ring_" + name_).c_str());
 }
 
-void RingPort::update(Link& link, TimePoint now) {
-  state_.tell(link, now);
-  // Starting the port brings its link up regardless.
-  if (!has_carrier_) set_carrier(false);
-}
-
 void RingPort::set_carrier(bool carrier) {
   has_carrier_ = carrier;
+  carrier_change_.signal();
+}
+
+void RingPort::watch(Poller& poller) {
+  poller.watch(carrier_change_.descriptor(), EPOLLIN,
+               [this](uint32_t /*events*/) { carrier_change_.clear(); });
+}
+
+void RingPort::update(TimePoint /*now*/) {
   if (before_send_ == nullptr) return;
-  if (carrier) {
-    rte_eth_dev_set_link_up(id_);
-  } else {
-    rte_eth_dev_set_link_down(id_);
-  }
+  const bool showed_carrier = std::exchange(shows_carrier_, has_carrier_);
+  // Starting the port brings its link up regardless.
+  if (!shows_carrier_) rte_eth_dev_set_link_down(id_);
+  if (shows_carrier_ && !showed_carrier) rte_eth_dev_set_link_up(id_);
 }
 
 void RingPort::offer(Mbufs burst) {
@@ -152,7 +152,7 @@ size_t RingPort::withdraw() {
   return std::exchange(taken_, 0);
 }
 
-bool RingPort::receive(PacketPool& pool, PacketList& frames, Counters& counters) {
+bool RingPort::read_frames(PacketPool& pool, PacketList& frames, Counters& counters) {
   counters.add(Count::kRxClientFull, std::exchange(lost_to_fullness_, 0));
   if (offered_.empty()) {
     empty(*spent_);
@@ -164,7 +164,7 @@ bool RingPort::receive(PacketPool& pool, PacketList& frames, Counters& counters)
   return count > 0;
 }
 
-size_t RingPort::deliver(std::span<const HostFrame> frames) {
+size_t RingPort::write_frames(std::span<const HostFrame> frames) {
   const size_t refused = deliver_in_bursts(frames, pool_, Segmenter::kNic, [this](Mbufs burst) {
     for (rte_mbuf* mbuf : burst) mbuf->port = id_;
     return rte_ring_sp_enqueue_burst(received_.get(), as_entries(burst),

@@ -5,7 +5,7 @@
 // reaches the send ring, which so holds only mbufs that are spent, as a NIC's does.
 #pragma once
 
-#include "netif/host/dpdk/client_state.h"
+#include "netif/host/dpdk/client_front.h"
 #include "netif/host/dpdk/mbufs.h"
 
 struct rte_ring;
@@ -13,7 +13,7 @@ struct rte_eth_rxtx_callback;
 
 namespace ipoib::dpdk {
 
-class RingPort final : public HostPort {
+class RingPort final : public FrontQueue {
  public:
   static constexpr unsigned kRingSize = 1024;
 
@@ -28,15 +28,14 @@ class RingPort final : public HostPort {
     virtual void note_closing() = 0;
   };
 
-  RingPort(const FrontConfig& config, size_t client_mtu, rte_mempool& pool, Owner& owner);
+  RingPort(const FrontConfig& config, rte_mempool& pool, Owner& owner);
   ~RingPort() override { close(); }
 
   uint16_t id() const { return id_; }
-  ClientState& state() { return state_; }
-  // Call it before each of the link's turns.
-  void update(Link& link, TimePoint now);
+  // From any thread. The next turn shows it to the program.
+  void set_carrier(bool carrier);
 
-  // receive() takes frames from this burst, until withdraw() says how many it took.
+  // read_frames() takes frames from this burst, until withdraw() says how many it took.
   void offer(Mbufs burst);
   size_t offered() const { return offered_.size(); }
   size_t withdraw();
@@ -45,12 +44,10 @@ class RingPort final : public HostPort {
   void close();
   void detach();
 
-  bool receive(PacketPool& pool, PacketList& frames, Counters& counters) override;
-  size_t deliver(std::span<const HostFrame> frames) override;
-  void set_carrier(bool carrier) override;
-  void set_mtu(size_t mtu) override { state_.set_link_mtu(mtu); }
-  std::optional<IpAddress> neighbour_at(const Mac& /*mac*/) override { return std::nullopt; }
-  void note_membership_report() override {}
+  void watch(Poller& poller) override;
+  void update(TimePoint now) override;
+  bool read_frames(PacketPool& pool, PacketList& frames, Counters& counters) override;
+  size_t write_frames(std::span<const HostFrame> frames) override;
 
  private:
   struct FreeRing {
@@ -59,10 +56,9 @@ class RingPort final : public HostPort {
   using OwnedRing = std::unique_ptr<rte_ring, FreeRing>;
 
   OwnedRing make_ring(std::string_view suffix) const;
-  void attach();
+  void attach(const Mac& address);
 
   std::string name_;
-  ClientState state_;
   rte_mempool& pool_;
   Owner& owner_;
   OwnedRing received_;
@@ -73,7 +69,9 @@ class RingPort final : public HostPort {
   const rte_eth_rxtx_callback* after_receive_ = nullptr;
   const rte_eth_rxtx_callback* before_send_ = nullptr;
 
-  bool has_carrier_ = false;
+  std::atomic<bool> has_carrier_ = false;
+  EventFd carrier_change_;
+  bool shows_carrier_ = false;
   Mbufs offered_;
   size_t taken_ = 0;
   // Not yet in the link's counters.

@@ -6,8 +6,6 @@
 #include <linux/rtnetlink.h>
 #include <netlink/msg.h>
 
-#include <cstring>
-
 #include "netif/host/tap/netlink_attribute.h"
 
 namespace ipoib {
@@ -15,17 +13,6 @@ namespace {
 
 // IFLA_GRO_IPV4_MAX_SIZE, which the headers of Linux 6.1 lack.
 constexpr int kGroIpv4MaxSize = 64;
-
-// Nothing if the attribute is null or too short.
-template <typename Value>
-std::optional<Value> value_in(const nlattr* attribute, size_t offset = 0) {
-  Value value{};
-  if (attribute == nullptr || static_cast<size_t>(nla_len(attribute)) < offset + sizeof value) {
-    return std::nullopt;
-  }
-  std::memcpy(&value, static_cast<const uint8_t*>(nla_data(attribute)) + offset, sizeof value);
-  return value;
-}
 
 std::string text_in(const nlattr* attribute) {
   return attribute != nullptr ? nla_get_string(attribute) : "";

@@ -1,21 +1,22 @@
 #include "netif/host/tap/memberships.h"
 
 #include <cerrno>
-#include <charconv>
 #include <cstring>
 #include <fstream>
 #include <set>
 #include <sstream>
 
 #include "datapath/base/error.h"
+#include "datapath/base/number.h"
 
 namespace ipoib {
 namespace {
 
 template <typename Number>
 bool parse_hex(std::string_view digits, Number& value) {
-  return digits.size() == 2 * sizeof value &&
-         std::from_chars(digits.begin(), digits.end(), value, 16).ptr == digits.end();
+  const auto parsed = parse_number<Number>(digits, 16);
+  value = parsed.value_or(0);
+  return parsed && digits.size() == 2 * sizeof value;
 }
 
 // A kernel with no IPv6 lacks that file.

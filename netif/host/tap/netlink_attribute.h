@@ -1,7 +1,10 @@
-// Finding a netlink attribute inside another.
+// Reading netlink attributes.
 #pragma once
 
 #include <netlink/attr.h>
+
+#include <cstring>
+#include <optional>
 
 namespace ipoib {
 
@@ -9,6 +12,17 @@ namespace ipoib {
 inline nlattr* nested(nlattr* parent, int type) {
   return parent != nullptr ? nla_find(static_cast<nlattr*>(nla_data(parent)), nla_len(parent), type)
                            : nullptr;
+}
+
+// Nothing if the attribute is null or too short.
+template <typename Value>
+std::optional<Value> value_in(const nlattr* attribute, size_t offset = 0) {
+  Value value{};
+  if (attribute == nullptr || static_cast<size_t>(nla_len(attribute)) < offset + sizeof value) {
+    return std::nullopt;
+  }
+  std::memcpy(&value, static_cast<const uint8_t*>(nla_data(attribute)) + offset, sizeof value);
+  return value;
 }
 
 }  // namespace ipoib

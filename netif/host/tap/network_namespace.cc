@@ -16,6 +16,19 @@
 #include "datapath/base/error.h"
 
 namespace ipoib {
+namespace {
+
+constexpr const char* kOwnNamespace = "/proc/thread-self/ns/net";
+
+void return_to(const NetworkNamespace& home) {
+  while (::setns(home.descriptor(), CLONE_NEWNET) != 0) {
+    // The kernel allocates for it, and the thread cannot go on where it is.
+    IPOIB_CHECK(errno == ENOMEM);
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+}
+
+}  // namespace
 
 NetworkNamespace::NetworkNamespace(FileDescriptor descriptor) : descriptor_(std::move(descriptor)) {
   struct stat status{};
@@ -24,9 +37,22 @@ NetworkNamespace::NetworkNamespace(FileDescriptor descriptor) : descriptor_(std:
 }
 
 NetworkNamespace NetworkNamespace::current() {
-  FileDescriptor file(::open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC));
+  FileDescriptor file(::open(kOwnNamespace, O_RDONLY | O_CLOEXEC));
   if (!file) throw_system_error(errno, "find this network namespace", "mount /proc");
   return NetworkNamespace(std::move(file));
+}
+
+NetworkNamespace NetworkNamespace::make_empty() {
+  const NetworkNamespace home = current();
+  if (::unshare(CLONE_NEWNET) != 0) {
+    throw_system_error(errno, "watch the interface's network namespace",
+                       "run as root, or with CAP_SYS_ADMIN");
+  }
+  FileDescriptor made(::open(kOwnNamespace, O_RDONLY | O_CLOEXEC));
+  const int error = errno;
+  return_to(home);
+  if (!made) throw_system_error(error, "watch the interface's network namespace");
+  return NetworkNamespace(std::move(made));
 }
 
 NetworkNamespace NetworkNamespace::named(const std::string& name) {
@@ -49,7 +75,7 @@ std::string namespace_label() {
   std::set<std::string> names;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/run/netns", ignored)) {
-    if (std::filesystem::equivalent(entry, "/proc/thread-self/ns/net", ignored)) {
+    if (std::filesystem::equivalent(entry, kOwnNamespace, ignored)) {
       names.insert(entry.path().filename());
     }
   }
@@ -65,11 +91,7 @@ NamespaceVisit::NamespaceVisit(const NetworkNamespace& destination)
 }
 
 NamespaceVisit::~NamespaceVisit() {
-  while (is_away_ && ::setns(home_.descriptor(), CLONE_NEWNET) != 0) {
-    // The kernel allocates for it, and the thread cannot go on where it is.
-    IPOIB_CHECK(errno == ENOMEM);
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  }
+  if (is_away_) return_to(home_);
 }
 
 }  // namespace ipoib

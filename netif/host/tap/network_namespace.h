@@ -15,6 +15,8 @@ class NetworkNamespace {
 
   // The calling thread's.
   static NetworkNamespace current();
+  // A new one, with nothing in it.
+  static NetworkNamespace make_empty();
   // One that `ip netns` lists.
   static NetworkNamespace named(const std::string& name);
 

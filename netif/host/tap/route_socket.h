@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "netif/host/tap/interface_info.h"
+#include "netif/host/tap/neighbour_entry.h"
 #include "netif/host/tap/network_namespace.h"
 
 struct nl_sock;
@@ -28,12 +29,6 @@ struct InterfaceChange {
   const NetworkNamespace* move_to = nullptr;
 };
 
-struct Notices {
-  bool may_concern_interface = false;
-  // It was down, or its MTU was too small, if only for a moment.
-  bool ipv6_was_off = false;
-};
-
 class RouteSocket {
  public:
   RouteSocket();
@@ -48,26 +43,22 @@ class RouteSocket {
   // The interface need not have it.
   void remove_address(int index, const IpPrefix& prefix);
   std::vector<IpPrefix> usable_addresses(int index);
-  std::optional<IpAddress> neighbour_at(int index, const Mac& mac);
+  std::vector<NeighbourEntry> neighbours(int index);
 
   // Whether it listens for other unicast MACs than its own, as a macvlan's parent does.
   bool has_further_macs(const InterfaceInfo& interface);
   // Has its bridge forward all multicast to it. Does nothing if its master is not a bridge.
   void make_multicast_router_port(int index);
-  // Each MAC that its bridge knows on another port, with that port's MTU.
-  std::map<Mac, size_t> mtus_beyond(const InterfaceInfo& interface);
+  std::vector<InterfaceInfo> ports_of(int bridge);
+  // Of one interface, or of every port of one bridge. The other index is 0.
+  std::vector<NeighbourEntry> forwarding_entries(int interface, int bridge);
 
   // Each TAP that has an owner, by name.
   std::map<std::string, uid_t> tap_owners();
 
-  // Turns this socket into one that only hears of changes to interfaces and addresses.
-  void subscribe();
-  // Hears of another namespace too, without keeping it alive.
-  void listen_to(const NetworkNamespace& other) const;
+  // Gives another namespace an ID in this socket's, which does not keep it alive.
+  void assign_id(const NetworkNamespace& other);
   int descriptor() const;
-  // Takes a bounded number. Other namespaces use the same indexes, so the MAC is needed too.
-  // A change to any port of the bridge `master` concerns the interface as well.
-  Notices take_notices_about(int index, const Mac& mac, int master = 0) const;
 
  private:
   std::unique_ptr<nl_sock, void (*)(nl_sock*)> socket_;

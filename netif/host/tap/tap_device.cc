@@ -117,8 +117,13 @@ std::vector<TapDevice> TapDevice::reassemble(std::vector<FileDescriptor> descrip
   return queues;
 }
 
-std::vector<int> TapDevice::descriptors() const {
-  return writer_ ? std::vector{descriptor(), writer_.get()} : std::vector{descriptor()};
+std::vector<int> TapDevice::descriptors_of(std::span<const TapDevice> queues) {
+  std::vector<int> all;
+  for (const TapDevice& queue : queues) {
+    all.push_back(queue.descriptor());
+    if (queue.writer_) all.push_back(queue.writer_.get());
+  }
+  return all;
 }
 
 TapDevice::~TapDevice() {
@@ -130,12 +135,12 @@ std::string TapDevice::name() const { return describe(descriptor_).ifr_name; }
 
 NetworkNamespace TapDevice::network_namespace() const {
   FileDescriptor found(::ioctl(descriptor(), TUNGETDEVNETNS));
-  if (!found) throw_lost(errno);
+  // EINVAL is for a namespace that is being deleted.
+  if (!found) throw_lost(errno == EINVAL ? EBADFD : errno);
   return NetworkNamespace(std::move(found));
 }
 
 void TapDevice::set_carrier(bool carrier) const {
-  if (is_carrier_frozen_) return;
   const int value = carrier ? 1 : 0;
   // Deletion is noticed and reported elsewhere.
   if (::ioctl(descriptor(), TUNSETCARRIER, &value) != 0 && errno != EBADFD) {
@@ -143,7 +148,7 @@ void TapDevice::set_carrier(bool carrier) const {
   }
 }
 
-bool TapDevice::receive(PacketPool& pool, PacketList& frames, Counters& counters) {
+bool TapDevice::read_frames(PacketPool& pool, PacketList& frames, Counters& counters) {
   size_t count = 0;
   for (size_t bytes = 0; may_have_frames_ && count < kFramesPerBatch && bytes < kBytesPerBatch;
        ++count) {
@@ -175,7 +180,7 @@ bool TapDevice::receive(PacketPool& pool, PacketList& frames, Counters& counters
   return count > 0;
 }
 
-size_t TapDevice::deliver(std::span<const HostFrame> frames) {
+size_t TapDevice::write_frames(std::span<const HostFrame> frames) {
   // The host's stack runs inside write(), so its answer is often there already.
   may_have_frames_ = true;
   return static_cast<size_t>(

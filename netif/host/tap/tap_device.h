@@ -2,7 +2,7 @@
 // last copy of the last queue removes the interface.
 #pragma once
 
-#include "netif/host/host_port.h"
+#include "netif/host/host_queue.h"
 #include "netif/host/tap/network_namespace.h"
 
 namespace ipoib {
@@ -18,27 +18,29 @@ class TapDevice {
   TapDevice(const std::string& name, bool has_many_queues);
   // Call it in the namespace that the interface is in.
   TapDevice add_queue() const;
-  // The queues that an earlier process made, from their descriptors() in any order.
+  // The queues that another process made, from their descriptors in any order.
   static std::vector<TapDevice> reassemble(std::vector<FileDescriptor> descriptors);
-  std::vector<int> descriptors() const;
+  static std::vector<int> descriptors_of(std::span<const TapDevice> queues);
   TapDevice(TapDevice&&) = default;
   // Drops carrier, in case the interface outlasts us with nobody to serve it.
   ~TapDevice();
 
-  // Both follow the interface when it is renamed or moved, and throw once it is deleted.
+  // Both follow the interface when it is renamed or moved, and throw once it is deleted. The
+  // second takes CAP_NET_ADMIN.
   std::string name() const;
   NetworkNamespace network_namespace() const;
 
   void set_carrier(bool carrier) const;
+  // The destructor then leaves carrier as it is.
   void freeze_carrier() { is_carrier_frozen_ = true; }
 
   // Watch it edge-triggered, and call note_readable() at each edge.
   int descriptor() const { return descriptor_.get(); }
   void note_readable() { may_have_frames_ = true; }
 
-  // As HostPort's.
-  bool receive(PacketPool& pool, PacketList& frames, Counters& counters);
-  size_t deliver(std::span<const HostFrame> frames);
+  // As HostQueue's.
+  bool read_frames(PacketPool& pool, PacketList& frames, Counters& counters);
+  size_t write_frames(std::span<const HostFrame> frames);
 
  private:
   TapDevice(FileDescriptor descriptor, FileDescriptor writer)

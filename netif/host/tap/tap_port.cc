@@ -1,345 +1,190 @@
 #include "netif/host/tap/tap_port.h"
 
-#include <sys/epoll.h>
-
-#include "datapath/base/error.h"
 #include "datapath/base/log.h"
-#include "netif/host/tap/gro_settings.h"
-#include "netif/host/tap/kernel_release.h"
-#include "netif/host/tap/memberships.h"
+#include "datapath/os/clock.h"
 
 namespace ipoib {
 namespace {
 
-// However fast the host reports, /proc is read no more often than this.
-constexpr Duration kMembershipPause = 20ms;
-constexpr Duration kRetryPause = 100ms;
+using Wait = MessageSocket::Wait;
 
-// A TAP keeps alive the namespace that it was opened in. So one for another namespace is made
-// here, under a passing name, and moved.
-std::string first_name(const std::string& name, const NetworkNamespace& destination) {
-  return destination.inode() == NetworkNamespace::current().inode() ? name : "ipoib-new%d";
-}
-
-InterfaceInfo look_up(RouteSocket& socket, const std::string& name) {
-  const auto info = socket.find_interface(name);
-  if (!info) throw Error("the interface was renamed or moved while it was being read");
-  return *info;
-}
-
-// Any other alias is the user's.
-bool is_our_alias(std::string_view alias) {
-  return alias.empty() || (alias.size() == to_string(LinkAddress{}).size() &&
-                           alias.find_first_not_of("0123456789abcdef:") == std::string_view::npos);
-}
-
-// Work that throws is due again after a pause.
-template <typename Work>
-void when_due(Timer& timer, TimePoint now, Work work) {
-  if (!timer.fire(now)) return;
-  try {
-    work();
-  } catch (const Error&) {
-    timer.schedule(now + kRetryPause);
-    throw;
-  }
-}
-
-// For a step that the link can do without, and that would be refused again.
-template <typename Step>
-void warn_if_refused(Step step) {
-  try {
-    step();
-  } catch (const Shortage&) {
-    throw;
-  } catch (const Error& error) {
-    log::warning("{}", error.what());
-  }
-}
-
-// A subnet's first IPv4 address takes the others with it, unless the interface promotes them.
-void remove_only(RouteSocket& socket, const InterfaceInfo& interface, const IpPrefix& prefix) {
-  if (prefix.address.is_v6() || interface.promotes_secondaries) {
-    return socket.remove_address(interface.index, prefix);
-  }
-  socket.change_interface(interface.index, {.promotes_secondaries = true});
-  try {
-    socket.remove_address(interface.index, prefix);
-  } catch (const Error&) {
-    socket.change_interface(interface.index, {.promotes_secondaries = false});
-    throw;
-  }
-  socket.change_interface(interface.index, {.promotes_secondaries = false});
-}
+constexpr Duration kPostRetryPause = 10ms;
+// More than the channel's buffer holds, so that one update() sees all that catch_up() waited for.
+constexpr int kEventsPerUpdate = 512;
 
 }  // namespace
 
-TapPort::TapPort(FrontConfig config, const NetworkNamespace& destination)
-    : config_(std::move(config)),
-      device_(first_name(config_.name, destination), config_.queues > 1),
-      place_{config_.name, destination.inode()} {
-  while (further_queues_.size() + 1 < config_.queues)
-    further_queues_.emplace_back(device_.add_queue());
-  notices_.subscribe();
-  InterfaceChange change{.mac = config_.mac, .mtu = config_.mtu, .queue_length = kQueueLength};
-  if (destination.inode() != NetworkNamespace::current().inode()) {
-    notices_.listen_to(destination);
-    RouteSocket home;
-    // Under a name that no other daemon can be using over there.
-    home.change_interface(look_up(home, device_.name()).index,
-                          {.name = fmt::format("ipoib-{}", ::getpid()), .move_to = &destination});
-    change.name = config_.name;
+TapPort::TapPort(const FrontConfig& config, const helper::Channels& helper,
+                 std::optional<KeptTap> kept)
+    : helper_(helper), guest_mtu_(config.guest_mtu) {
+  if (kept) {
+    devices_ = std::move(kept->queues);
+    takeover_ends_at_ = clock_now() + kTakeoverLimit;
+    call(helper_, helper::Adopt{kept->addresses, kept->master}, std::array{device().descriptor()});
+  } else {
+    std::vector<FileDescriptor> descriptors;
+    call(helper_, helper::Create{config.mac}, {}, &descriptors);
+    devices_ = TapDevice::reassemble(std::move(descriptors));
   }
-
-  const NamespaceVisit visit(destination);
-  RouteSocket socket;
-  if (change.name && socket.find_interface(config_.name)) throw_name_taken(config_.name);
-  index_ = look_up(socket, device_.name()).index;
-  socket.change_interface(index_, change);
-  socket.change_interface(index_, {.brings_up = true});
-  for (const IpPrefix& prefix : config_.addresses) socket.add_address(index_, prefix);
-  // These tell of our own doing.
-  notices_.take_notices_about(index_, config_.mac);
-  look_again();
+  for (TapDevice& queue : devices_) queues_.emplace_back(queue);
+  // The first one speaks for the interface.
+  for (TapDevice& queue : std::span(devices_).subspan(1)) queue.freeze_carrier();
+  while (!is_synchronized_) read_event(Wait::kYes);
 }
 
-TapPort::TapPort(FrontConfig config, const NetworkNamespace& destination, KeptTap kept)
-    : config_(std::move(config)),
-      device_(std::move(kept.queues.front())),
-      takeover_ends_at_(std::chrono::steady_clock::now() + kTakeoverLimit) {
-  for (TapDevice& queue : std::span(kept.queues).subspan(1))
-    further_queues_.emplace_back(std::move(queue));
-  const NetworkNamespace where = device_.network_namespace();
-  place_ = {device_.name(), where.inode()};
-  notices_.subscribe();
-  if (where.inode() != NetworkNamespace::current().inode()) notices_.listen_to(where);
-
-  const NamespaceVisit visit(where);
-  RouteSocket socket;
-  const InterfaceInfo info = look_up(socket, place_.name);
-  index_ = info.index;
-  master_ = kept.master.value_or(info.master);
-  had_ipv6_ = info.is_up && info.mtu >= kSmallestIpv6Mtu;
-  // If it was moved, the addresses were meant for the place that it left.
-  const std::vector<IpPrefix> wanted = std::exchange(config_.addresses, {});
-  if (where.inode() == destination.inode()) {
-    config_.addresses = std::move(kept.addresses);
-    set_addresses(wanted);
-  }
-  look_again();
-}
-
-std::vector<FrontQueue*> TapPort::further_queues() {
+std::vector<FrontQueue*> TapPort::queues() {
   std::vector<FrontQueue*> queues;
-  queues.reserve(further_queues_.size());
-  for (FurtherTapQueue& queue : further_queues_) queues.push_back(&queue);
+  queues.reserve(queues_.size());
+  for (TapQueue& queue : queues_) queues.push_back(&queue);
   return queues;
-}
-
-std::vector<int> TapPort::lasting_descriptors() const {
-  std::vector<int> all = device_.descriptors();
-  for (const FurtherTapQueue& queue : further_queues_) {
-    std::ranges::copy(queue.device().descriptors(), std::back_inserter(all));
-  }
-  return all;
 }
 
 void TapPort::set_carrier(bool carrier) {
   takeover_ends_at_ = kNever;
-  device_.set_carrier(carrier);
+  if (is_carrier_frozen_) return;
+  settings_.carrier = carrier;
+  post_settings();
 }
 
-template <typename Action>
-void TapPort::with_interface(Action action) {
-  const NetworkNamespace where = device_.network_namespace();
-  warn_if_refused([&] {
-    const NamespaceVisit visit(where);
-    RouteSocket socket;
-    action(socket);
-  });
-}
-
-template <typename Action>
-void TapPort::try_with_interface(Action action) {
-  try {
-    with_interface(action);
-  } catch (const Error&) {
-    // update() meets the same shortage or loss, and reports it.
-    interface_timer_.schedule(std::chrono::steady_clock::now() + kRetryPause);
-  }
+void TapPort::freeze_carrier() {
+  is_carrier_frozen_ = true;
+  device().freeze_carrier();
 }
 
 void TapPort::set_mtu(size_t mtu) {
-  wanted_mtu_ = mtu;
-  try_with_interface([&](RouteSocket& socket) { write_mtu(socket); });
-}
-
-void TapPort::write_mtu(RouteSocket& socket) {
-  if (!wanted_mtu_) return;
-  const int index = look_up(socket, device_.name()).index;
-  warn_if_refused([&] { socket.change_interface(index, {.mtu = wanted_mtu_}); });
-  wanted_mtu_.reset();
-}
-
-void TapPort::set_addresses(const std::vector<IpPrefix>& addresses) {
-  const NamespaceVisit visit(device_.network_namespace());
-  RouteSocket socket;
-  const InterfaceInfo info = look_up(socket, device_.name());
-  std::vector<IpPrefix> added;
-  try {
-    for (const IpPrefix& prefix : addresses) {
-      // restore_addresses() sees to the others.
-      if (!had_ipv6_ && prefix.address.is_v6()) continue;
-      if (socket.add_address(index_, prefix)) added.push_back(prefix);
-    }
-  } catch (const Error&) {
-    for (const IpPrefix& prefix : added) remove_only(socket, info, prefix);
-    throw;
-  }
-  for (const IpPrefix& prefix : config_.addresses) {
-    if (std::ranges::count(addresses, prefix) == 0) remove_only(socket, info, prefix);
-  }
-  config_.addresses = addresses;
-  // An IPv6 address can take a new prefix length only now that the old one has gone.
-  if (had_ipv6_) restore_addresses(socket);
+  settings_.mtu = static_cast<uint32_t>(mtu);
+  ++settings_.mtu_changes;
+  post_settings();
 }
 
 std::optional<IpAddress> TapPort::neighbour_at(const Mac& mac) {
-  std::optional<IpAddress> found;
-  try_with_interface([&](RouteSocket& socket) { found = socket.neighbour_at(index_, mac); });
-  return found;
-}
-
-std::map<Mac, size_t> TapPort::mtus_beyond() {
-  if (master_ == 0) return mtus_beyond_ = {};
-  try_with_interface([&](RouteSocket& socket) {
-    mtus_beyond_ = socket.mtus_beyond({.index = index_, .master = master_});
-  });
-  return mtus_beyond_;
-}
-
-uint64_t TapPort::host_queue_drops() {
-  try_with_interface(
-      [&](RouteSocket& socket) { host_queue_drops_ = look_up(socket, device_.name()).tx_dropped; });
-  return host_queue_drops_;
+  const helper::Neighbour neighbour = neighbours_.find(mac);
+  // The kernel sends no notice when a stale entry comes into use, so the helper has to look.
+  if (neighbour.has_other_addresses) {
+    ++settings_.neighbour_doubts;
+    post_timer_.schedule(kAtOnce);
+  }
+  return neighbour.address;
 }
 
 void TapPort::note_membership_report() {
-  membership_timer_.schedule(memberships_read_at_ + kMembershipPause);
+  ++settings_.membership_reports;
+  post_timer_.schedule(kAtOnce);
 }
 
-std::vector<Front::Watch> TapPort::watches() const {
-  return {{device_.descriptor(), EPOLLIN | EPOLLET}, {notices_.descriptor(), EPOLLIN}};
+void TapPort::post_settings() {
+  post_timer_ = {};
+  try {
+    if (helper_.events.send(codec::encode<helper::Command>(settings_), Wait::kNo)) return;
+  } catch (const Error&) {
+    // The link's calls must not throw. update() reports a helper that has gone.
+    may_have_events_ = true;
+  }
+  post_timer_.schedule(clock_now() + kPostRetryPause);
 }
 
-void TapPort::take_event(const Watch& happened) {
-  if (happened.descriptor == notices_.descriptor()) return catch_up();
-  if ((happened.events & EPOLLERR) != 0) look_again();
-  device_.note_readable();
-}
-
-void TapPort::catch_up() {
-  const Notices notices = notices_.take_notices_about(index_, config_.mac, master_);
-  if (notices.ipv6_was_off) had_ipv6_ = false;
-  if (notices.may_concern_interface) look_again();
+void TapPort::watch(Poller& poller) {
+  poller.watch(helper_.events.descriptor(), EPOLLIN | EPOLLET,
+               [this](uint32_t /*events*/) { may_have_events_ = true; });
 }
 
 TimePoint TapPort::prepare_to_sleep(TimePoint /*now*/) {
-  return std::min({interface_timer_.deadline(), membership_timer_.deadline(), gro_timer_.deadline(),
-                   takeover_ends_at_});
+  return may_have_events_ ? kAtOnce : std::min(post_timer_.deadline(), takeover_ends_at_);
 }
 
-void TapPort::update(Link& link, TimePoint now) {
+void TapPort::update(Interface& interface, TimePoint now) {
   if (now >= takeover_ends_at_) set_carrier(false);
-  when_due(gro_timer_, now, [&] { check_gro(link, now); });
-  when_due(interface_timer_, now, [&] { read_interface(link, now); });
-  if (alias_ != link.address()) write_alias(link.address());
-  when_due(membership_timer_, now, [&] { read_groups(link, now); });
-}
-
-// The kernel sends no notice of a new gro_max_size, nor of an XDP program attached by a BPF link.
-void TapPort::check_gro(const Link& link, TimePoint now) {
-  if (!link.host().is_up) return;
-  with_interface([&](RouteSocket& socket) {
-    const auto info = socket.find_interface(device_.name());
-    if (!info || read_gro_policy(socket.descriptor(), *info) != link.host().gro) look_again();
-  });
-  gro_timer_.schedule(now + kUnannouncedChangeCheck);
-}
-
-void TapPort::write_alias(const LinkAddress& address) {
-  with_interface([&](RouteSocket& socket) {
-    const InterfaceInfo info = look_up(socket, device_.name());
-    if (is_our_alias(info.alias))
-      socket.change_interface(info.index, {.alias = to_string(address)});
-  });
-  alias_ = address;
-}
-
-void TapPort::read_groups(Link& link, TimePoint now) {
-  memberships_read_at_ = now;
-  const NamespaceVisit visit(device_.network_namespace());
-  Memberships memberships = read_memberships(index_);
-  if (memberships.has_upper_listeners != has_upper_listeners_) look_again();
-  has_upper_listeners_ = memberships.has_upper_listeners;
-  link.set_host_groups(std::move(memberships.groups));
-  if (link.host().is_up) membership_timer_.schedule(now + kUnannouncedChangeCheck);
-}
-
-// Each step notes that it is done only once it is, since a shortage may end this at any of them.
-void TapPort::read_interface(Link& link, TimePoint now) {
-  const NetworkNamespace where = device_.network_namespace();
-  if (place_.namespace_inode != where.inode()) {
-    if (where.inode() != NetworkNamespace::current().inode()) notices_.listen_to(where);
-    place_.namespace_inode = where.inode();
-    // Its addresses stayed behind, and those of the command line were meant for that place.
-    config_.addresses.clear();
+  if (alias_ != interface.address()) {
+    alias_ = interface.address();
+    settings_.alias = to_string(*alias_);
+    post_settings();
   }
-  place_.name = device_.name();
+  if (post_timer_.fire(now)) post_settings();
 
-  std::optional<HostState> state;
-  with_interface([&](RouteSocket& socket) {
-    write_mtu(socket);
-    const auto info = socket.find_interface(place_.name);
-    if (!info) return;
-    index_ = info->index;
-    config_.mac = info->mac;
-    const bool has_ipv6 = info->is_up && info->mtu >= kSmallestIpv6Mtu;
-    if (has_ipv6 && !had_ipv6_) warn_if_refused([&] { restore_addresses(socket); });
-    had_ipv6_ = has_ipv6;
-    // Peers' reports go to groups that we are not in, so a snooping bridge never hears of them.
-    if (info->master != master_ && info->master != 0 && !info->has_chosen_multicast_router) {
-      warn_if_refused([&] { socket.make_multicast_router_port(index_); });
-    }
-    master_ = info->master;
-    state = {.is_up = info->is_up,
-             .mtu = info->mtu,
-             .mac = info->mac,
-             .gro = read_gro_policy(socket.descriptor(), *info),
-             .needs_snooping =
-                 info->master != 0 || has_upper_listeners_ || socket.has_further_macs(*info),
-             .is_bridge_port = info->master != 0,
-             .guest_mtu = config_.guest_mtu};
-    std::vector<IpPrefix> prefixes = socket.usable_addresses(index_);
-    std::ranges::transform(prefixes, std::back_inserter(state->addresses), &IpPrefix::address);
-    // Before, a subnet's first address was a broadcast address.
-    if (is_linux_at_least("5.14")) state->subnets = std::move(prefixes);
-  });
-  // Renamed or moved in the meantime.
-  if (!state) return interface_timer_.schedule(now + kRetryPause);
-  link.set_host(*state, now);
-  membership_timer_.schedule(now);
-  // It falls due with the next look at the groups, so one wake-up serves both.
-  gro_timer_ = {};
-  gro_timer_.schedule(now + kUnannouncedChangeCheck);
+  for (int count = 0; count < kEventsPerUpdate && may_have_events_; ++count) {
+    if (read_event(Wait::kNo)) continue;
+    may_have_events_ = false;
+    // catch_up() may have set it since the read.
+    if (helper_.events.is_readable()) may_have_events_ = true;
+  }
+  if (const auto state = std::exchange(new_state_, {})) interface.set_host(host_state(*state), now);
+  if (auto groups = std::exchange(new_groups_, {})) interface.set_host_groups(std::move(*groups));
+  for (const auto& [mac, mtu] : std::exchange(new_port_mtus_, {})) interface.set_port_mtu(mac, mtu);
+  for (const Mac& mac : std::exchange(new_neighbours_, {})) interface.note_host_neighbour(mac);
 }
 
-// The kernel keeps IPv4 addresses while an interface is down or has a small MTU, but forgets IPv6
-// ones.
-void TapPort::restore_addresses(RouteSocket& socket) const {
-  for (const IpPrefix& prefix : config_.addresses) {
-    if (prefix.address.is_v6()) socket.add_address(index_, prefix);
+bool TapPort::read_event(Wait wait) {
+  const Datagram datagram = helper_.events.receive(wait);
+  if (datagram.bytes.empty()) return false;
+  auto event = codec::decode<helper::Event>(datagram.bytes);
+  std::visit([this](auto& alternative) { this->apply(alternative); }, event);
+  return true;
+}
+
+void TapPort::apply(helper::State& state) {
+  place_ = {state.name, state.namespace_inode};
+  master_ = state.master;
+  new_state_ = std::move(state);
+}
+
+// The link takes a reported group that the list lacks for another device's, so a list from before
+// the report would mislead it. A newer one is on its way.
+void TapPort::apply(helper::Groups& groups) {
+  has_skipped_groups_ =
+      groups.membership_reports != settings_.membership_reports && !has_skipped_groups_;
+  if (!has_skipped_groups_) new_groups_ = std::move(groups.groups);
+}
+
+void TapPort::apply(const helper::Neighbours& changes) {
+  for (const helper::Neighbour& change : changes) {
+    if (neighbours_.apply(change)) new_neighbours_.push_back(change.mac);
   }
+}
+
+void TapPort::apply(const helper::PortMtus& changes) {
+  new_port_mtus_.insert(new_port_mtus_.end(), changes.begin(), changes.end());
+}
+
+void TapPort::apply(const helper::Warning& warning) { log::warning("{}", warning.text); }
+
+HostState TapPort::host_state(const helper::State& state) const {
+  // The link would take an MTU from before its own set_mtu() for the user's choice.
+  HostState host{.is_up = state.is_up,
+                 .mtu = state.mtu_changes == settings_.mtu_changes ? state.mtu : settings_.mtu,
+                 .mac = state.mac,
+                 .gro = state.gro,
+                 .needs_snooping = state.needs_snooping,
+                 .is_bridge_port = state.master != 0,
+                 .guest_mtu = guest_mtu_};
+  std::ranges::transform(state.addresses, std::back_inserter(host.addresses), &IpPrefix::address);
+  if (state.uses_subnet_addresses) host.subnets = state.addresses;
+  return host;
+}
+
+void TapPort::catch_up() {
+  try {
+    call(helper_, helper::CatchUp{});
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): update() reports the same.
+  }
+  may_have_events_ = true;
+}
+
+void TapPort::set_addresses(const std::vector<IpPrefix>& addresses) {
+  call(helper_, helper::SetAddresses{addresses});
+}
+
+void TapPort::renew_addresses() { call(helper_, helper::RenewAddresses{}); }
+
+std::vector<int> TapPort::lasting_descriptors() const {
+  return TapDevice::descriptors_of(devices_);
+}
+
+uint64_t TapPort::host_queue_drops() {
+  try {
+    host_queue_drops_ = call(helper_, helper::CountDrops{}).number;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the last count will do.
+  }
+  return host_queue_drops_;
 }
 
 }  // namespace ipoib

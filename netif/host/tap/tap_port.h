@@ -1,11 +1,17 @@
-// A link's host side as a TAP interface. It follows what the user does with `ip`, also when the
-// interface is renamed or moved to another network namespace.
+// A link's host side as a TAP interface. The privileged helper follows what the user does with
+// `ip`, and sends the result here as values.
+//
+// Three kinds of thread use it. A queue's thread uses its TapDevice. The main thread makes the
+// calls that wait for the helper, on the request channel. The control thread makes the rest, on the
+// event channel, and never waits.
 #pragma once
 
+#include <atomic>
 #include <deque>
 
-#include "netif/host/tap/further_queue.h"
-#include "netif/host/tap/route_socket.h"
+#include "netif/host/front.h"
+#include "netif/host/tap/neighbour_mirror.h"
+#include "netif/host/tap/tap_device.h"
 
 namespace ipoib {
 
@@ -18,81 +24,96 @@ struct KeptTap {
   std::optional<int> master{};
 };
 
+class TapQueue final : public FrontQueue {
+ public:
+  explicit TapQueue(TapDevice& device) : device_(device) {}
+
+  void watch(Poller& poller) override {
+    poller.watch(device_.descriptor(), EPOLLIN | EPOLLET,
+                 [this](uint32_t /*events*/) { device_.note_readable(); });
+  }
+  bool read_frames(PacketPool& pool, PacketList& frames, Counters& counters) override {
+    return device_.read_frames(pool, frames, counters);
+  }
+  size_t write_frames(std::span<const HostFrame> frames) override {
+    return device_.write_frames(frames);
+  }
+
+ private:
+  TapDevice& device_;
+};
+
 class TapPort final : public Front {
  public:
-  // A TAP cannot push back on the kernel, so this many frames wait while the link is full.
-  static constexpr unsigned kQueueLength = 4096;
-  // A host need not report every join, nor any leave, nor every change that bears on GRO.
-  static constexpr Duration kUnannouncedChangeCheck = 2s;
   // A kept interface shows its old carrier for this long, and holds its frames, while the new link
   // joins. Network managers remove addresses when carrier goes.
   static constexpr Duration kTakeoverLimit = 5s;
 
-  // Makes the interface in `destination`, and brings it up.
-  TapPort(FrontConfig config, const NetworkNamespace& destination);
-  // Gives a kept one the addresses of `config`. The rest stays as the user left it.
-  TapPort(FrontConfig config, const NetworkNamespace& destination, KeptTap kept);
+  // Has the helper make the interface and bring it up, or give a kept one its addresses and leave
+  // the rest as it is. Returns once it has the host's whole state. `helper` must outlive it.
+  TapPort(const FrontConfig& config, const helper::Channels& helper, std::optional<KeptTap> kept);
 
-  bool receive(PacketPool& pool, PacketList& frames, Counters& counters) override {
-    return takeover_ends_at_ == kNever && device_.receive(pool, frames, counters);
-  }
-  size_t deliver(std::span<const HostFrame> frames) override { return device_.deliver(frames); }
+  std::vector<FrontQueue*> queues() override;
+
+  // The control thread.
   void set_carrier(bool carrier) override;
   void set_mtu(size_t mtu) override;
   std::optional<IpAddress> neighbour_at(const Mac& mac) override;
   void note_membership_report() override;
-  std::map<Mac, size_t> mtus_beyond() override;
-
-  std::vector<Watch> watches() const override;
-  void take_event(const Watch& happened) override;
-  void update(Link& link, TimePoint now) override;
-  void catch_up() override;
+  void watch(Poller& poller) override;
+  void update(Interface& interface, TimePoint now) override;
   TimePoint prepare_to_sleep(TimePoint now) override;
-  void set_addresses(const std::vector<IpPrefix>& addresses) override;
-  void renew_addresses() override { set_addresses(std::vector(config_.addresses)); }
-  std::vector<int> lasting_descriptors() const override;
-  std::vector<FrontQueue*> further_queues() override;
   int master() const override { return master_; }
-  void freeze_carrier() override { device_.freeze_carrier(); }
+  void freeze_carrier() override;
   const InterfacePlace& place() const override { return place_; }
+
+  // The main thread.
+  void catch_up() override;
+  void set_addresses(const std::vector<IpPrefix>& addresses) override;
+  void renew_addresses() override;
+  std::vector<int> lasting_descriptors() const override;
   uint64_t host_queue_drops() override;
 
  private:
-  void look_again() { interface_timer_.schedule(kAtOnce); }
-  // Runs action(socket) in the interface's namespace. It throws for a shortage, or if the interface
-  // is gone. Any other failure is a warning.
-  template <typename Action>
-  void with_interface(Action action);
-  // The same for calls from the link, which must not throw.
-  template <typename Action>
-  void try_with_interface(Action action);
-  void write_mtu(RouteSocket& socket);
-  void write_alias(const LinkAddress& address);
-  void check_gro(const Link& link, TimePoint now);
-  void read_groups(Link& link, TimePoint now);
-  void read_interface(Link& link, TimePoint now);
-  void restore_addresses(RouteSocket& socket) const;
+  TapDevice& device() { return devices_.front(); }
+  void post_settings();
+  // False if there was none.
+  bool read_event(MessageSocket::Wait wait);
+  void apply(helper::State& state);
+  void apply(helper::Groups& groups);
+  void apply(const helper::Neighbours& changes);
+  void apply(const helper::PortMtus& changes);
+  static void apply(const helper::Warning& warning);
+  void apply(helper::Synchronized /*mark*/) { is_synchronized_ = true; }
+  static void apply(const helper::Failure& failure) { failure.raise(); }
+  HostState host_state(const helper::State& state) const;
 
-  FrontConfig config_;
-  RouteSocket notices_;
-  TapDevice device_;
-  std::deque<FurtherTapQueue> further_queues_;
-  InterfacePlace place_;
-  int index_ = 0;
-  int master_ = 0;
-  bool had_ipv6_ = true;
-  bool has_upper_listeners_ = false;
-  std::optional<LinkAddress> alias_;
-  // From set_mtu() until the kernel has it.
-  std::optional<size_t> wanted_mtu_;
-  // The last that could be read.
-  std::map<Mac, size_t> mtus_beyond_;
+  const helper::Channels& helper_;
+  const size_t guest_mtu_;
+  std::vector<TapDevice> devices_;
+  std::deque<TapQueue> queues_;
+  // The one member that the main thread and the control thread share.
+  std::atomic<bool> may_have_events_ = false;
+  // The last count that the main thread could read.
   uint64_t host_queue_drops_ = 0;
-  Timer interface_timer_;
-  Timer gro_timer_;
-  Timer membership_timer_;
-  TimePoint memberships_read_at_{};
+
+  helper::Settings settings_;
+  // Set while the helper lacks the latest settings.
+  Timer post_timer_;
+  std::optional<LinkAddress> alias_;
+  bool is_carrier_frozen_ = false;
   TimePoint takeover_ends_at_ = kNever;
+
+  InterfacePlace place_;
+  int master_ = 0;
+  NeighbourMirror neighbours_;
+  bool is_synchronized_ = false;
+  bool has_skipped_groups_ = false;
+  // What the link has yet to be told.
+  std::optional<helper::State> new_state_;
+  std::optional<std::vector<IpAddress>> new_groups_;
+  std::vector<Mac> new_neighbours_;
+  helper::PortMtus new_port_mtus_;
 };
 
 }  // namespace ipoib

@@ -117,6 +117,13 @@ Process::~Process() {
   ::waitpid(id_, nullptr, 0);
 }
 
+pid_t Process::helper_id() const {
+  const Words children = split(read_file(fmt::format("/proc/{0}/task/{0}/children", id_)));
+  if (children.size() != 1)
+    throw Error(fmt::format("{} has {} children", program_, children.size()));
+  return std::stoi(children.front());
+}
+
 bool Process::has_ended() {
   if (int status = 0; !status_ && ::waitpid(id_, &status, WNOHANG) == id_) {
     status_ = exit_status_of(status);

@@ -58,6 +58,8 @@ class Process {
   ~Process();
 
   pid_t id() const { return id_; }
+  // Of a daemon: its privileged helper.
+  pid_t helper_id() const;
   bool has_ended();
   // So far.
   std::string out() const;

@@ -2,7 +2,7 @@
 // is used here.
 #pragma once
 
-#include "netif/host/host_port.h"
+#include "netif/host/host_queue.h"
 #include "tests/unit/wire/reference.h"
 
 namespace ipoib::testing {

@@ -14,10 +14,8 @@ class RealTraits : public ::testing::Test {
  protected:
   Node& add(Mode mode, const Quirks& quirks = {}, uint32_t datagram_receives = 256) {
     Node& node = world.add(
-        {.link = {.mode = mode, .datapath = {.datagram_receive_depth = datagram_receives}}});
-    node.link.reset();
-    testing::add_quirks(node.hca, quirks);
-    node.link = std::make_unique<Link>(node.hca, node.host, node.config.link);
+        {.link = {.mode = mode, .datapath = {.datagram_receive_depth = datagram_receives}},
+         .quirks = quirks});
     // Start-up may block.
     adapter(node).blocking_calls = 0;
     EXPECT_TRUE(world.run_until([&] { return node.host.has_carrier; }, 10s));
@@ -62,7 +60,7 @@ TEST_F(RealTraits, NoCallThatBlocksIsMadeOutsideAJob) {
   EXPECT_TRUE(arrives(b.host.send({.to = group}), a));
   a.host.leave(group);
   fail_one_send(a, b);
-  a.link->set_mode(Mode::kDatagram);
+  a.interface().set_mode(Mode::kDatagram);
   fail_one_send(a, b);
   EXPECT_GE(a[Count::kTxQueueResets], 1U);
   EXPECT_GE(a[Count::kConnectionsFailed], 1U);
@@ -72,9 +70,9 @@ TEST_F(RealTraits, NoCallThatBlocksIsMadeOutsideAJob) {
   world.run_for(2s);
   EXPECT_TRUE(arrives(send(a, b), b));
 
-  a.link->shut_down(world.now());
-  a.wake_at = kAtOnce;
-  ASSERT_TRUE(world.run_until([&] { return a.link->has_finished(); }, 3s));
+  a.interface().shut_down(world.now());
+  a.wake();
+  ASSERT_TRUE(world.run_until([&] { return a.interface().has_finished(); }, 3s));
   EXPECT_EQ(adapter(a).blocking_calls, 0U);
   EXPECT_EQ(adapter(b).blocking_calls, 0U);
 }
@@ -111,7 +109,7 @@ TEST_F(RealTraits, DaemonCanGoWithJobsUnderWay) {
     world.stop(a);
   }
   world.run_for(10s);
-  EXPECT_TRUE(b.link->control().connections().entries().empty());
+  EXPECT_TRUE(b.connections().empty());
 }
 
 TEST_F(RealTraits, WithoutAnSrqEachConnectionRefillsItsOwnRing) {
@@ -126,7 +124,7 @@ TEST_F(RealTraits, WithoutAnSrqEachConnectionRefillsItsOwnRing) {
 
   world.stop(world.nodes()[1]);
   world.run_for(2s);
-  EXPECT_EQ(server.link->counters().total_drops(), 0U) << "empty buffers are no lost packets";
+  EXPECT_EQ(server.counters().total_drops(), 0U) << "empty buffers are no lost packets";
   check_at_rest(server);
 }
 
@@ -169,7 +167,7 @@ TEST_F(RealTraits, AdapterMakesTheChecksumsOfIpv4DatagramsAndNoOthers) {
   EXPECT_EQ(made_for({}, true), 0U);
   EXPECT_EQ(made_for({.size = 5000, .dont_fragment = false}), 0U);
 
-  a.link->set_mode(Mode::kConnected);
+  a.interface().set_mode(Mode::kConnected);
   EXPECT_EQ(made_for({.size = 5000}), 0U);
   EXPECT_EQ(made_for(run), 0U);
 }

@@ -70,22 +70,21 @@ Finding check_sm() {
                 "start one on some host of the fabric: systemctl start opensm");
 }
 
-}  // namespace
-
-Finding check_privileges(std::optional<pid_t> daemon) {
-  const auto may_administer = has_capability(daemon, CAP_NET_ADMIN);
+Finding check_privileges() {
+  const auto may_administer = has_capability(std::nullopt, CAP_NET_ADMIN);
   if (!may_administer) return hidden();
   if (!*may_administer) {
-    return failed(fmt::format("{} lacks CAP_NET_ADMIN", daemon ? "the daemon" : "this user"),
-                  "start it as root, or with CAP_NET_ADMIN");
+    return failed("this user lacks CAP_NET_ADMIN", "start it as root, or with CAP_NET_ADMIN");
   }
-  if (!daemon && ::faccessat(AT_FDCWD, "/dev/net/tun", R_OK | W_OK, AT_EACCESS) != 0) {
+  if (::faccessat(AT_FDCWD, "/dev/net/tun", R_OK | W_OK, AT_EACCESS) != 0) {
     const int error = errno;
     return failed("cannot use /dev/net/tun: " + describe_errno(error),
                   error == ENOENT ? "modprobe tun" : "chmod 666 /dev/net/tun");
   }
   return ok("CAP_NET_ADMIN");
 }
+
+}  // namespace
 
 Finding check_memlock(std::optional<pid_t> daemon) {
   const auto may_pin_all = has_capability(daemon, CAP_IPC_LOCK);
@@ -106,7 +105,7 @@ Finding check_memlock(std::optional<pid_t> daemon) {
 }
 
 Steps machine_steps() {
-  return {{"privileges", [] { return check_privileges(std::nullopt); }},
+  return {{"privileges", check_privileges},
           {"memlock", [] { return check_memlock(std::nullopt); }},
           {"adapter", check_adapter},
           {"port", check_port},

@@ -39,7 +39,6 @@ using Steps = std::vector<Step>;
 // Whether this user could start a daemon on a real adapter.
 Steps machine_steps();
 // Of a running daemon, or with none of one that this process would start.
-Finding check_privileges(std::optional<pid_t> daemon);
 Finding check_memlock(std::optional<pid_t> daemon);
 // Whether the host would send to `peer` through that interface.
 Finding check_route(const std::string& name, const IpAddress& peer);

@@ -170,7 +170,8 @@ std::string FabricDirectory::doorbell_file(SeatIndex seat) {
   return fmt::format("{}.bell", raw(seat));
 }
 
-FabricDirectory::FabricDirectory(const std::string& name, Guid guid) : path_(fabric_path(name)) {
+FabricDirectory::FabricDirectory(const std::string& name, Guid guid, FreeSeat choice)
+    : path_(fabric_path(name)), choice_(choice) {
   check_name(name);
   if (guid == Guid{}) throw Error("a port's GUID cannot be zero", ExitCode::kUsage);
   for (int attempt = 1; !enter(); ++attempt) {
@@ -231,9 +232,10 @@ void FabricDirectory::create() const {
 // The lock comes before the count. A leaver reads the count before it tests the locks, so it
 // either sees our lock or fails to close the fabric.
 bool FabricDirectory::take_seat() {
-  uint16_t index = 0;
+  const bool ascends = choice_ == FreeSeat::kFirst;
+  uint16_t index = ascends ? 0 : kMaxSeats - 1;
   while (!try_lock(file_, F_WRLCK, seat_lock(SeatIndex{index}))) {
-    if (++index == kMaxSeats) {
+    if (ascends ? ++index == kMaxSeats : index-- == 0) {
       throw Error(fmt::format("the soft fabric at {} is full, with {} interfaces; stop one", path_,
                               kMaxSeats));
     }

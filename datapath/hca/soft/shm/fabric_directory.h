@@ -32,8 +32,11 @@ std::string fabric_path(std::string_view name);
 
 class FabricDirectory {
  public:
+  // The last is for a brief stay, which leaves the others' order as it is.
+  enum class FreeSeat { kFirst, kLast };
+
   // Creates the fabric if need be. The seat is ours, but empty until Subnet::occupy().
-  FabricDirectory(const std::string& name, Guid guid);
+  FabricDirectory(const std::string& name, Guid guid, FreeSeat choice = FreeSeat::kFirst);
   FabricDirectory(const FabricDirectory&) = delete;
   FabricDirectory& operator=(const FabricDirectory&) = delete;
   // The last process to leave removes the directory.
@@ -64,6 +67,7 @@ class FabricDirectory {
   void remove() const;
 
   std::string path_;
+  FreeSeat choice_;
   FileDescriptor directory_;
   FileDescriptor file_;
   Mapping mapping_;

@@ -1,0 +1,70 @@
+#include "netif/control/group_selector.h"
+
+namespace ipoib {
+
+void GroupSelector::set_host(const HostState& host, TimePoint now) {
+  host_addresses_ = host.addresses;
+  host_needs_snooping_ = host.needs_snooping;
+  follow_snooping(now);
+}
+
+void GroupSelector::set_host_groups(std::vector<IpAddress> groups) {
+  host_groups_ = std::move(groups);
+  has_new_host_groups_ = true;
+  join_groups();
+}
+
+void GroupSelector::set_carrier(bool carrier, TimePoint now) {
+  has_carrier_ = carrier;
+  if (!carrier) return tables_.snooper.stop_asking();
+  if (has_unlisted_listeners()) tables_.snooper.ask_everyone(now);
+}
+
+void GroupSelector::note_new_guest(TimePoint now) {
+  tables_.snooper.ask_everyone(now);
+  if (tables_.endpoints.guests().size() == 1) join_groups();
+}
+
+bool GroupSelector::poll(TimePoint now) {
+  const bool has_new_list = std::exchange(has_new_host_groups_, false);
+  if (has_new_list) review_host_reports(now);
+  const bool has_asked = tables_.snooper.poll(now);
+  bool has_changed = tables_.snooper.consume_change();
+  has_changed |= tables_.local_groups.poll(now);
+  if (has_changed) join_groups();
+  return has_changed || has_new_list || has_asked;
+}
+
+// A report from the host's MAC for a group that it does not list is from a device that shares the
+// MAC. One that tc or XDP feeds shows itself in no other way.
+void GroupSelector::review_host_reports(TimePoint now) {
+  if (host_needs_snooping_ || !tables_.endpoints.guests().empty()) return;
+  const bool is_shared = tables_.snooper.has_listener_beyond(host_groups_);
+  if (!is_shared) tables_.snooper.forget_all();
+  if (std::exchange(is_mac_shared_, is_shared) != is_shared) follow_snooping(now);
+}
+
+void GroupSelector::follow_snooping(TimePoint now) {
+  const bool is_snooped = host_needs_snooping_ || is_mac_shared_;
+  if (has_carrier_ && is_snooped && !tables_.endpoints.host().is_snooped)
+    tables_.snooper.ask_everyone(now);
+  tables_.endpoints.set_host_snooped(is_snooped);
+  join_groups();
+}
+
+// The host's own come first, in case there are too many.
+void GroupSelector::join_groups() {
+  std::vector<IpAddress> groups = host_groups_;
+  std::set<IpAddress> seen(groups.begin(), groups.end());
+  const auto add = [&](const IpAddress& group) {
+    if (seen.insert(group).second) groups.push_back(group);
+  };
+  for (const IpAddress& address : host_addresses_) {
+    if (tables_.endpoints.host().is_snooped && address.is_v6()) add(solicited_node_group(address));
+  }
+  std::ranges::for_each(tables_.snooper.groups(), add);
+  if (has_unlisted_listeners()) std::ranges::for_each(tables_.local_groups.groups(), add);
+  tables_.control.groups().set_host_groups(std::move(groups));
+}
+
+}  // namespace ipoib

@@ -1,0 +1,42 @@
+// The receive path's control packets: ARP, ND and DHCP from the fabric. It learns neighbours from
+// them, puts each in Ethernet's form, and has the queue that received it write it to the host.
+#pragma once
+
+#include "netif/control/tx_translator.h"
+
+namespace ipoib {
+
+class RxTranslator {
+ public:
+  // RFC 4443 2.4 (f) wants errors limited. A sender that is left out is told at its next packet.
+  static constexpr unsigned kErrorsPerPeriod = 100;
+  static constexpr Duration kErrorPeriod = 100ms;
+
+  RxTranslator(Tables& tables, TxTranslator& tx) : tables_(tables), tx_(tx) {}
+
+  void handle_punt(unsigned queue, const RxSource& source, MutableBytes frame, TimePoint now);
+  // Tells the packet's sender of the endpoint's MTU.
+  void report_too_big(const TooBigForEndpoint& packet, Bytes frame, TimePoint now);
+
+ private:
+  struct Frame {
+    const RxSource& source;
+    EthernetHeader ethernet;
+    // From the ARP or IP header on.
+    MutableBytes payload;
+    std::optional<IpHeader> ip;
+  };
+
+  // Each returns why the packet must be dropped, if it must.
+  std::optional<Drop> translate_arp(Frame& frame, TimePoint now);
+  std::optional<Drop> translate_nd(Frame& frame, TimePoint now);
+  void translate_dhcp(const Frame& frame);
+  void answer_hello(const Gid& port, const Mac& peer);
+
+  Tables& tables_;
+  TxTranslator& tx_;
+  TimePoint error_period_ends_at_{};
+  unsigned errors_left_ = 0;
+};
+
+}  // namespace ipoib

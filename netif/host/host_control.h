@@ -1,0 +1,49 @@
+// The host side's settings, as the control thread sees and changes them.
+#pragma once
+
+#include <vector>
+
+#include "datapath/base/non_movable.h"
+#include "datapath/wire/ethernet.h"
+#include "datapath/wire/ipoib.h"
+#include "netif/host/gro_policy.h"
+
+namespace ipoib {
+
+// What the host has made of the interface.
+struct HostState {
+  bool is_up = false;
+  size_t mtu = 0;
+  Mac mac{};
+  // Those in use: none that is still being tested for duplicates.
+  std::vector<IpAddress> addresses{};
+  // The same with their prefixes, if the host takes a subnet's first address for unicast.
+  std::vector<IpPrefix> subnets{};
+  // The user gave the addresses only to have them announced, so the host is not asked about them.
+  bool are_addresses_declared = false;
+
+  // Whether frames for the host may have partial checksums, and be GSO packets.
+  bool takes_offloads = true;
+  GroPolicy gro{};
+  // Whether the lists of addresses and groups may lack some of `mac`'s own, as when a bridge uses
+  // that MAC. The link then learns them from traffic, as it does for every other MAC.
+  bool needs_snooping = false;
+  // A bridge also floods to us frames that are for MACs elsewhere.
+  bool is_bridge_port = false;
+  // The longest IP packet that may be delivered to `mac`, and to any other.
+  size_t receive_mtu = kConnectedMtu;
+  size_t guest_mtu = kConnectedMtu;
+};
+
+// No call may wait for the kernel.
+class HostControl : public NonMovable {
+ public:
+  virtual void set_carrier(bool carrier) = 0;
+  virtual void set_mtu(size_t mtu) = 0;
+  // The neighbour that the host means by a MAC which we do not know, if it can say.
+  virtual std::optional<IpAddress> neighbour_at(const Mac& /*mac*/) { return std::nullopt; }
+  // The host has sent IGMP or MLD.
+  virtual void note_membership_report() {}
+};
+
+}  // namespace ipoib

@@ -1,0 +1,29 @@
+// Hears netlink's notices about one interface, its addresses, its neighbours and its bridge. The
+// kernel discards all others before they wake us. It does not keep the interface's namespace alive.
+#pragma once
+
+#include "datapath/os/netlink.h"
+#include "netif/host/tap/network_namespace.h"
+
+namespace ipoib::helper {
+
+class NoticeSocket {
+ public:
+  static constexpr int kNoticesPerRead = 4096;
+
+  // It hears nothing until follow().
+  explicit NoticeSocket(const NetworkNamespace& place);
+
+  int descriptor() const { return socket_.get(); }
+  // `master` is 0 for an interface with no bridge.
+  void follow(int index, int master) const;
+  // False if notices were lost.
+  bool read(const NetlinkVisitor& visit) const;
+
+ private:
+  void open();
+
+  FileDescriptor socket_;
+};
+
+}  // namespace ipoib::helper

@@ -1,0 +1,292 @@
+#include "netif/host/tap/helper/tap_monitor.h"
+
+#include <linux/rtnetlink.h>
+
+#include "netif/host/tap/helper/gro_settings.h"
+#include "netif/host/tap/helper/kernel_release.h"
+#include "netif/host/tap/memberships.h"
+
+namespace ipoib::helper {
+namespace {
+
+// However often the daemon asks, neither is read more often than this.
+constexpr Duration kGroupsPause = 20ms;
+constexpr Duration kTablesPause = 100ms;
+
+// Work that throws stays due.
+template <typename Work>
+void when_due(Timer& timer, TimePoint now, Work work) {
+  if (!timer.fire(now)) return;
+  try {
+    work();
+  } catch (...) {
+    timer.schedule(now);
+    throw;
+  }
+}
+
+template <typename Element>
+std::vector<Element> at_most(size_t limit, std::vector<Element> list) {
+  list.resize(std::min(list.size(), limit));
+  return list;
+}
+
+bool post(const MessageSocket& channel, Event event) {
+  return channel.send(codec::encode(std::move(event)), MessageSocket::Wait::kNo);
+}
+
+template <typename Message>
+bool post_once(const MessageSocket& channel, std::optional<Message>& message) {
+  if (message && post(channel, *message)) message.reset();
+  return !message;
+}
+
+bool post_changes(const MessageSocket& channel, auto& table) {
+  for (auto changes = table.changes(); !changes.empty(); changes = table.changes()) {
+    if (!post(channel, changes)) return false;
+    table.note_sent(changes);
+  }
+  return true;
+}
+
+}  // namespace
+
+TapMonitor::TapMonitor(Poller& poller, TapDevice device, std::vector<IpPrefix> addresses,
+                       std::optional<int> master)
+    : poller_(poller), device_(std::move(device)), addresses_(std::move(addresses)) {
+  follow_place(device_.network_namespace());
+  const InterfaceInfo info = TapVisit(device_).info;
+  prepared_master_ = master.value_or(info.master);
+  had_ipv6_ = takes_ipv6(info);
+  look_again();
+}
+
+void TapMonitor::apply(const Settings& settings) {
+  const bool has_new_mtu = settings.mtu_changes != wanted_.mtu_changes;
+  if (has_new_mtu && (settings.mtu < kSmallestIpv4Mtu || settings.mtu > kConnectedMtu)) {
+    throw Error("the helper refuses an MTU that IPoIB cannot have");
+  }
+  if (!settings.alias.empty() && !is_our_alias(settings.alias)) {
+    throw Error("the helper refuses an alias that is no IPoIB address");
+  }
+  if (has_new_mtu || settings.alias != wanted_.alias) look_again();
+  if (settings.membership_reports != wanted_.membership_reports)
+    groups_timer_.schedule(groups_read_at_ + kGroupsPause);
+  if (settings.neighbour_doubts != wanted_.neighbour_doubts)
+    tables_timer_.schedule(tables_read_at_ + kTablesPause);
+  if (settings.carrier && settings.carrier != wanted_.carrier)
+    device_.set_carrier(*settings.carrier);
+  wanted_ = settings;
+}
+
+void TapMonitor::set_addresses(const std::vector<IpPrefix>& addresses) {
+  TapVisit tap(device_);
+  replace_addresses(tap, addresses_, addresses);
+  addresses_ = addresses;
+}
+
+void TapMonitor::read_notices() {
+  try {
+    if (notices_->read([this](nlmsghdr& notice) { take_notice(notice); })) return;
+  } catch (const std::bad_alloc&) {
+    is_short_of_memory_ = true;
+  }
+  look_again();
+  is_bridge_stale_ = true;
+  tables_timer_.schedule(tables_read_at_ + kTablesPause);
+}
+
+void TapMonitor::take_notice(nlmsghdr& notice) {
+  switch (notice.nlmsg_type) {
+    case RTM_NEWNEIGH:
+    case RTM_DELNEIGH: {
+      const NeighbourEntry entry = NeighbourEntry::parse(notice);
+      if (entry.address && entry.index == index_) neighbours_.apply(entry);
+      if (master_ != 0 && entry.master == master_) bridge_.apply(entry);
+      return;
+    }
+    case RTM_NEWLINK:
+    case RTM_DELLINK: {
+      const InterfaceInfo link = InterfaceInfo::parse(notice);
+      const bool is_new = notice.nlmsg_type == RTM_NEWLINK;
+      if (link.index == index_) {
+        // The kernel has dropped its IPv6 addresses, even if the change is undone by now.
+        if (is_new && !takes_ipv6(link)) had_ipv6_ = false;
+        look_again();
+      } else if (master_ != 0 && link.master == master_ && link.index != master_) {
+        bridge_.set_port(link.index,
+                         is_new ? std::optional(static_cast<uint32_t>(link.mtu)) : std::nullopt);
+      }
+      return;
+    }
+    // A namespace loses its ID a moment before it loses its interfaces.
+    case RTM_DELNSID: return interface_timer_.schedule(clock_now() + kRetryPause);
+    default: return look_again();
+  }
+}
+
+TimePoint TapMonitor::next_deadline() const {
+  return std::max(resume_at_, std::min({interface_timer_.deadline(), tables_timer_.deadline(),
+                                        groups_timer_.deadline()}));
+}
+
+void TapMonitor::poll(TimePoint now) {
+  if (now < resume_at_) return;
+  try {
+    do_due_work(now);
+  } catch (const InterfaceMoved&) {
+    resume_at_ = now + 1ms;
+  } catch (const Error& error) {
+    failure_ = Failure::of(error);
+    resume_at_ = failure_->is_shortage ? now + kRetryPause : kNever;
+  } catch (const std::bad_alloc&) {
+    is_short_of_memory_ = true;
+    resume_at_ = now + kRetryPause;
+  }
+}
+
+void TapMonitor::do_due_work(TimePoint now) {
+  when_due(interface_timer_, now, [&] { read_interface(now); });
+  when_due(tables_timer_, now, [&] { read_tables(now); });
+  when_due(groups_timer_, now, [&] { read_groups(now); });
+}
+
+// For a step that the link can do without, and that would be refused again.
+template <typename Step>
+void TapMonitor::warn_if_refused(Step step) {
+  try {
+    step();
+  } catch (const Shortage&) {
+    throw;
+  } catch (const Error& error) {
+    if (warnings_.size() < kMaxWarnings) warnings_.push_back({error.what()});
+  }
+}
+
+void TapMonitor::follow_place(const NetworkNamespace& place) {
+  if (place.inode() == namespace_inode_) return;
+  NoticeSocket notices(place);
+  poller_.watch(notices.descriptor(), EPOLLIN, [this](uint32_t /*events*/) { read_notices(); });
+  if (notices_) {
+    poller_.forget(notices_->descriptor());
+    // Its addresses stayed behind, and ours were meant for that place.
+    addresses_.clear();
+  }
+  notices_ = std::move(notices);
+  namespace_inode_ = place.inode();
+  index_ = 0;
+}
+
+// Each step notes that it is done only once it is, since a shortage may end this at any of them.
+void TapMonitor::read_interface(TimePoint now) {
+  follow_place(device_.network_namespace());
+  TapVisit tap(device_);
+  if (tap.place.inode() != namespace_inode_) throw InterfaceMoved();
+  const InterfaceInfo& info = tap.info;
+  if (info.index != index_ || info.master != master_) {
+    notices_->follow(info.index, info.master);
+    index_ = info.index;
+    master_ = info.master;
+    is_bridge_stale_ = true;
+    tables_timer_.schedule(now);
+    // A change before follow() has sent us no notice, so the reading starts again.
+    tap.info = tap.socket.find_interface(info.name).value_or(InterfaceInfo{});
+    if (info.index != index_ || info.master != master_) throw InterfaceMoved();
+  }
+  write_settings(tap);
+  warn_if_refused([&] { gro_ = read_gro_policy(tap.socket.descriptor(), info); });
+  state_ = {
+      .name = info.name,
+      .namespace_inode = namespace_inode_,
+      .master = master_,
+      .is_up = info.is_up,
+      .mtu = static_cast<uint32_t>(info.mtu),
+      .mac = info.mac,
+      .gro = gro_,
+      .needs_snooping = master_ != 0 || has_upper_listeners_ || tap.socket.has_further_macs(info),
+      // Before, a subnet's first address was a broadcast address.
+      .uses_subnet_addresses = is_linux_at_least("5.14"),
+      .addresses = at_most(kMaxAddresses, tap.socket.usable_addresses(index_)),
+      .mtu_changes = applied_.mtu_changes};
+  groups_timer_.schedule(now);
+}
+
+void TapMonitor::write_settings(TapVisit& tap) {
+  InterfaceInfo& info = tap.info;
+  if (applied_.mtu_changes != wanted_.mtu_changes) {
+    warn_if_refused([&] {
+      tap.socket.change_interface(index_, {.mtu = wanted_.mtu});
+      info.mtu = wanted_.mtu;
+    });
+    applied_.mtu_changes = wanted_.mtu_changes;
+  }
+  if (applied_.alias != wanted_.alias && (info.alias.empty() || is_our_alias(info.alias))) {
+    warn_if_refused([&] { tap.socket.change_interface(index_, {.alias = wanted_.alias}); });
+  }
+  applied_.alias = wanted_.alias;
+  if (takes_ipv6(info) && !had_ipv6_) warn_if_refused([&] { add_ipv6_addresses(tap, addresses_); });
+  had_ipv6_ = takes_ipv6(info);
+  // Peers' reports go to groups that we are not in, so a snooping bridge never hears of them.
+  if (master_ != prepared_master_ && master_ != 0 && !info.has_chosen_multicast_router) {
+    warn_if_refused([&] { tap.socket.make_multicast_router_port(index_); });
+  }
+  prepared_master_ = master_;
+}
+
+void TapMonitor::read_tables(TimePoint now) {
+  tables_read_at_ = now;
+  // Notices that wait are older than the tables, so they must not be applied after them.
+  read_notices();
+  TapVisit tap(device_);
+  warn_if_refused([&] {
+    neighbours_.replace(tap.socket.neighbours(tap.info.index));
+    if (is_bridge_stale_) read_bridge(tap);
+  });
+  is_bridge_stale_ = false;
+}
+
+void TapMonitor::read_bridge(TapVisit& tap) {
+  bridge_.clear();
+  if (tap.info.master == 0) return;
+  for (const InterfaceInfo& port : tap.socket.ports_of(tap.info.master)) {
+    if (port.index != tap.info.index) bridge_.set_port(port.index, static_cast<uint32_t>(port.mtu));
+  }
+  for (const NeighbourEntry& entry : tap.socket.forwarding_entries(0, tap.info.master)) {
+    if (entry.master != 0) bridge_.apply(entry);
+  }
+}
+
+void TapMonitor::read_groups(TimePoint now) {
+  groups_read_at_ = now;
+  TapVisit tap(device_);
+  Memberships memberships = read_memberships(tap.info.index);
+  if (memberships.has_upper_listeners != has_upper_listeners_) look_again();
+  has_upper_listeners_ = memberships.has_upper_listeners;
+  groups_ = {at_most(kMaxGroups, std::move(memberships.groups)), wanted_.membership_reports};
+  if (!tap.info.is_up) return;
+  groups_timer_.schedule(now + kUnannouncedChangeCheck);
+  // The kernel sends no notice of a new gro_max_size, nor of an XDP program attached by a BPF link.
+  warn_if_refused([&] {
+    if (read_gro_policy(tap.socket.descriptor(), tap.info) != gro_) look_again();
+  });
+}
+
+bool TapMonitor::send_events(const MessageSocket& channel) {
+  if (is_short_of_memory_ && !failure_)
+    failure_ = {"the helper cannot follow the interface: it is out of memory", true};
+  is_short_of_memory_ = false;
+  for (; !warnings_.empty(); warnings_.pop_front()) {
+    if (!post(channel, warnings_.front())) return false;
+  }
+  if (!post_once(channel, state_) || !post_once(channel, groups_) ||
+      !post_once(channel, failure_) || !post_changes(channel, neighbours_) ||
+      !post_changes(channel, bridge_)) {
+    return false;
+  }
+  // The groups are read last.
+  if (!owes_synchronized_ || groups_read_at_ == TimePoint{}) return true;
+  owes_synchronized_ = !post(channel, Synchronized{});
+  return !owes_synchronized_;
+}
+
+}  // namespace ipoib::helper

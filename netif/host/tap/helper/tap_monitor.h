@@ -1,0 +1,87 @@
+// The helper's hold on its TAP. It applies the link's settings, follows what the user does with
+// `ip`, also across renames and namespace moves, and turns the result into events for the daemon.
+#pragma once
+
+#include <deque>
+
+#include "datapath/os/poller.h"
+#include "netif/host/tap/helper/host_tables.h"
+#include "netif/host/tap/helper/notice_socket.h"
+#include "netif/host/tap/helper/tap_setup.h"
+
+namespace ipoib::helper {
+
+class TapMonitor {
+ public:
+  // A host need not report every join, nor any leave, nor every change that bears on GRO.
+  static constexpr Duration kUnannouncedChangeCheck = 2s;
+  static constexpr Duration kRetryPause = 100ms;
+  static constexpr size_t kMaxWarnings = 16;
+
+  // `addresses` are those that we gave it, and `master` is the bridge that it was last set up for.
+  TapMonitor(Poller& poller, TapDevice device, std::vector<IpPrefix> addresses,
+             std::optional<int> master);
+
+  const TapDevice& device() const { return device_; }
+  // Throws Error for settings that no link asks for.
+  void apply(const Settings& settings);
+  void set_addresses(const std::vector<IpPrefix>& addresses);
+  void renew_addresses() { set_addresses(std::vector(addresses_)); }
+
+  void read_notices();
+  // Does the work that is due. A failure becomes an event, and a shortage is tried again.
+  void poll(TimePoint now);
+  TimePoint next_deadline() const;
+  // False if the channel is full.
+  bool send_events(const MessageSocket& channel);
+
+ private:
+  void take_notice(nlmsghdr& notice);
+  void look_again() { interface_timer_.schedule(kAtOnce); }
+  void do_due_work(TimePoint now);
+  void follow_place(const NetworkNamespace& place);
+  void read_interface(TimePoint now);
+  void write_settings(TapVisit& tap);
+  void read_tables(TimePoint now);
+  void read_bridge(TapVisit& tap);
+  void read_groups(TimePoint now);
+  template <typename Step>
+  void warn_if_refused(Step step);
+
+  Poller& poller_;
+  TapDevice device_;
+  std::vector<IpPrefix> addresses_;
+  std::optional<NoticeSocket> notices_;
+  uint64_t namespace_inode_ = 0;
+  int index_ = 0;
+  int master_ = 0;
+  // The bridge whose port we have made a multicast router.
+  int prepared_master_ = 0;
+  bool had_ipv6_ = false;
+  bool is_bridge_stale_ = false;
+  bool has_upper_listeners_ = false;
+  GroPolicy gro_;
+
+  Settings wanted_;
+  Settings applied_;
+
+  Timer interface_timer_;
+  Timer tables_timer_;
+  Timer groups_timer_;
+  TimePoint groups_read_at_{};
+  TimePoint tables_read_at_{};
+  // No work is done before this. kNever once the interface is gone.
+  TimePoint resume_at_ = kAtOnce;
+
+  // What the daemon has yet to be sent.
+  std::optional<State> state_;
+  std::optional<Groups> groups_;
+  HostNeighbours neighbours_;
+  BridgeTable bridge_;
+  std::deque<Warning> warnings_;
+  std::optional<Failure> failure_;
+  bool is_short_of_memory_ = false;
+  bool owes_synchronized_ = true;
+};
+
+}  // namespace ipoib::helper

@@ -1,0 +1,110 @@
+#include "netif/host/tap/helper/tap_setup.h"
+
+#include <fmt/core.h>
+
+#include <thread>
+
+namespace ipoib::helper {
+namespace {
+
+InterfaceInfo look_up(RouteSocket& socket, const std::string& name) {
+  const auto info = socket.find_interface(name);
+  if (!info) throw InterfaceMoved();
+  return *info;
+}
+
+// A killed daemon's TAP lasts until its helper has ended too, which takes a moment.
+void await_free_name(const std::string& name, const NetworkNamespace& place) {
+  constexpr int kAttempts = 50;
+  const NamespaceVisit visit(place);
+  RouteSocket socket;
+  for (int attempt = 1; const auto holder = socket.find_interface(name); ++attempt) {
+    if (attempt == kAttempts || !is_our_alias(holder->alias)) throw_name_taken(name);
+    std::this_thread::sleep_for(10ms);
+  }
+}
+
+// A subnet's first IPv4 address takes the others with it, unless the interface promotes them.
+void remove_only(TapVisit& tap, const IpPrefix& prefix) {
+  const int index = tap.info.index;
+  if (prefix.address.is_v6() || tap.info.promotes_secondaries)
+    return tap.socket.remove_address(index, prefix);
+  tap.socket.change_interface(index, {.promotes_secondaries = true});
+  try {
+    tap.socket.remove_address(index, prefix);
+  } catch (const Error&) {
+    tap.socket.change_interface(index, {.promotes_secondaries = false});
+    throw;
+  }
+  tap.socket.change_interface(index, {.promotes_secondaries = false});
+}
+
+}  // namespace
+
+// A TAP keeps alive the namespace that it was opened in. So one for another namespace is made here,
+// under a temporary name, and moved.
+std::vector<TapDevice> create_tap(const FrontConfig& config, const NetworkNamespace& destination) {
+  const bool stays = destination.inode() == NetworkNamespace::current().inode();
+  if (stays) await_free_name(config.name, destination);
+  std::vector<TapDevice> queues;
+  queues.emplace_back(stays ? config.name : "ipoib-new%d", config.queues > 1);
+  while (queues.size() < config.queues) queues.push_back(queues.front().add_queue());
+
+  InterfaceChange change{.mac = config.mac, .mtu = config.mtu, .queue_length = kQueueLength};
+  if (!stays) {
+    await_free_name(config.name, destination);
+    TapVisit home(queues.front());
+    // Under a name that no other daemon can be using over there.
+    home.socket.change_interface(
+        home.info.index, {.name = fmt::format("ipoib-{}", ::getpid()), .move_to = &destination});
+    change.name = config.name;
+  }
+  TapVisit tap(queues.front());
+  tap.socket.change_interface(tap.info.index, change);
+  tap.socket.change_interface(tap.info.index, {.brings_up = true});
+  for (const IpPrefix& prefix : config.addresses) tap.socket.add_address(tap.info.index, prefix);
+  return queues;
+}
+
+TapVisit::TapVisit(const TapDevice& device)
+    : place(device.network_namespace()), visit(place), info(look_up(socket, device.name())) {
+  // Otherwise `info` may be of another interface, which has taken the name.
+  if (device.name() != info.name || device.network_namespace().inode() != place.inode())
+    throw InterfaceMoved();
+}
+
+bool takes_ipv6(const InterfaceInfo& interface) {
+  return interface.is_up && interface.mtu >= kSmallestIpv6Mtu;
+}
+
+void add_ipv6_addresses(TapVisit& tap, const std::vector<IpPrefix>& addresses) {
+  for (const IpPrefix& prefix : addresses) {
+    if (prefix.address.is_v6()) tap.socket.add_address(tap.info.index, prefix);
+  }
+}
+
+void replace_addresses(TapVisit& tap, const std::vector<IpPrefix>& old,
+                       const std::vector<IpPrefix>& wanted) {
+  std::vector<IpPrefix> added;
+  try {
+    for (const IpPrefix& prefix : wanted) {
+      if (prefix.address.is_v6() && !takes_ipv6(tap.info)) continue;
+      if (tap.socket.add_address(tap.info.index, prefix)) added.push_back(prefix);
+    }
+  } catch (const Error&) {
+    for (const IpPrefix& prefix : added) remove_only(tap, prefix);
+    throw;
+  }
+  for (const IpPrefix& prefix : old) {
+    if (std::ranges::count(wanted, prefix) == 0) remove_only(tap, prefix);
+  }
+  // An IPv6 address can take a new prefix length only now that the old one has gone.
+  if (takes_ipv6(tap.info)) add_ipv6_addresses(tap, wanted);
+}
+
+bool is_our_alias(std::string_view alias) {
+  return alias.size() == to_string(LinkAddress{}).size() &&
+         alias.find_first_not_of("0123456789abcdef:") == std::string_view::npos;
+}
+
+}  // namespace ipoib::helper

@@ -1,0 +1,278 @@
+#include "netif/interface.h"
+
+#include "datapath/base/log.h"
+#include "datapath/base/overloaded.h"
+
+namespace ipoib {
+namespace {
+
+constexpr Duration kFlushLimit = 1s;
+constexpr Duration kLeaveLimit = 1s;
+constexpr Duration kTeardownLimit = 1s;
+constexpr size_t kProbesPerTurn = 32;
+
+}  // namespace
+
+Interface::Interface(ManagementPort& management, HostControl& host, std::deque<QueueRings>& rings,
+                     const InterfaceConfig& config)
+    : queues_(rings, counters_),
+      fabric_{management, *this, counters_},
+      cm_(fabric_, config.supports_connections),
+      control_(fabric_, config.pkey, config.seed),
+      tables_{host,  counters_, queues_,
+              hops_, control_,  {config.qpn, config.guest_limit, hops_, queues_, counters_}},
+      mode_(config.mode),
+      holds_frames_until_(config.holds_frames_until) {
+  if (config.follows_group_mtu) automatic_mtu_ = default_mtu(config.mode);
+  follow_carrier(kAtOnce);
+}
+
+void Interface::set_host(const HostState& host, TimePoint now) {
+  if (host.mtu != host_state_.mtu && host.mtu != automatic_mtu_) automatic_mtu_.reset();
+  host_state_ = host;
+  tables_.endpoints.set_host(host);
+  tables_.host_addresses.set_host(host, now);
+  groups_.set_host(host, now);
+  if (phase_ == Phase::kRunning) control_.set_enabled(host.is_up);
+}
+
+void Interface::set_mtu(std::optional<size_t> mtu) {
+  automatic_mtu_ = mtu ? std::nullopt : std::optional(natural_mtu());
+  tables_.host.set_mtu(mtu.value_or(natural_mtu()));
+}
+
+size_t Interface::natural_mtu() const {
+  const MemberRecord* broadcast = control_.broadcast();
+  if (mode_ == Mode::kConnected || broadcast == nullptr) return default_mtu(mode_);
+  return decode_mtu(broadcast->mtu.code) - kIpoibHeaderSize;
+}
+
+bool Interface::poll(TimePoint now) {
+  bool worked = poll_fabric(now);
+  follow_carrier(now);
+  for (unsigned queue = 0; queue < queues_.size(); ++queue) worked |= serve(queue, now);
+  worked |= poll_neighbours(now);
+  worked |= groups_.poll(now);
+  worked |= continue_shutdown(now);
+  publish_snapshot(now);
+  worked |= queues_.flush();
+  return worked;
+}
+
+TimePoint Interface::prepare_to_sleep(TimePoint now) {
+  if (poll(now)) return kAtOnce;
+  return std::min({fabric_.management.prepare_to_sleep(), control_.next_deadline(),
+                   tables_.announcer.next_deadline(), tables_.host_addresses.next_deadline(),
+                   tables_.prober.next_deadline(), tables_.snooper.next_deadline(),
+                   tables_.local_groups.next_deadline(), phase_deadline_,
+                   now < holds_frames_until_ ? holds_frames_until_ : kNever});
+}
+
+bool Interface::poll_fabric(TimePoint now) {
+  fabric_.management.advance(now);
+  const auto handle_cm = [this](const MadPacket& packet) {
+    receive_cm(packet.bytes(), {.path = {.lid = packet.peer, .service_level = packet.service_level},
+                                .local_endpoint = address().id.qpn});
+  };
+  bool worked = control_.poll(handle_cm, now);
+  while (const auto answer = cm_.kernel() != nullptr ? cm_.kernel()->receive() : std::nullopt) {
+    queues_.send(queue_for(answer->message, queues_.size()), *answer);
+    worked = true;
+  }
+  return worked;
+}
+
+// Each ring has its own budget, so a flood on one delays the others by one batch.
+bool Interface::serve(unsigned queue, TimePoint now) {
+  if (queues_.is_backed_up()) return false;
+  QueueRings& rings = queues_[queue];
+  bool worked = handle_requests(queue, now);
+  follow_carrier(now);
+  worked |= rings.fabric_punts.receive(
+      Overloaded{[&](const PuntedFromFabric& punt, MutableBytes frame) {
+                   if (EthernetHeader::parse(frame)->type == EtherType::kConnectionManagement) {
+                     handle_cm_datagram(punt.source, frame.subspan(EthernetHeader::kSize));
+                   } else {
+                     rx_.handle_punt(queue, punt.source, frame, now);
+                   }
+                   return true;
+                 },
+                 [&](const TooBigForEndpoint& packet, Bytes frame) {
+                   rx_.report_too_big(packet, frame, now);
+                   return true;
+                 }});
+  worked |= rings.host_punts.receive([&](const PacketMeta& meta, Bytes packet) {
+    if (!queues_.can_inject()) return false;
+    tx_.handle_punt(meta, packet, now);
+    return true;
+  });
+  return worked;
+}
+
+bool Interface::handle_requests(unsigned queue, TimePoint now) {
+  const Overloaded handle{
+      [&](const HopRequest& request) { resolver_.answer(queue, request, now); },
+      [&](const AttachmentOutcome& outcome) {
+        control_.groups().finish_attachment(outcome, now);
+        follow_carrier(now);
+      },
+      [&](const GuestRequest& request) { handle_guest_request(request.mac, queue, now); },
+      [&](const GuestQueuePairMade& made) { tables_.endpoints.assign_queue_pair(made.qpn, now); },
+      [&](const GuestMovedIn& /*guest*/) {
+        if (has_carrier_) tables_.snooper.ask_everyone(now);
+      },
+      [&](const SourceSeen& seen) {
+        tables_.guest_addresses.note_sent(*tables_.endpoints.find(seen.endpoint), seen.source,
+                                          seen.next_hop, now);
+      },
+      [&](const CmPacket& packet) {
+        packet.peer.transport == CmTransport::kDatagram
+            ? queues_.offer(QueueSet::kHome, CmDatagram{packet})
+            : cm_.send(packet);
+      },
+      [&](const ForgetKernelExchange& exchange) { cm_.kernel()->forget(exchange.id); },
+      [&](const PhaseEnded& ended) { queues_done_ += ended.phase == phase_ ? 1 : 0; }};
+  return queues_[queue].requests.receive([&](const auto& request, Bytes /*payload*/) {
+    handle(request);
+    return true;
+  });
+}
+
+void Interface::handle_guest_request(const Mac& mac, unsigned queue, TimePoint now) {
+  Endpoints& endpoints = tables_.endpoints;
+  if (const Endpoint* known = endpoints.find(mac)) return endpoints.publish(*known);
+  Drop refusal = Drop::kTxTooManyGuests;
+  if (!mac.names_an_interface()) {
+    refusal = Drop::kTxMalformed;
+  } else if (mac == kUnknownSenderMac || mac == kLinkMac ||
+             tables_.neighbours.find(mac) != nullptr ||
+             endpoints.find_by_any_name(mac) != nullptr) {
+    // It came from the fabric, so some Ethernet is bridged to the fabric twice.
+    refusal = Drop::kTxLooped;
+  } else if (!has_carrier_) {
+    refusal = Drop::kTxNoCarrier;
+  } else if (endpoints.admit(mac, now)) {
+    return groups_.note_new_guest(now);
+  }
+  queues_.send(queue, GuestRefused{mac, refusal});
+}
+
+void Interface::handle_cm_datagram(const RxSource& source, Bytes mad) {
+  if (source.is_connected || source.is_to_group) return counters_.add(Drop::kRxMalformed);
+  counters_.add(Count::kRxCmMessages);
+  AddressVector back{.lid = source.lid, .service_level = source.service_level};
+  if (source.grh) {
+    constexpr uint8_t kLargestHopLimit = 255;
+    back.global = true;
+    back.gid = source.grh->source;
+    back.flow_label = source.grh->flow_label;
+    back.hop_limit = kLargestHopLimit;
+    back.traffic_class = source.grh->traffic_class;
+  }
+  receive_cm(mad, {CmTransport::kDatagram, back, source.qpn, source.endpoint});
+}
+
+void Interface::receive_cm(Bytes mad, const CmPeer& from) {
+  const auto message = CmMessage::parse(mad);
+  if (!message) return counters_.add(Drop::kMadMalformed);
+  queues_.offer(queue_for(*message, queues_.size()), CmPacket{from, *message});
+}
+
+bool Interface::poll_neighbours(TimePoint now) {
+  bool is_host_busy = false;
+  for (unsigned queue = 0; queue < queues_.size(); ++queue) {
+    is_host_busy |= queues_[queue].is_behind_host.load(std::memory_order_relaxed);
+  }
+  bool worked = tables_.host_addresses.poll(is_host_busy, now);
+  worked |= tables_.prober.poll(now);
+  tables_.announcer.poll(now);
+  for (size_t count = 0; count < kProbesPerTurn && queues_.can_inject(); ++count) {
+    const std::optional<NeighbourProbe> probe = tables_.announcer.pop();
+    if (!probe) break;
+    std::array<uint8_t, NeighbourProbe::kLargestFrame> room;
+    tx_.originate(probe->write(room), now);
+    worked = true;
+  }
+  return worked;
+}
+
+void Interface::port_opened(const LocalPort& port) {
+  queues_.send_to_all(PortOpened{port, cm_.standard_transport()});
+}
+
+void Interface::port_closed(bool is_enabled) {
+  hops_.invalidate_all();
+  queues_.send_to_all(PortClosed{is_enabled});
+}
+
+void Interface::follow_carrier(TimePoint now) {
+  const LinkAddress before = address();
+  tables_.endpoints.set_port(control_.port().info.gid, cm_.hears_qp1());
+  const MemberRecord* broadcast = control_.broadcast();
+  const bool carrier = broadcast != nullptr;
+  if (carrier ? broadcast_ != *broadcast : broadcast_.has_value()) {
+    broadcast_ = carrier ? std::optional(*broadcast) : std::nullopt;
+    hops_.invalidate_all();
+  }
+  if (carrier && automatic_mtu_ && automatic_mtu_ != natural_mtu()) set_mtu(std::nullopt);
+  if (carrier != has_carrier_ || address() != before) {
+    tables_.announcer.set_carrier(carrier, now);
+    tables_.host_addresses.set_carrier(carrier, now);
+  }
+  if (std::exchange(has_carrier_, carrier) == carrier) return;
+
+  counters_.add(Count::kCarrierChanges);
+  tables_.host.set_carrier(carrier);
+  groups_.set_carrier(carrier, now);
+  if (carrier) {
+    holds_frames_until_ = {};
+    tables_.neighbours.suspect_all(now);
+    log::info("carrier on, as {}", to_string(address()));
+  } else if (phase_ == Phase::kRunning) {
+    log::info("carrier off: {}", control_.why_no_carrier());
+  }
+}
+
+void Interface::publish_snapshot(TimePoint now) {
+  const Group* broadcast = control_.groups().broadcast();
+  const bool knows_host = host_state_.mac != Mac{};
+  const LinkSnapshot snapshot{
+      .phase = std::min(phase_, Phase::kDraining),
+      .mode = mode_,
+      .reads_host = phase_ == Phase::kRunning && knows_host && now >= holds_frames_until_,
+      .is_joined = broadcast != nullptr && broadcast->state() == Reachability::kReady,
+      .port = address().id.gid.guid(),
+      .takes_offloads = host_state_.takes_offloads,
+      .gro = host_state_.gro,
+      .smallest_mtu = tables_.endpoints.smallest_mtu()};
+  if (std::exchange(published_, snapshot) != snapshot) queues_.send_to_all(snapshot);
+}
+
+void Interface::shut_down(TimePoint now) {
+  if (phase_ != Phase::kRunning) return;
+  phase_ = Phase::kStopping;
+  phase_deadline_ = now + kFlushLimit;
+}
+
+// True if it moved on a step.
+bool Interface::continue_shutdown(TimePoint now) {
+  if (phase_ == Phase::kRunning || phase_ == Phase::kFinished) return false;
+  bool is_done = queues_done_ == queues_.size();
+  if (phase_ == Phase::kLeaving) is_done &= control_.has_left();
+  for (unsigned queue = 0; phase_ == Phase::kStopping && queue < queues_.size(); ++queue) {
+    is_done &= queues_[queue].host_punts.empty() && queues_.can_inject();
+  }
+  if (!is_done && now < phase_deadline_) return false;
+
+  phase_ = Phase{raw(phase_) + 1};
+  queues_done_ = 0;
+  if (phase_ == Phase::kLeaving) {
+    control_.set_enabled(false);
+    phase_deadline_ = now + kLeaveLimit;
+  }
+  if (phase_ == Phase::kDraining) phase_deadline_ = now + kTeardownLimit;
+  if (phase_ == Phase::kFinished) phase_deadline_ = kNever;
+  return true;
+}
+
+}  // namespace ipoib

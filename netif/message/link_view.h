@@ -1,0 +1,64 @@
+// A queue's copy of the control state that it needs for every packet. Only messages change it.
+#pragma once
+
+#include <unordered_map>
+
+#include "netif/message/messages.h"
+
+namespace ipoib {
+
+struct CachedEndpoint : EndpointUpdate {
+  // The source addresses that the Interface has been told of since the period began.
+  std::vector<IpAddress> sources_seen{};
+  TimePoint period_ends_at{};
+};
+
+class LinkView {
+ public:
+  const LinkSnapshot& link() const { return link_; }
+
+  CachedEndpoint* find(const Mac& mac) {
+    if (mac == host_.mac) return &host_;
+    const auto found = guest_qpns_.find(mac);
+    return found != guest_qpns_.end() ? &guests_.at(found->second) : nullptr;
+  }
+
+  const CachedEndpoint* find(Qpn qpn) const {
+    if (qpn == host_.qpn) return &host_;
+    const auto found = guests_.find(qpn);
+    return found != guests_.end() ? &found->second : nullptr;
+  }
+
+  Mac sender_at(Lid lid, Qpn qpn) const {
+    const auto found = senders_.find(sender_key(lid, qpn));
+    return found != senders_.end() ? found->second : kUnknownSenderMac;
+  }
+
+  void apply(const LinkSnapshot& snapshot) { link_ = snapshot; }
+
+  void apply(const EndpointUpdate& update) {
+    CachedEndpoint& endpoint = update.is_host ? host_ : guests_[update.qpn];
+    if (!update.is_host) {
+      guest_qpns_.erase(endpoint.mac);
+      guest_qpns_[update.mac] = update.qpn;
+    }
+    endpoint = {update};
+  }
+
+  void apply(const SenderUpdate& update) {
+    if (update.mac) {
+      senders_[sender_key(update.lid, update.qpn)] = *update.mac;
+    } else {
+      senders_.erase(sender_key(update.lid, update.qpn));
+    }
+  }
+
+ private:
+  LinkSnapshot link_;
+  CachedEndpoint host_;
+  std::unordered_map<Qpn, CachedEndpoint> guests_;
+  std::unordered_map<Mac, Qpn, MemberHash> guest_qpns_;
+  std::unordered_map<uint64_t, Mac> senders_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,191 @@
+// All that the Interface and the queues tell each other.
+#pragma once
+
+#include "cm/cm_transport.h"
+#include "netif/host/gro_policy.h"
+#include "netif/message/message_ring.h"
+#include "netif/message/next_hop.h"
+
+namespace ipoib {
+
+enum class Mode { kDatagram, kConnected };
+
+// A link stops in these steps. The Interface starts each once every queue has ended the last.
+enum class Phase {
+  kRunning,
+  // Nothing more is read from the host, and what was read reaches the queue that will send it.
+  kStopping,
+  kFlushing,
+  // Groups are left and connections closed.
+  kLeaving,
+  kDraining,
+  kFinished,
+};
+
+// Longer neighbour discovery messages are malformed: they must fit a datagram (RFC 6980).
+inline constexpr size_t kLongestNd = kLargestDatagramMtu;
+
+// From the Interface to a queue.
+
+struct LinkSnapshot {
+  Phase phase = Phase::kRunning;
+  Mode mode = Mode::kDatagram;
+  bool reads_host = false;
+  // The broadcast group is joined, so that carrier is on or about to be.
+  bool is_joined = false;
+  Guid port{};
+  bool takes_offloads = true;
+  GroPolicy gro{};
+  // The longest IP packet that reaches the host and every guest.
+  size_t smallest_mtu = kConnectedMtu;
+
+  bool operator==(const LinkSnapshot&) const = default;
+};
+
+struct PortOpened {
+  LocalPort port;
+  CmTransport standard_transport;
+};
+struct PortClosed {
+  bool is_enabled;
+};
+struct QkeyUpdate {
+  uint32_t qkey;
+};
+struct AttachGroup : Attachment {};
+struct DetachGroup : Attachment {};
+struct MakeGuestQueuePair {};
+
+// It replaces any other with that QPN.
+struct EndpointUpdate {
+  Mac mac{};
+  Qpn qpn{};
+  // The one that has its queue pair.
+  unsigned queue = 0;
+  bool is_host = false;
+  bool is_snooped = false;
+  size_t mtu = kConnectedMtu;
+};
+struct GuestRefused {
+  Mac mac;
+  Drop reason;
+};
+
+constexpr uint64_t sender_key(Lid lid, Qpn qpn) { return uint64_t{raw(lid)} << 32U | raw(qpn); }
+
+// The MAC for datagrams that come from there with no GRH.
+struct SenderUpdate {
+  Lid lid;
+  Qpn qpn;
+  std::optional<Mac> mac;
+};
+
+struct HopAnswer {
+  NextHop hop;
+  ResolvedHop resolved;
+};
+// With no `hop`, all of them.
+struct HopInvalid {
+  std::optional<NextHop> hop;
+};
+
+// For the host's UD queue pair, or a guest's, to send.
+struct CmDatagram : CmPacket {};
+struct CloseConnections {
+  PeerId peer;
+};
+struct SuspectConnections {
+  Gid port;
+};
+
+// How a packet came from the fabric.
+struct RxSource {
+  Qpn endpoint{};
+  bool is_to_group = false;
+  // If so, the rest is unset.
+  bool is_connected = false;
+  Lid lid{};
+  Qpn qpn{};
+  uint8_t service_level = 0;
+  std::optional<Grh> grh{};
+};
+
+// An Ethernet frame follows. With no `source`, the link made it.
+struct FrameForHost {
+  std::optional<RxSource> source;
+};
+
+// From a queue to the Interface.
+
+struct GuestRequest {
+  Mac mac;
+};
+// Nothing if the adapter refused.
+struct GuestQueuePairMade {
+  std::optional<Qpn> qpn;
+};
+// A hypervisor has sent RARP for a guest that has moved here.
+struct GuestMovedIn {};
+// A snooped endpoint has sent IP from that address.
+struct SourceSeen {
+  Qpn endpoint;
+  IpAddress source;
+  Mac next_hop;
+};
+struct ForgetKernelExchange {
+  uint32_t id;
+};
+struct PhaseEnded {
+  Phase phase;
+};
+
+// A frame follows, whose Ethernet header is written and whose payload is as it came.
+struct PuntedFromFabric {
+  RxSource source;
+};
+// The start of a frame follows that is too long for its endpoint, and may not be segmented.
+struct TooBigForEndpoint {
+  RxSource source;
+  IpHeader ip;
+  size_t mtu;
+};
+
+using ToQueueRing =
+    MessageRing<LinkSnapshot, PortOpened, PortClosed, QkeyUpdate, AttachGroup, DetachGroup,
+                MakeGuestQueuePair, EndpointUpdate, GuestRefused, SenderUpdate, HopAnswer,
+                HopInvalid, CmPacket, CmDatagram, KernelCm::Answer, CloseConnections,
+                SuspectConnections, FrameForHost>;
+using RequestRing =
+    MessageRing<HopRequest, AttachmentOutcome, GuestRequest, GuestQueuePairMade, GuestMovedIn,
+                SourceSeen, CmPacket, ForgetKernelExchange, PhaseEnded>;
+using FabricPuntRing = MessageRing<PuntedFromFabric, TooBigForEndpoint>;
+// A packet follows each, from its IPoIB header on.
+using PacketRing = MessageRing<PacketMeta>;
+
+// Past this much backlog, a message that its protocol will repeat is counted and dropped.
+inline constexpr size_t kMaxMessageBacklog = 4096;
+
+// One queue's rings. Packets have their own, so that a flood of them delays no message.
+struct QueueRings {
+  // `all` wakes each queue, by index.
+  QueueRings(const Waker& interface, std::span<const Waker> all, unsigned index)
+      : to_queue(interface, all[index]),
+        injected(interface, all[index]),
+        requests(all[index], interface),
+        host_punts(all[index], interface),
+        fabric_punts(all[index], interface) {
+    for (const Waker& other : all) handovers.emplace_back(other, all[index]);
+  }
+
+  ToQueueRing to_queue;
+  PacketRing injected;
+  RequestRing requests;
+  PacketRing host_punts;
+  FabricPuntRing fabric_punts;
+  // From each queue, by index.
+  std::deque<PacketRing> handovers;
+  // Whether its queue on the host's side has held frames for so long that it may be full.
+  std::atomic<bool> is_behind_host = false;
+};
+
+}  // namespace ipoib

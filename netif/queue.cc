@@ -1,0 +1,211 @@
+#include "netif/queue.h"
+
+#include <fmt/core.h>
+
+#include "datapath/base/error.h"
+#include "datapath/base/overloaded.h"
+
+namespace ipoib {
+namespace {
+
+constexpr size_t kEventsPerTurn = 32;
+
+}  // namespace
+
+Queue::Queue(Adapter& adapter, HostQueue& host, std::deque<QueueRings>& rings, unsigned index,
+             const DatapathConfig& config, uint64_t seed)
+    : adapter_(adapter),
+      rings_(rings[index]),
+      datapath_(adapter, config, counters_),
+      context_{index, rings, rings_, host, datapath_, counters_, view_},
+      connections_(*this, datapath_, counters_, {index, static_cast<unsigned>(rings.size())}, seed),
+      hops_(context_, adapter),
+      scheduler_(context_, hops_, connections_),
+      receiver_(context_) {}
+
+// A queue pair cannot be destroyed while it is attached.
+Queue::~Queue() {
+  while (!attached_groups_.empty()) {
+    apply(DetachGroup{{attached_groups_.begin()->first, attached_groups_.begin()->second}}, {});
+  }
+  adapter_.worker().finish();
+}
+
+bool Queue::poll(TimePoint now) {
+  adapter_.advance(now);
+  bool worked = datapath_.reap(now) > 0;
+  datapath_.maintain(now);
+  worked |= handle_adapter_events(now);
+  worked |= handle_messages(now);
+  connections_.poll(now);
+  worked |= receiver_.poll(now);
+  worked |= scheduler_.poll(now);
+  report_progress(now);
+  rings_.requests.flush();
+  return worked;
+}
+
+TimePoint Queue::prepare_to_sleep(TimePoint now) {
+  // An event uses up the arming, so the old ones are taken first.
+  adapter_.take_completion_events();
+  datapath_.arm();
+  // What completed before the arming need raise no event.
+  if (poll(now)) return kAtOnce;
+
+  const TimePoint deadline =
+      std::min({adapter_.prepare_to_sleep(), datapath_.next_deadline(),
+                connections_.next_deadline(), scheduler_.next_deadline(now)});
+  if (deadline > now) counters_.add(Count::kSleeps);
+  return deadline;
+}
+
+bool Queue::handle_adapter_events(TimePoint now) {
+  size_t count = 0;
+  for (; count < kEventsPerTurn; ++count) {
+    const auto event = adapter_.next_event();
+    if (!event) break;
+    if (event->type == IBV_EVENT_CQ_ERR || event->type == IBV_EVENT_SRQ_ERR) {
+      throw Error(fmt::format("{} has failed ({}); start the interface again", adapter_.name(),
+                              ibv_event_type_str(event->type)));
+    }
+    // The Interface may hear of a change to the P_Key table before this adapter context does.
+    is_port_event(event->type) ? follow_pkey(now) : datapath_.handle(*event);
+  }
+  return count > 0;
+}
+
+bool Queue::handle_messages(TimePoint now) {
+  const Overloaded handle{
+      [&](const HopAnswer& answer) { scheduler_.release(hops_.apply(answer, now), now); },
+      [&](const HopInvalid& invalid) { hops_.apply(invalid); },
+      [&](const SenderUpdate& update) { view_.apply(update); },
+      [&](const GuestRefused& guest) {
+        scheduler_.classifier().refuse_guest(guest.mac, guest.reason);
+      },
+      [&](const CmPacket& packet) { connections_.receive(packet, now); },
+      [&](const KernelCm::Answer& answer) { connections_.receive(answer, now); },
+      [&](const CloseConnections& with) { connections_.close_with(with.peer, now); },
+      [&](const SuspectConnections& to) { connections_.suspect_port(to.port, now); },
+      [&](const auto& other) { apply(other, now); }};
+  return rings_.to_queue.receive(
+      [&]<typename Message>(const Message& message, [[maybe_unused]] MutableBytes frame) {
+        if constexpr (std::is_same_v<Message, FrameForHost>) {
+          receiver_.deliver(message, frame);
+        } else {
+          handle(message);
+        }
+        return true;
+      });
+}
+
+void Queue::apply(const LinkSnapshot& snapshot, TimePoint now) {
+  if (snapshot.phase >= Phase::kDraining && view_.link().phase < Phase::kDraining)
+    datapath_.close(now);
+  view_.apply(snapshot);
+}
+
+void Queue::apply(const PortOpened& opened, TimePoint now) {
+  port_ = opened;
+  follow_pkey(now);
+}
+
+void Queue::apply(const PortClosed& closed, TimePoint now) {
+  port_.reset();
+  qkey_.reset();
+  closed.is_enabled ? connections_.suspend(now) : connections_.close_all(now);
+}
+
+void Queue::apply(const QkeyUpdate& update, TimePoint now) {
+  qkey_ = update.qkey;
+  follow_pkey(now);
+}
+
+void Queue::follow_pkey(TimePoint now) {
+  const auto pkey = port_ ? adapter_.find_pkey(port_->port.pkey.pkey) : std::nullopt;
+  if (!pkey) return;
+  connections_.open({port_->port.info, *pkey}, port_->standard_transport, now);
+  if (!qkey_) return;
+  datapath_.configure_datagrams({port_->port.info.number, pkey->index, *qkey_}, now);
+  // Jobs run in order, so an empty one tells when those before it are done.
+  run_job(adapter_, [] { return 0; }, [this](int /*error*/) { hops_.note_keys(); });
+}
+
+void Queue::apply(const AttachGroup& request, TimePoint /*now*/) {
+  attached_groups_[request.mgid] = request.mlid;
+  UdChannel& channel = datapath_.datagram_channel();
+  run_job(
+      adapter_,
+      [&qp = channel.queue_pair(), request] { return qp.attach(request.mgid, request.mlid); },
+      [this, &channel, request](int error) {
+        rings_.requests.send(AttachmentOutcome{request, error, channel.start_error()});
+      });
+}
+
+void Queue::apply(const DetachGroup& request, TimePoint /*now*/) {
+  attached_groups_.erase(request.mgid);
+  QueuePair& qp = datapath_.datagram_channel().queue_pair();
+  run_job(adapter_, [&qp, request] { return qp.detach(request.mgid, request.mlid); }, {});
+}
+
+void Queue::apply(const MakeGuestQueuePair& /*request*/, TimePoint /*now*/) {
+  if (!datapath_.order_guest_channel()) rings_.requests.send(GuestQueuePairMade{});
+}
+
+void Queue::apply(const EndpointUpdate& update, TimePoint now) {
+  view_.apply(update);
+  scheduler_.classifier().admit_guest(update.mac, now);
+}
+
+void Queue::send_cm(const CmPacket& packet) {
+  if (rings_.requests.backlog() >= kMaxMessageBacklog)
+    return counters_.add(Count::kQueueMessagesLost);
+  rings_.requests.send(packet);
+}
+
+void Queue::apply(const CmDatagram& datagram, TimePoint now) {
+  const CmPeer& to = datagram.peer;
+  counters_.add(Count::kTxGenerated);
+  UdChannel* channel = datapath_.find_datagram_channel(to.local_endpoint);
+  Packet packet = datapath_.pool().take(kIpoibHeaderSize + kMadSize);
+  // It may overdraw the share, or a saturated link could never open a connection.
+  if (channel == nullptr || !packet || channel->queue().backlog() >= 2 * kSharePackets) {
+    return counters_.add(Drop::kTxNoBuffer);
+  }
+  std::unique_ptr<AddressHandle> handle;
+  try {
+    handle = adapter_.create_address_handle(to.path);
+  } catch (const Error&) {
+    return counters_.add(Drop::kTxNoPath);
+  }
+  if (!handle) return counters_.add(Drop::kTxNoPath);
+  write_ipoib_header(packet.bytes(), EtherType::kConnectionManagement);
+  store_bytes(packet.bytes(), kIpoibHeaderSize, datagram.message.encode());
+  packet.meta().target = {handle->get(), to.remote_endpoint, kControlledQkey};
+  datapath_.send(channel->queue(), std::move(packet), now);
+  datapath_.retire(std::move(handle));
+}
+
+void Queue::report_progress(TimePoint now) {
+  while (const auto channel = datapath_.take_guest_channel(now)) {
+    rings_.requests.send(
+        GuestQueuePairMade{*channel != nullptr ? std::optional((*channel)->qpn()) : std::nullopt});
+  }
+  const Phase phase = view_.link().phase;
+  if (phase != ended_phase_ && has_ended(phase))
+    rings_.requests.send(PhaseEnded{ended_phase_ = phase});
+}
+
+bool Queue::has_ended(Phase phase) const {
+  switch (phase) {
+    case Phase::kStopping: return !scheduler_.has_outgoing();
+    case Phase::kFlushing:
+      return !scheduler_.has_incoming() && scheduler_.backlog() == 0 && !datapath_.is_sending();
+    case Phase::kLeaving: return connections_.entries().empty();
+    case Phase::kDraining: return datapath_.is_drained();
+    case Phase::kRunning:
+    case Phase::kFinished: break;
+  }
+  return false;
+}
+
+}  // namespace ipoib

@@ -1,0 +1,80 @@
+// A queue's next hops. Each holds the Interface's last answer as a value, and owns its address
+// handle. A miss asks the Interface, and the packet waits with its hop meanwhile.
+#pragma once
+
+#include <memory_resource>
+
+#include "netif/message/queue_context.h"
+
+namespace ipoib {
+
+// What every packet reads comes first.
+struct Hop {
+  // kNever while the Interface has yet to answer.
+  TimePoint ask_at = kAtOnce;
+  // Both are set by HopCache::prepare(). A UD send queue lasts as long as the link.
+  SendQueue* datagrams = nullptr;
+  DatagramTarget target{};
+  // RC waits until the datagrams before this number have left, or it could overtake them.
+  uint64_t datagrams_end = 0;
+  PacketList waiting;
+  ResolvedHop resolved{};
+  std::unique_ptr<AddressHandle> address_handle;
+
+  // For ConnectionTable::connect().
+  uint32_t connection_id = 0;
+  // Until then a lost connection is expected back. kNever while there is one.
+  TimePoint misses_connection_until{};
+
+  // The scheduler's. A hop that it lists as waiting is never evicted.
+  bool is_listed = false;
+  // A bit for each flow that may have a packet in `waiting`, which later ones must not pass.
+  uint64_t waiting_flows = 0;
+  uint64_t waiting_since_mark = 0;
+  TimePoint progress_at{};
+};
+
+class HopCache {
+ public:
+  // At the limit, those with nothing waiting are evicted.
+  static constexpr size_t kMaxHops = 8192;
+
+  HopCache(const QueueContext& queue, Adapter& adapter) : queue_(queue), adapter_(adapter) {}
+
+  Hop& hop_of(const Packet& packet) {
+    const PacketMeta& meta = packet.meta();
+    const bool follows = last_ != nullptr && last_->first.mac == meta.next_hop &&
+                         last_->first.endpoint == meta.endpoint;
+    return follows ? last_->second : find_or_add(NextHop::of(meta, packet.bytes()));
+  }
+
+  // `hop` is the packet's.
+  const ResolvedHop& resolve(const Packet& packet, Hop& hop, TimePoint now) {
+    if (now >= hop.ask_at) ask(packet, hop);
+    return hop.resolved;
+  }
+
+  // Readies a hop on the fabric for datagrams. False if it is not ready, or has become unreachable.
+  bool prepare(Qpn endpoint, Hop& hop);
+  // No datagram may be posted before the UD queue pairs have their keys.
+  void note_keys() { has_keys_ = true; }
+
+  Hop& apply(const HopAnswer& answer, TimePoint now);
+  void apply(const HopInvalid& invalid);
+
+ private:
+  Hop& find_or_add(const NextHop& key);
+  void ask(const Packet& packet, Hop& hop);
+  void release_address_handle(Hop& hop);
+
+  QueueContext queue_;
+  Adapter& adapter_;
+  bool has_keys_ = false;
+  // Keeps the entries in a few pages. Strewn over the heap, each would cost a TLB miss.
+  std::pmr::unsynchronized_pool_resource memory_;
+  std::pmr::unordered_map<NextHop, Hop, MemberHash> hops_{&memory_};
+  // The entry that was found last, if a MAC alone names it. Most packets follow the one before.
+  std::pair<const NextHop, Hop>* last_ = nullptr;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,202 @@
+#include "tools/ipoibd/broker.h"
+
+#include <fmt/core.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <syslog.h>
+#include <systemd/sd-daemon.h>
+
+#include <cerrno>
+#include <sstream>
+#include <thread>
+
+#include "datapath/base/check.h"
+#include "netif/host/tap/helper/tap_server.h"
+#include "tools/ipoibd/config_file.h"
+
+namespace ipoib {
+
+inline auto fields(Gid& gid) { return std::tie(gid.bytes); }
+
+namespace broker {
+namespace {
+
+constexpr uint64_t kBarrierLimitMicroseconds = 5'000'000;
+
+// An interface's broadcast group, and then its other groups.
+using KernelInterfaces = std::variant<std::vector<std::vector<Gid>>>;
+
+// Not MAINPID=, nor anything else that would give the daemon a say over systemd.
+bool is_permitted(const std::string& line) {
+  for (const char* known :
+       {"READY=1", "STOPPING=1", "WATCHDOG=1", "FDSTORE=1", "FDSTOREREMOVE=1", "FDPOLL=0"}) {
+    if (line == known) return true;
+  }
+  return (line.starts_with("STATUS=") || line.starts_with("FDNAME=")) && printable(line) == line;
+}
+
+std::string find_kernel_interfaces(Guid port) {
+  std::vector<std::vector<Gid>> lists;
+  for (const verbs::KernelInterface& interface : verbs::find_kernel_interfaces(port)) {
+    lists.emplace_back(interface.groups.begin(), interface.groups.end());
+    lists.back().insert(lists.back().begin(), interface.broadcast);
+  }
+  return codec::encode<KernelInterfaces>(lists);
+}
+
+template <typename Step>
+void repeat_until_closed(Step step) {
+  for (;;) {
+    try {
+      step();
+    } catch (const HelperLost&) {
+      return;
+    } catch (const std::exception&) {
+      // A shortage, or a message above the limits.
+      std::this_thread::sleep_for(100ms);
+    }
+  }
+}
+
+}  // namespace
+
+Server::Server(std::optional<std::string> config_file, pid_t daemon)
+    : config_file_(std::move(config_file)),
+      daemon_(daemon),
+      notify_socket_(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)) {
+  if (!notify_socket_) throw_system_error(errno, "open a socket to the service manager");
+  // syslog keeps the pointer.
+  static const std::string kName = fmt::format("ipoibd[{}]", daemon);
+  ::openlog(kName.c_str(), 0, LOG_DAEMON);
+}
+
+helper::Success Server::handle(const Request& request,
+                               std::vector<FileDescriptor>& descriptors) const {
+  const std::vector<FileDescriptor> given = std::exchange(descriptors, {});
+  if (const auto* message = std::get_if<Notify>(&request)) {
+    notify(message->text, given);
+  } else if (std::holds_alternative<AwaitServiceManager>(request)) {
+    sd_notify_barrier(0, kBarrierLimitMicroseconds);
+  } else if (std::holds_alternative<ReadConfig>(request)) {
+    if (!config_file_) throw Error("the daemon has no configuration file");
+    return {.text = read_config_text(*config_file_)};
+  } else if (const auto* search = std::get_if<FindKernelInterfaces>(&request)) {
+    return {.text = find_kernel_interfaces(Guid{search->port_guid})};
+  } else {
+    descriptors.push_back(verbs::open_link_notices());
+  }
+  return {};
+}
+
+// As sd_notify(3) describes it. The socket is not connected, since systemd may make its own anew.
+void Server::notify(const std::string& text, const std::vector<FileDescriptor>& descriptors) const {
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) {
+    if (!is_permitted(line))
+      throw Error(fmt::format("the helper refuses to send '{}'", printable(line)));
+  }
+  const char* variable = ::secure_getenv("NOTIFY_SOCKET");
+  if (variable == nullptr) throw Error("there is no service manager");
+  const std::string_view path = variable;
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  const size_t size =
+      offsetof(sockaddr_un, sun_path) + path.copy(address.sun_path, sizeof address.sun_path);
+  if (path.starts_with('@')) address.sun_path[0] = '\0';
+
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(MessageSocket::kMaxDescriptors * sizeof(int)) +
+                                        CMSG_SPACE(sizeof(ucred))>
+      control{};
+  iovec part{const_cast<char*>(text.data()), text.size()};
+  msghdr message{&address, static_cast<socklen_t>(size), &part, 1, control.data(), 0, 0};
+  const auto attach = [&](int type, const void* data, size_t length) {
+    const cmsghdr header{CMSG_LEN(length), SOL_SOCKET, type};
+    std::memcpy(&control.at(message.msg_controllen), &header, sizeof header);
+    std::memcpy(&control.at(message.msg_controllen + CMSG_LEN(0)), data, length);
+    message.msg_controllen += CMSG_SPACE(length);
+  };
+  std::vector<int> numbers(descriptors.size());
+  std::ranges::transform(descriptors, numbers.begin(), &FileDescriptor::get);
+  if (!numbers.empty()) attach(SCM_RIGHTS, numbers.data(), numbers.size() * sizeof(int));
+  const ucred sender{daemon_, ::getuid(), ::getgid()};
+  attach(SCM_CREDENTIALS, &sender, sizeof sender);
+
+  if (::sendmsg(notify_socket_.get(), &message, MSG_NOSIGNAL) >= 0) return;
+  // To speak for the daemon takes CAP_SYS_ADMIN. Without it, the unit needs NotifyAccess=all.
+  message.msg_controllen -= CMSG_SPACE(sizeof sender);
+  if (errno != EPERM || ::sendmsg(notify_socket_.get(), &message, MSG_NOSIGNAL) < 0) {
+    throw_system_error(errno, "notify the service manager");
+  }
+}
+
+void Server::write_log(int priority, std::string_view line) {
+  ::syslog(std::clamp(priority, LOG_WARNING, LOG_DEBUG), "%s",
+           printable(line.substr(0, kLongestLogLine)).c_str());
+}
+
+void Server::serve_requests(const MessageSocket& socket) const {
+  repeat_until_closed([&] {
+    helper::answer(socket, [this](Datagram& request) {
+      return handle(codec::decode<Request>(request.bytes), request.descriptors);
+    });
+  });
+}
+
+void Server::serve_log(const MessageSocket& socket) {
+  repeat_until_closed([&] {
+    const std::string message = socket.receive(MessageSocket::Wait::kYes).bytes;
+    write_log(message.front(), std::string_view(message).substr(1));
+  });
+}
+
+}  // namespace broker
+
+Broker::Broker(const CommandLine& command_line)
+    : local_(std::in_place, command_line.config_file, ::getpid()) {}
+
+helper::Success Broker::call(broker::Request request, std::span<const int> descriptors,
+                             std::vector<FileDescriptor>* received) const {
+  if (local_) {
+    // Only a TAP is stored, and a TAP has a helper.
+    IPOIB_CHECK(descriptors.empty());
+    std::vector<FileDescriptor> none;
+    return local_->handle(request, received != nullptr ? *received : none);
+  }
+  const std::scoped_lock lock(mutex_);
+  return helper::call(helper_->requests, codec::encode(std::move(request)), descriptors, received);
+}
+
+void Broker::notify(std::string text, std::span<const int> descriptors) const {
+  call(broker::Notify{std::move(text)}, descriptors);
+}
+
+verbs::KernelAccess Broker::kernel_access() const {
+  const auto find = [this](Guid port) {
+    std::vector<verbs::KernelInterface> found;
+    try {
+      const auto lists = codec::decode<broker::KernelInterfaces>(
+          call(broker::FindKernelInterfaces{raw(port)}).text);
+      for (const std::vector<Gid>& list : std::get<0>(lists))
+        found.push_back({list.front(), {list.begin() + 1, list.end()}});
+    } catch (const Error&) {
+      // An unknown interface, which keeps us from leaving any group.
+      found.emplace_back();
+    }
+    return found;
+  };
+  const auto open_notices = [this] {
+    std::vector<FileDescriptor> received;
+    call(broker::OpenLinkNotices{}, {}, &received);
+    return std::move(received.at(0));
+  };
+  return {find, open_notices};
+}
+
+void Broker::log(int priority, std::string_view line) const {
+  if (local_) return broker::Server::write_log(priority, line);
+  try {
+    helper_->log.send(static_cast<char>(priority) + std::string(line), MessageSocket::Wait::kYes);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): there is nowhere else to say it.
+  }
+}
+
+}  // namespace ipoib
