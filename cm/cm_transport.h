@@ -35,9 +35,8 @@ struct CmPacket {
   CmMessage message{};
 };
 
-// Which of a link's `queues` a received message concerns. Our communication IDs name their queue. A
-// request goes by the peer's ID. So a repeat goes to the same queue, and so do the connections of a
-// peer's queues, if it has as many, each to one of ours.
+// The queue that a received message concerns. Our communication IDs are their queue's index modulo
+// `queues`. A REQ is placed by the peer's ID, so its repeats reach the same queue.
 constexpr unsigned queue_for(const CmMessage& message, unsigned queues) {
   return (message.kind == CmKind::kRequest ? message.local_id : message.remote_id) % queues;
 }

@@ -62,7 +62,7 @@ bool ControlPlane::poll(const CmHandler& handle_cm, TimePoint now) {
                                                         : sa_.receive(*packet, now);
   }
   if (const MemberRecord* group = broadcast()) paths_.set_traffic_class(group->traffic_class);
-  if (fabric_.management.take_membership_doubt()) groups_.renew_memberships();
+  if (fabric_.management.take_rejoin_due()) groups_.renew_memberships();
   groups_.poll(now);
   paths_.poll(now);
   sa_.poll(now);
@@ -104,11 +104,11 @@ void ControlPlane::read_port() {
   const Pkey partition = partition_.value_or(info.first_pkey);
   const auto pkey = fabric_.management.find_pkey(partition);
   const LocalPort& before = fabric_.port;
-  const bool is_same_member = info.active && pkey == before.pkey && info.gid == before.info.gid;
-  if (!is_same_member || info.lid != before.info.lid) {
+  if (!info.active || pkey != before.pkey || info.gid != before.info.gid ||
+      info.lid != before.info.lid) {
     fabric_.observer.port_closed(is_enabled_);
     paths_.clear();
-    is_same_member ? groups_.release_all() : groups_.forget_all();
+    groups_.forget_all();
   }
   fabric_.port.info = info;
   fabric_.port.pkey = pkey.value_or(PkeyEntry{partition});

@@ -84,21 +84,11 @@ void GroupTable::forget_all() {
   groups_.clear();
 }
 
-void GroupTable::release_all() {
-  for (auto& [mgid, group] : groups_) {
-    release(mgid, group);
-    group.failures = 0;
-    group.problem.clear();
-  }
-}
-
 void GroupTable::rejoin_all() {
   send_only_state_ = join_state::kSendOnlyFull;
   for (auto& [mgid, group] : groups_) {
     // A join in flight has the old broadcast group's terms, and may be answered by the old SA.
-    if (group.is_counted && std::exchange(group.query, {}).is_pending()) {
-      group.record.join_state |= group.asked_state;
-    }
+    if (group.is_counted) group.query = {};
     group.is_stale = true;
     group.retry_at = kAtOnce;
   }
@@ -211,43 +201,42 @@ bool GroupTable::step(const Gid& mgid, Group& group, TimePoint now) {
 
 void GroupTable::join(const Gid& mgid, Group& group) {
   if (!std::exchange(group.is_counted, true)) fabric_.management.hold_group(mgid);
-  const uint8_t state = group.asked_state = group.is_wanted ? join_state::kFull : send_only_state_;
-  const SaMessage request =
-      &group == broadcast() ? broadcast_join(fabric_.port.info.gid, mgid, fabric_.port.pkey.pkey)
-                            : group_join(broadcast()->record, fabric_.port.info.gid, mgid, state);
-  group.query = sa_.ask(request, [this, mgid, &group](const auto& reply, TimePoint now) {
-    handle_join_reply(mgid, group, reply, now);
+  const uint8_t state = group.is_wanted ? join_state::kFull : send_only_state_;
+  const LocalPort& port = fabric_.port;
+  const SaMessage request = &group == broadcast() || group.joins_on_any_terms
+                                ? broadcast_join(port.info.gid, mgid, port.pkey.pkey)
+                                : group_join(broadcast()->record, port.info.gid, mgid, state);
+  group.query = sa_.ask(request, [this, mgid, &group, state](const auto& reply, TimePoint now) {
+    handle_join_reply(mgid, group, state, reply, now);
   });
 }
 
-void GroupTable::handle_join_reply(const Gid& mgid, Group& group,
+void GroupTable::handle_join_reply(const Gid& mgid, Group& group, uint8_t asked_state,
                                    const std::optional<SaMessage>& reply, TimePoint now) {
   timer_.schedule(kAtOnce);
-  if (reply && reply->status == SaStatus::kInvalidRequest &&
-      group.asked_state == join_state::kSendOnlyFull) {
-    send_only_state_ = join_state::kFull;
-    return;
-  }
+  const bool is_second_try = std::exchange(group.joins_on_any_terms, false);
   if (!reply) {
     // Silence says nothing about the group, so one that worked stays in use.
     return conclude(mgid, group, "the subnet manager does not answer; check that one is running",
                     now);
   }
-  if (reply->status == SaStatus::kInvalidRequest && is_broadcast_mgid(mgid)) {
-    return investigate(mgid, group);
+  if (reply->status == SaStatus::kInvalidRequest && !is_second_try) {
+    if (is_broadcast_mgid(mgid)) return investigate(mgid, group);
+    // A host that hears late of a new SA may create a group there on the old broadcast group's
+    // terms.
+    group.joins_on_any_terms = asked_state == join_state::kFull;
+    if (asked_state != join_state::kFull) send_only_state_ = join_state::kFull;
+    return;
   }
   std::string problem =
       reply->status == SaStatus::kSuccess
           ? adopt(mgid, group, std::get<MemberRecord>(reply->record))
-          : explain_refusal(reply->status, is_broadcast_mgid(mgid), fabric_.port.pkey.pkey);
+          : explain_refusal(is_second_try ? SaStatus::kInvalidRequest : reply->status,
+                            is_broadcast_mgid(mgid), fabric_.port.pkey.pkey);
   if (problem.empty()) group.is_stale = false;
   if (group.membership == Membership::kAttaching) return;
   if (!problem.empty()) release(mgid, group);
   conclude(mgid, group, std::move(problem), now);
-  // A join of ours may have reached a new SA before we heard of it, and made the group on the old
-  // broadcast group's terms. Nobody can then join it until we have left.
-  if (reply->status == SaStatus::kInvalidRequest && group.record.join_state != 0)
-    leave(mgid, group);
 }
 
 // The SA gives one status for several causes, and the group's own record tells them apart.

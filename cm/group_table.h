@@ -31,8 +31,8 @@ struct Group {
   bool is_stale = false;
 
   SaClient::Query query{};
-  // That of the last join that we sent.
-  uint8_t asked_state = 0;
+  // The next join names none of the broadcast group's terms, and so cannot create the group.
+  bool joins_on_any_terms = false;
   unsigned failures = 0;
   TimePoint retry_at = kAtOnce;
   // Why the last join failed, and what to do about it.
@@ -67,8 +67,6 @@ class GroupTable {
   void stop();
   // Stops and sends no leave, since the SA is out of reach.
   void forget_all();
-  // Uses no group until it has been joined again. The SA may still have our memberships.
-  void release_all();
   void rejoin_all();
   // Joins again only those that we believe we are in.
   void renew_memberships();
@@ -94,8 +92,8 @@ class GroupTable {
   // False once the entry has no further use.
   bool step(const Gid& mgid, Group& group, TimePoint now);
   void join(const Gid& mgid, Group& group);
-  void handle_join_reply(const Gid& mgid, Group& group, const std::optional<SaMessage>& reply,
-                         TimePoint now);
+  void handle_join_reply(const Gid& mgid, Group& group, uint8_t asked_state,
+                         const std::optional<SaMessage>& reply, TimePoint now);
   std::string adopt(const Gid& mgid, Group& group, const MemberRecord& record);
   void investigate(const Gid& mgid, Group& group);
   void conclude(const Gid& mgid, Group& group, std::string problem, TimePoint now);

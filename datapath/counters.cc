@@ -84,6 +84,7 @@ std::string_view name_of(Drop drop) {
     case Drop::kTxConnectionLost: return "tx_drop_connection_lost";
     case Drop::kTxTableFull: return "tx_drop_table_full";
     case Drop::kTxNoBuffer: return "tx_drop_no_buffer";
+    case Drop::kTxHandoverFull: return "tx_drop_handover_full";
     case Drop::kTxPostFailed: return "tx_drop_post_failed";
     case Drop::kTxCompletionError: return "tx_drop_completion_error";
     case Drop::kTxFlushed: return "tx_drop_flushed";

@@ -85,6 +85,7 @@ enum class Drop : uint8_t {
   kTxConnectionLost,
   kTxTableFull,
   kTxNoBuffer,
+  kTxHandoverFull,
   kTxPostFailed,
   kTxCompletionError,
   kTxFlushed,

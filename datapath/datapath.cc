@@ -257,8 +257,13 @@ Datapath::Batch Datapath::receive() {
   size_t succeeded = 0;
   for (ibv_wc& completion : std::span(completions).first(count)) {
     const MutableBytes buffer = take_buffer(completion);
-    if (!buffer.empty())
-      received_[succeeded++] = {&completion, buffer, is_for_datagram(completion)};
+    if (buffer.empty()) continue;
+    // Field by field, since a copy of a struct that was just written stalls the processor.
+    RxCompletion& received = received_[succeeded++];
+    received.completion = &completion;
+    received.buffer = buffer;
+    received.is_datagram = is_for_datagram(completion);
+    received.is_wanted = true;
   }
   const std::span batch = std::span(received_).first(succeeded);
   adapter_.normalize_rx(batch);

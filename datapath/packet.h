@@ -19,7 +19,7 @@ struct Offload {
   // Counted from the start of the IP header.
   uint16_t checksum_start = 0;
   uint16_t checksum_offset = 0;
-  // If not zero, this is a run of TCP segments, or of UDP datagrams, with so much payload each.
+  // If not zero, this is a TCP or UDP GSO packet, whose segments have so much payload each.
   uint16_t segment_size = 0;
 };
 

@@ -21,8 +21,8 @@ Interface::Interface(ManagementPort& management, HostControl& host, std::deque<Q
       control_(fabric_, config.pkey, config.seed),
       tables_{host,  counters_, queues_,
               hops_, control_,  {config.qpn, config.guest_limit, hops_, queues_, counters_}},
-      mode_(config.mode),
-      holds_frames_until_(config.holds_frames_until) {
+      holds_frames_until_(config.holds_frames_until),
+      published_{.mode = config.mode} {
   if (config.follows_group_mtu) automatic_mtu_ = default_mtu(config.mode);
   follow_carrier(kAtOnce);
 }
@@ -36,6 +36,11 @@ void Interface::set_host(const HostState& host, TimePoint now) {
   if (phase_ == Phase::kRunning) control_.set_enabled(host.is_up);
 }
 
+// The queues are told at once, so that they know before the host uses the mode's MTU.
+void Interface::set_mode(Mode mode) {
+  if (std::exchange(published_.mode, mode) != mode) queues_.send_to_all(published_);
+}
+
 void Interface::set_mtu(std::optional<size_t> mtu) {
   automatic_mtu_ = mtu ? std::nullopt : std::optional(natural_mtu());
   tables_.host.set_mtu(mtu.value_or(natural_mtu()));
@@ -43,14 +48,17 @@ void Interface::set_mtu(std::optional<size_t> mtu) {
 
 size_t Interface::natural_mtu() const {
   const MemberRecord* broadcast = control_.broadcast();
-  if (mode_ == Mode::kConnected || broadcast == nullptr) return default_mtu(mode_);
+  if (mode() == Mode::kConnected || broadcast == nullptr) return default_mtu(mode());
   return decode_mtu(broadcast->mtu.code) - kIpoibHeaderSize;
 }
 
 bool Interface::poll(TimePoint now) {
   bool worked = poll_fabric(now);
   follow_carrier(now);
-  for (unsigned queue = 0; queue < queues_.size(); ++queue) worked |= serve(queue, now);
+  // A backlog ends the round, and the next one starts with the queue that was left out.
+  for (unsigned served = 0; served < queues_.size() && !queues_.is_backed_up(); ++served) {
+    worked |= serve(std::exchange(next_queue_, (next_queue_ + 1) % queues_.size()), now);
+  }
   worked |= poll_neighbours(now);
   worked |= groups_.poll(now);
   worked |= continue_shutdown(now);
@@ -84,7 +92,6 @@ bool Interface::poll_fabric(TimePoint now) {
 
 // Each ring has its own budget, so a flood on one delays the others by one batch.
 bool Interface::serve(unsigned queue, TimePoint now) {
-  if (queues_.is_backed_up()) return false;
   QueueRings& rings = queues_[queue];
   bool worked = handle_requests(queue, now);
   follow_carrier(now);
@@ -101,9 +108,9 @@ bool Interface::serve(unsigned queue, TimePoint now) {
                    rx_.report_too_big(packet, frame, now);
                    return true;
                  }});
-  worked |= rings.host_punts.receive([&](const PacketMeta& meta, Bytes packet) {
+  worked |= rings.host_punts.receive([&](const PacketTransfer& punt, Bytes packet) {
     if (!queues_.can_inject()) return false;
-    tx_.handle_punt(meta, packet, now);
+    tx_.handle_punt(punt.meta, packet, now);
     return true;
   });
   return worked;
@@ -238,7 +245,7 @@ void Interface::publish_snapshot(TimePoint now) {
   const bool knows_host = host_state_.mac != Mac{};
   const LinkSnapshot snapshot{
       .phase = std::min(phase_, Phase::kDraining),
-      .mode = mode_,
+      .mode = mode(),
       .reads_host = phase_ == Phase::kRunning && knows_host && now >= holds_frames_until_,
       .is_joined = broadcast != nullptr && broadcast->state() == Reachability::kReady,
       .port = address().id.gid.guid(),

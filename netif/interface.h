@@ -49,7 +49,7 @@ class Interface final : private FabricObserver {
   void note_host_neighbour(const Mac& mac) { hops_.invalidate(mac.hash()); }
 
   // What the user asks for.
-  void set_mode(Mode mode) { mode_ = mode; }
+  void set_mode(Mode mode);
   // Gives the host that MTU, or with none the one that follows the mode and the broadcast group.
   void set_mtu(std::optional<size_t> mtu);
   // Asks who has the address, by ARP or ND.
@@ -64,7 +64,7 @@ class Interface final : private FabricObserver {
   TimePoint prepare_to_sleep(TimePoint now);
 
   bool has_finished() const { return phase_ == Phase::kFinished; }
-  Mode mode() const { return mode_; }
+  Mode mode() const { return published_.mode; }
   bool has_carrier() const { return has_carrier_; }
   bool has_automatic_mtu() const { return automatic_mtu_.has_value(); }
   const LinkAddress& address() const { return tables_.endpoints.host().address; }
@@ -114,7 +114,7 @@ class Interface final : private FabricObserver {
   RxTranslator rx_{tables_, tx_};
   GroupSelector groups_{tables_};
 
-  Mode mode_;
+  unsigned next_queue_ = 0;
   HostState host_state_;
   // The MTU that we last chose. Empty once the user has chosen one.
   std::optional<size_t> automatic_mtu_;

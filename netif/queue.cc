@@ -46,10 +46,10 @@ bool Queue::poll(TimePoint now) {
 }
 
 TimePoint Queue::prepare_to_sleep(TimePoint now) {
-  // An event uses up the arming, so the old ones are taken first.
+  // A completion event disarms its CQ, so old events are consumed before arming.
   adapter_.take_completion_events();
   datapath_.arm();
-  // What completed before the arming need raise no event.
+  // Completions from before the arming may raise no event, so poll once more.
   if (poll(now)) return kAtOnce;
 
   const TimePoint deadline =

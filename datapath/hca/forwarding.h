@@ -85,7 +85,7 @@ class ForwardingManagementPort : public Forwarding<ManagementPort> {
   KernelCm* kernel_cm() override { return inner_->kernel_cm(); }
   void hold_group(const Gid& mgid) override { inner_->hold_group(mgid); }
   bool release_group(const Gid& mgid) override { return inner_->release_group(mgid); }
-  bool take_membership_doubt() override { return inner_->take_membership_doubt(); }
+  bool take_rejoin_due() override { return inner_->take_rejoin_due(); }
 };
 
 }  // namespace ipoib

@@ -79,8 +79,9 @@ class ManagementPort : public EventSource {
   // themselves. release_group() is true for the last of them, who alone may leave.
   virtual void hold_group(const Gid& mgid) = 0;
   virtual bool release_group(const Gid& mgid) = 0;
-  // True once each time that a user who does not count, the kernel, may have left our groups.
-  virtual bool take_membership_doubt() { return false; }
+  // The kernel does not count, so its leaving can end our memberships. True once each time that
+  // our groups should be joined again.
+  virtual bool take_rejoin_due() { return false; }
 };
 
 }  // namespace ipoib

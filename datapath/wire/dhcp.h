@@ -26,15 +26,19 @@ class DhcpMessage {
   static constexpr size_t kLongestNewId = 15;
   static constexpr size_t kGrowth = 2 + kLongestNewId;
 
-  // Whether this is UDP to the port of a DHCP server or client, with the magic cookie. Cheap enough
-  // for every packet.
-  static bool may_be_in(Bytes packet, const IpHeader& header) {
+  // Whether this is UDP to the port of a DHCP server or client. Cheap enough for every packet.
+  static bool is_to_its_port(Bytes packet, const IpHeader& header) {
     if (header.is_v6 || !header.carries(IpProtocol::kUdp) ||
         header.length < header.transport_at + kOptionsAt) {
       return false;
     }
     const uint16_t port = load16(packet, header.transport_at + 2);
-    return (port == kServerPort || port == kClientPort) &&
+    return port == kServerPort || port == kClientPort;
+  }
+
+  // The same, with the magic cookie.
+  static bool may_be_in(Bytes packet, const IpHeader& header) {
+    return is_to_its_port(packet, header) &&
            load32(packet, header.transport_at + kOptionsAt - 4) == kMagicCookie;
   }
 

@@ -27,9 +27,8 @@ bool may_draw_error(Bytes packet, const IpHeader& header) {
        (load16(packet, ipv4::kFragmentAt) & ipv4::kOffsetMask) != 0)) {
     return false;
   }
-  const Bytes message = header.transport(packet);
-  if (message.empty()) return true;
-  const uint8_t type = message[0];
+  if (header.transport_at >= std::min<size_t>(header.length, packet.size())) return true;
+  const uint8_t type = packet[header.transport_at];
   if (header.protocol == IpProtocol::kIcmpv6) {
     return (type & ICMP6_INFOMSG_MASK) != 0 && type != ND_REDIRECT;
   }

@@ -8,7 +8,8 @@ namespace ipoib {
 inline constexpr size_t kLargestIcmpError = kSmallestIpv6Mtu;
 
 // Writes "fragmentation needed" or "packet too big" about `packet` into `error`, which holds
-// kLargestIcmpError bytes. Returns its size, or 0 where the RFCs forbid an error.
+// kLargestIcmpError bytes. Returns its size, or 0 where the RFCs forbid an error. It reads only
+// the first kLargestIcmpError bytes of the packet.
 size_t write_too_big(MutableBytes error, Bytes packet, const IpHeader& header,
                      const IpAddress& reporter, size_t mtu);
 // The error comes from the packet's destination, which passes the sender's reverse-path filter.

@@ -59,7 +59,8 @@ ResolvedHop NextHopResolver::on_fabric(Reachability state, Drop loss, unsigned m
 
 ResolvedHop NextHopResolver::to_group(Query& query) {
   const IpAddress& address = query.request.hop.ip;
-  if (tables_.local_groups.note_sent(address, query.now)) query.neighbours = HopTable::kHello;
+  if (query.request.is_for_data && tables_.local_groups.note_sent(address, query.now))
+    query.neighbours = HopTable::kHello;
   query.destination = mgid_for(address, tables_.control.pkey()).hash();
   const Group* group = tables_.control.groups().resolve(address, query.now);
   if (group == nullptr) return {.kind = Kind::kUnreachable, .loss = Drop::kTxTableFull};
@@ -148,7 +149,7 @@ const Neighbour* NextHopResolver::successor_for(const Neighbour& suspect, const 
   // The address may be one that we had forgotten.
   if (successor == nullptr && is_on_its_port(owner) && !owner->suspicion) successor = owner;
   if (successor == nullptr || now >= search.started_at + kSuspectWait) return successor;
-  // A host that keeps an address at its MAC, though another port has claimed it, may mean to.
+  // If another port took the address, the host may be keeping the old MAC on purpose.
   const bool is_plain = is_on_its_port(successor) || search.was == HopSearch::Was::kWaiting;
   const bool has_nothing_left = suspect.ips.empty() && !suspect.has_further_ips;
   return has_nothing_left && owner == successor && is_plain ? successor : nullptr;
@@ -171,8 +172,8 @@ ResolvedHop NextHopResolver::to_unknown_mac(Query& query) {
               .host_said = known,
               .started_at = query.now};
   if (!search->is_certain) {
-    // A peer's MAC may be a firewall's, and what a bridge floods may be on its way to one. We must
-    // not go round either. Any other MAC was made up by a program that does not resolve addresses.
+    // Never send by IP destination what is for a peer's MAC, or was flooded by a bridge: that would
+    // bypass a firewall. Any other MAC was made up by a program that does not resolve addresses.
     if (mac.bytes[0] != kPeerMacKind) {
       return tables_.endpoints.are_bridged()
                  ? kNotFound

@@ -40,6 +40,8 @@ class FrontQueue : public HostQueue {
 
   // Looks at once at whatever update() looks at only now and then.
   virtual void catch_up() {}
+  // The queue takes no more turns.
+  virtual void note_failure() {}
   // Frames that its device dropped before we could read them.
   virtual uint64_t missed_frames() { return 0; }
 };
@@ -58,6 +60,8 @@ class Front : public HostControl {
   virtual const InterfacePlace& place() const = 0;
   // The index of the bridge or bond that the interface has been set up for, or 0.
   virtual int master() const { return 0; }
+  // The link is stopping, and nobody asked it to.
+  virtual void note_loss(const std::exception_ptr& /*cause*/) {}
   // Another daemon may take over, so the host is to see no change of carrier from now on.
   virtual void freeze_carrier() {}
 

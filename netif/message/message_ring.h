@@ -34,6 +34,7 @@ class MessageRing {
     if (record.empty()) return false;
     encode(record, message, payload);
     commit();
+    ++sent_;
     return true;
   }
 
@@ -42,6 +43,7 @@ class MessageRing {
   void send(const Message& message, Bytes payload = {}) {
     if (try_send(message, payload)) return;
     encode(backlog_.emplace_back(size_of(message, payload)), message, payload);
+    ++sent_;
   }
   size_t backlog() const { return backlog_.size(); }
 
@@ -67,9 +69,14 @@ class MessageRing {
       const MutableBytes record = ring_.front();
       if (record.empty() || !(decode<Messages>(record, handler) || ...)) break;
     }
+    received_ += count;
     if (count > 0 && wants_room_.exchange(false)) wake_producer_();
     return count > 0;
   }
+
+  // Each side counts its own messages. The first includes the backlog.
+  uint64_t sent() const { return sent_; }
+  uint64_t received() const { return received_; }
 
   // From either side.
   bool empty() const { return ring_.empty(); }
@@ -127,6 +134,9 @@ class MessageRing {
   // The producer's alone.
   std::deque<std::vector<uint8_t>> backlog_;
   bool has_unannounced_ = false;
+  uint64_t sent_ = 0;
+  // The consumer's alone.
+  alignas(64) uint64_t received_ = 0;
 };
 
 }  // namespace ipoib

@@ -150,6 +150,13 @@ struct TooBigForEndpoint {
   size_t mtu;
 };
 
+// In any direction. A packet follows, from its IPoIB header on.
+struct PacketTransfer {
+  PacketMeta meta;
+  // So many of the Interface's messages must be read first, since they may tell of its next hop.
+  uint64_t messages_before = 0;
+};
+
 using ToQueueRing =
     MessageRing<LinkSnapshot, PortOpened, PortClosed, QkeyUpdate, AttachGroup, DetachGroup,
                 MakeGuestQueuePair, EndpointUpdate, GuestRefused, SenderUpdate, HopAnswer,
@@ -159,8 +166,7 @@ using RequestRing =
     MessageRing<HopRequest, AttachmentOutcome, GuestRequest, GuestQueuePairMade, GuestMovedIn,
                 SourceSeen, CmPacket, ForgetKernelExchange, PhaseEnded>;
 using FabricPuntRing = MessageRing<PuntedFromFabric, TooBigForEndpoint>;
-// A packet follows each, from its IPoIB header on.
-using PacketRing = MessageRing<PacketMeta>;
+using PacketRing = MessageRing<PacketTransfer>;
 
 // Past this much backlog, a message that its protocol will repeat is counted and dropped.
 inline constexpr size_t kMaxMessageBacklog = 4096;

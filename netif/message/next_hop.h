@@ -4,12 +4,13 @@
 #include "datapath/counters.h"
 #include "datapath/packet.h"
 #include "datapath/wire/arp.h"
+#include "datapath/wire/membership.h"
 #include "datapath/wire/sa_messages.h"
 #include "netif/host/synthetic_macs.h"
 
 namespace ipoib {
 
-// These two take a packet that starts with its IPoIB header.
+// These three take a packet that starts with its IPoIB header.
 inline MutableBytes payload_of(const Packet& packet) {
   return packet.bytes().subspan(kIpoibHeaderSize);
 }
@@ -17,6 +18,12 @@ inline MutableBytes payload_of(const Packet& packet) {
 inline IpAddress destination_of(const PacketMeta& meta, Bytes packet) {
   const Bytes payload = packet.subspan(kIpoibHeaderSize);
   return meta.ip ? meta.ip->destination(payload) : IpoibArp::parse(payload)->target_ip;
+}
+
+// True unless it is ARP, ND, IGMP or MLD.
+inline bool is_data(const PacketMeta& meta, Bytes packet) {
+  return !meta.is_arp_or_nd && !(meta.next_hop.is_multicast() &&
+                                 reports_membership(packet.subspan(kIpoibHeaderSize), *meta.ip));
 }
 
 struct NextHop {
@@ -51,9 +58,11 @@ struct HopRequest {
   // Of the packet that prompted it.
   IpAddress destination{};
   bool is_arp_or_nd = false;
+  bool is_for_data = false;
 
   static HopRequest of(const PacketMeta& meta, Bytes packet) {
-    return {NextHop::of(meta, packet), destination_of(meta, packet), meta.is_arp_or_nd};
+    return {NextHop::of(meta, packet), destination_of(meta, packet), meta.is_arp_or_nd,
+            is_data(meta, packet)};
   }
 };
 

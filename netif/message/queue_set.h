@@ -17,7 +17,8 @@ class QueueSet {
   unsigned size() const { return static_cast<unsigned>(rings_.size()); }
   QueueRings& operator[](unsigned queue) { return rings_[queue]; }
 
-  // These are never lost. The Interface reads no request while is_backed_up(), which bounds them.
+  // These are never dropped. While any backlog remains, the Interface reads nothing from the
+  // queues.
   template <typename Message>
   void send(unsigned queue, const Message& message) {
     rings_[queue].to_queue.send(message);
@@ -49,7 +50,9 @@ class QueueSet {
 
   // Call inject() only while this is true.
   bool can_inject() const { return rings_[kHome].injected.backlog() == 0; }
-  void inject(const PacketMeta& meta, Bytes packet) { rings_[kHome].injected.send(meta, packet); }
+  void inject(const PacketMeta& meta, Bytes packet) {
+    rings_[kHome].injected.send(PacketTransfer{meta, rings_[kHome].to_queue.sent()}, packet);
+  }
 
   // True if a backlog shrank.
   bool flush() {

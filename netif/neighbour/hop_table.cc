@@ -17,7 +17,7 @@ HopTable::Entry& HopTable::find_or_add(const NextHop& hop) {
 
 void HopTable::answer(unsigned queue, Entry& entry, const ResolvedHop& resolved,
                       const Dependencies& dependencies) {
-  // Other queues may hold an answer that time, or this packet, has made out of date.
+  // If the answer's kind or dependencies have changed, the other queues' copies are out of date.
   if (std::exchange(entry.last_answer, resolved.kind) != resolved.kind ||
       entry.dependencies != dependencies) {
     entry.holders &= ~(1U << queue);

@@ -31,7 +31,7 @@ class HopTable {
   // At the limit, the one that was asked about longest ago is forgotten.
   static constexpr size_t kMaxHops = 8192;
 
-  // The hash of a MAC or a GID, or one of these. A collision only costs a question.
+  // The hash of a MAC or a GID, or one of these. A collision only costs one more HopRequest.
   using Dependency = uint64_t;
   static constexpr Dependency kNothing = 0;
   static constexpr Dependency kAnyNeighbour = 1;
@@ -66,7 +66,7 @@ class HopTable {
   // The one that was asked about last is last.
   std::list<Entry> entries_;
   std::unordered_map<NextHop, std::list<Entry>::iterator, MemberHash> by_hop_;
-  // Only entries whose answer is held, so that each invalidation is paid for by a question.
+  // Only answers that a queue holds, so an entry is invalidated at most once for each request.
   std::map<std::pair<Dependency, uint64_t>, Entry*> by_dependency_;
   uint64_t last_serial_ = 0;
 };

@@ -76,8 +76,8 @@ void NeighbourTable::make_room() {
   erase(overheard_.size() >= kOverheardReserve ? overheard_.begin() : used_.begin());
 }
 
-// Those that it asks from go in at the front. The others go in at the back, and push nothing out
-// of the front half.
+// The sources of its ARP requests and solicitations go at the front. Other addresses go at the
+// back, and never evict the front half.
 void NeighbourTable::assign(const NeighbourUpdate& seen, Neighbour& owner, TimePoint now) {
   std::vector<IpAddress>& ips = owner.ips;
   const bool is_its_own = seen.kind == NeighbourUpdate::Kind::kQuestion;

@@ -9,7 +9,7 @@
 namespace ipoib {
 namespace {
 
-constexpr size_t kLongestRun = 0xffff;
+constexpr size_t kLargestMergedPacket = 0xffff;
 constexpr size_t kPortsSize = 4;
 
 bool same(Bytes one, Bytes other) {
@@ -28,7 +28,7 @@ bool is_plain_data(Bytes packet, const IpHeader& ip, size_t header_size) {
 }
 
 // For one host, with data, and with a checksum, since the host would give each piece one. A packet
-// socket sees a run whole, and DHCP servers read from one.
+// socket sees a merged packet whole, and DHCP servers read from one.
 bool is_plain_datagram(Bytes frame, const IpHeader& ip) {
   const Bytes datagram = ip.transport(frame.subspan(EthernetHeader::kSize));
   return ip.carries(IpProtocol::kUdp) && !Mac::parse(frame, 0).is_multicast() &&
@@ -36,7 +36,7 @@ bool is_plain_datagram(Bytes frame, const IpHeader& ip) {
          datagram.size() > udp::kHeaderSize &&
          load16(datagram, udp::kLengthAt) == datagram.size() &&
          load16(datagram, udp::kChecksumAt) != 0 &&
-         !DhcpMessage::may_be_in(frame.subspan(EthernetHeader::kSize), ip);
+         !DhcpMessage::is_to_its_port(frame.subspan(EthernetHeader::kSize), ip);
 }
 
 bool ip_headers_match(Bytes first, Bytes next, bool is_v6) {
@@ -72,7 +72,7 @@ bool tcp_headers_match(Bytes first, Bytes next, size_t payload_so_far) {
 
 void GroTable::add(MutableBytes frame, const std::optional<IpHeader>& ip, bool is_verified) {
   if (!ip || !policy_.is_enabled) {
-    start_run(frame);
+    start_entry(frame);
     return;
   }
   const Bytes packet = frame.subspan(EthernetHeader::kSize);
@@ -88,9 +88,9 @@ void GroTable::add(MutableBytes frame, const std::optional<IpHeader>& ip, bool i
   if (is_udp && is_plain_datagram(frame, *ip)) {
     return add_segment(frame, *ip, ip->transport_at + udp::kHeaderSize, is_verified);
   }
-  // It may be part of a flow that has a run, and what follows must not pass it.
+  // It may be part of a flow that is open, and what follows must not pass it.
   if (is_udp || ip->is_fragment || ip->protocol == IpProtocol::kTcp) open_count_ = 0;
-  start_run(frame);
+  start_entry(frame);
 }
 
 void GroTable::add_segment(MutableBytes frame, const IpHeader& ip, size_t header_size,
@@ -102,55 +102,56 @@ void GroTable::add_segment(MutableBytes frame, const IpHeader& ip, size_t header
   const bool pushes = is_tcp && (packet[ip.transport_at + tcp::kFlagsAt] & tcp::kPsh) != 0;
 
   for (size_t position = open_count_; position-- > 0;) {
-    Run& run = *open_[position];
-    if (run.ip->protocol != ip.protocol ||
-        !same(run.packet().subspan(run.ip->transport_at, kPortsSize),
+    Entry& entry = *open_[position];
+    if (entry.ip->protocol != ip.protocol ||
+        !same(entry.packet().subspan(entry.ip->transport_at, kPortsSize),
               packet.subspan(ip.transport_at, kPortsSize)) ||
-        !same(run.ip->addresses(run.packet()), ip.addresses(packet))) {
+        !same(entry.ip->addresses(entry.packet()), ip.addresses(packet))) {
       continue;
     }
-    const bool joins = is_plain && continues(run, frame, ip, header_size) &&
-                       (run.is_verified || run.ip->transport_checksum_is_valid(run.packet())) &&
-                       (is_verified || ip.transport_checksum_is_valid(packet));
-    if (!joins || pushes || payload.size() < run.segment_size) close_run(position);
+    const bool joins =
+        is_plain && continues(entry, frame, ip, header_size) &&
+        (entry.is_verified || entry.ip->transport_checksum_is_valid(entry.packet())) &&
+        (is_verified || ip.transport_checksum_is_valid(packet));
+    if (!joins || pushes || payload.size() < entry.segment_size) flush_flow(position);
     if (!joins) break;
 
     const uint8_t piece = add_piece(payload);
-    pieces_[std::exchange(run.last_piece, piece)].next = piece;
-    run.ip->length += static_cast<uint32_t>(payload.size());
-    ++run.segments;
-    run.is_verified = true;
-    run.has_fixed_id = !ip.is_v6 && id_step(run.packet(), packet) == 0;
-    if (pushes) run.packet()[ip.transport_at + tcp::kFlagsAt] |= tcp::kPsh;
+    pieces_[std::exchange(entry.last_piece, piece)].next = piece;
+    entry.ip->length += static_cast<uint32_t>(payload.size());
+    ++entry.segments;
+    entry.is_verified = true;
+    entry.has_fixed_id = !ip.is_v6 && id_step(entry.packet(), packet) == 0;
+    if (pushes) entry.packet()[ip.transport_at + tcp::kFlagsAt] |= tcp::kPsh;
     return counters_.add(Count::kRxCoalesced);
   }
 
-  Run& run = start_run(frame);
-  run.ip = ip;
-  run.is_verified = is_verified;
-  run.header_size = static_cast<uint16_t>(header_size);
-  run.segment_size = static_cast<uint16_t>(payload.size());
+  Entry& entry = start_entry(frame);
+  entry.ip = ip;
+  entry.is_verified = is_verified;
+  entry.header_size = static_cast<uint16_t>(header_size);
+  entry.segment_size = static_cast<uint16_t>(payload.size());
   if (!is_plain || pushes) return;
-  if (open_count_ == kMaxOpenRuns) close_run(0);
-  open_[open_count_++] = &run;
+  if (open_count_ == kMaxOpenFlows) flush_flow(0);
+  open_[open_count_++] = &entry;
 }
 
-bool GroTable::continues(const Run& run, Bytes frame, const IpHeader& ip,
+bool GroTable::continues(const Entry& entry, Bytes frame, const IpHeader& ip,
                          size_t header_size) const {
   const Bytes packet = frame.subspan(EthernetHeader::kSize);
   const size_t payload_size = ip.length - header_size;
-  const size_t merged_size = run.ip->length + payload_size;
-  return header_size == run.header_size && payload_size <= run.segment_size &&
-         merged_size <= kLongestRun &&
+  const size_t merged_size = entry.ip->length + payload_size;
+  return header_size == entry.header_size && payload_size <= entry.segment_size &&
+         merged_size <= kLargestMergedPacket &&
          merged_size < (ip.is_v6 ? policy_.ipv6_max_size : policy_.ipv4_max_size) &&
-         same_between(run.first, frame, 0, EthernetHeader::kSize) &&
-         ip_headers_match(run.packet(), packet, ip.is_v6) &&
-         (ip.is_v6 || id_follows(run.packet(), packet, run.segments, run.has_fixed_id)) &&
+         same_between(entry.first, frame, 0, EthernetHeader::kSize) &&
+         ip_headers_match(entry.packet(), packet, ip.is_v6) &&
+         (ip.is_v6 || id_follows(entry.packet(), packet, entry.segments, entry.has_fixed_id)) &&
          (ip.protocol == IpProtocol::kUdp
-              ? run.segments < kMaxDatagrams
-              : tcp_headers_match(run.packet().first(header_size).subspan(ip.transport_at),
+              ? entry.segments < kMaxDatagrams
+              : tcp_headers_match(entry.packet().first(header_size).subspan(ip.transport_at),
                                   packet.first(header_size).subspan(ip.transport_at),
-                                  run.ip->length - header_size));
+                                  entry.ip->length - header_size));
 }
 
 uint8_t GroTable::add_piece(Bytes bytes) {
@@ -159,51 +160,51 @@ uint8_t GroTable::add_piece(Bytes bytes) {
   return static_cast<uint8_t>(piece_count_++);
 }
 
-GroTable::Run& GroTable::start_run(MutableBytes frame) {
+GroTable::Entry& GroTable::start_entry(MutableBytes frame) {
   const uint8_t piece = add_piece(frame);
-  return runs_[run_count_++] = {.first = frame, .first_piece = piece, .last_piece = piece};
+  return entries_[entry_count_++] = {.first = frame, .first_piece = piece, .last_piece = piece};
 }
 
-void GroTable::close_run(size_t position) {
+void GroTable::flush_flow(size_t position) {
   for (--open_count_; position < open_count_; ++position) open_[position] = open_[position + 1];
 }
 
-bool GroTable::passes_as_it_came(const Run& run) const {
-  if (run.segments > 1) return false;
-  if (!run.ip || run.ip->protocol == IpProtocol::kUdp) return true;
-  if (policy_.host_verifies_checksums && run.ip->length <= kLargestJumboPacket) return true;
-  return !run.is_verified && !run.ip->transport_checksum_is_valid(run.packet());
+bool GroTable::passes_as_it_came(const Entry& entry) const {
+  if (entry.segments > 1) return false;
+  if (!entry.ip || entry.ip->protocol == IpProtocol::kUdp) return true;
+  if (policy_.host_verifies_checksums && entry.ip->length <= kLargestJumboPacket) return true;
+  return !entry.is_verified && !entry.ip->transport_checksum_is_valid(entry.packet());
 }
 
 // A TAP cannot be told "checksum verified". A checksum that is yet to be made is trusted too, and
 // is made only if the host forwards the frame.
-Offload GroTable::seal(const Run& run) const {
-  if (passes_as_it_came(run)) return {};
-  const MutableBytes packet = run.packet();
-  const IpHeader& ip = *run.ip;
+Offload GroTable::seal(const Entry& entry) const {
+  if (passes_as_it_came(entry)) return {};
+  const MutableBytes packet = entry.packet();
+  const IpHeader& ip = *entry.ip;
   const bool is_udp = ip.protocol == IpProtocol::kUdp;
   if (is_udp) store16(packet, ip.transport_at + udp::kLengthAt, ip.length - ip.transport_at);
-  if (run.segments > 1) set_ip_length(packet, ip.length);
+  if (entry.segments > 1) set_ip_length(packet, ip.length);
   const uint16_t checksum_at = is_udp ? udp::kChecksumAt : tcp::kChecksumAt;
   store16(packet, ip.transport_at + checksum_at,
           fold(uint64_t{ip.pseudo_header_sum(packet)} + ip.length - ip.transport_at));
   return {.needs_checksum = true,
           .checksum_start = static_cast<uint16_t>(ip.transport_at),
           .checksum_offset = checksum_at,
-          .segment_size = run.segments > 1 ? run.segment_size : uint16_t{0}};
+          .segment_size = entry.segments > 1 ? entry.segment_size : uint16_t{0}};
 }
 
 std::span<const HostFrame> GroTable::finish() {
   size_t used = 0;
-  for (size_t index = 0; index < run_count_; ++index) {
-    const Run& run = runs_[index];
-    frames_[index] = {seal(run), std::span(ordered_pieces_).subspan(used, run.segments)};
-    for (uint8_t piece = run.first_piece; piece != kLast; piece = pieces_[piece].next) {
+  for (size_t index = 0; index < entry_count_; ++index) {
+    const Entry& entry = entries_[index];
+    frames_[index] = {seal(entry), std::span(ordered_pieces_).subspan(used, entry.segments)};
+    for (uint8_t piece = entry.first_piece; piece != kLast; piece = pieces_[piece].next) {
       ordered_pieces_[used++] = pieces_[piece].bytes;
     }
   }
   piece_count_ = open_count_ = 0;
-  return std::span(frames_).first(std::exchange(run_count_, 0));
+  return std::span(frames_).first(std::exchange(entry_count_, 0));
 }
 
 }  // namespace ipoib

@@ -13,8 +13,8 @@ namespace ipoib {
 class GroTable {
  public:
   static constexpr size_t kMaxFrames = Datapath::kReceiveBudget;
-  // A further flow ends the run of the oldest.
-  static constexpr size_t kMaxOpenRuns = 8;
+  // A further flow flushes the oldest.
+  static constexpr size_t kMaxOpenFlows = 8;
 
   // Linux takes no more in one frame.
   static constexpr size_t kMaxDatagrams = 64;
@@ -43,9 +43,10 @@ class GroTable {
     uint8_t next;
   };
 
-  struct Run {
+  // One frame for the host, with the segments that were merged into it.
+  struct Entry {
     MutableBytes first;
-    // Empty for a frame that passes as it came. Its length is that of the whole run.
+    // Empty for a frame that passes as it came. Its length is that of the merged packet.
     std::optional<IpHeader> ip{};
     uint16_t header_size = 0;
     uint16_t segment_size = 0;
@@ -61,21 +62,21 @@ class GroTable {
   };
 
   uint8_t add_piece(Bytes bytes);
-  Run& start_run(MutableBytes frame);
+  Entry& start_entry(MutableBytes frame);
   void add_segment(MutableBytes frame, const IpHeader& ip, size_t header_size, bool is_verified);
-  void close_run(size_t position);
-  bool continues(const Run& run, Bytes frame, const IpHeader& ip, size_t header_size) const;
-  bool passes_as_it_came(const Run& run) const;
-  Offload seal(const Run& run) const;
+  void flush_flow(size_t position);
+  bool continues(const Entry& entry, Bytes frame, const IpHeader& ip, size_t header_size) const;
+  bool passes_as_it_came(const Entry& entry) const;
+  Offload seal(const Entry& entry) const;
 
   Counters& counters_;
   GroPolicy policy_;
   std::array<Piece, kMaxFrames> pieces_{};
   size_t piece_count_ = 0;
-  std::array<Run, kMaxFrames> runs_{};
-  size_t run_count_ = 0;
+  std::array<Entry, kMaxFrames> entries_{};
+  size_t entry_count_ = 0;
   // Oldest first.
-  std::array<Run*, kMaxOpenRuns> open_{};
+  std::array<Entry*, kMaxOpenFlows> open_{};
   size_t open_count_ = 0;
 
   std::array<Bytes, kMaxFrames> ordered_pieces_{};

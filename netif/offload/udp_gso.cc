@@ -5,14 +5,14 @@
 namespace ipoib {
 namespace {
 
-struct Run {
+struct GsoPacket {
   IpHeader ip;
   // Ethernet, IP and UDP.
   Bytes headers;
   Bytes payload;
 };
 
-std::optional<Run> parse_run(Bytes frame, const Offload& offload) {
+std::optional<GsoPacket> parse_gso(Bytes frame, const Offload& offload) {
   const auto ethernet = EthernetHeader::parse(frame);
   if (!ethernet) return std::nullopt;
   const Bytes packet = frame.subspan(EthernetHeader::kSize);
@@ -22,11 +22,11 @@ std::optional<Run> parse_run(Bytes frame, const Offload& offload) {
       ip->transport(packet).size() <= udp::kHeaderSize) {
     return std::nullopt;
   }
-  return Run{*ip, frame.first(EthernetHeader::kSize + ip->transport_at + udp::kHeaderSize),
-             ip->transport(packet).subspan(udp::kHeaderSize)};
+  return GsoPacket{*ip, frame.first(EthernetHeader::kSize + ip->transport_at + udp::kHeaderSize),
+                   ip->transport(packet).subspan(udp::kHeaderSize)};
 }
 
-// `packet` is a copy of the run's headers, and the payload of datagram `index`.
+// `packet` is a copy of the GSO packet's headers, and the payload of datagram `index`.
 void patch_datagram(MutableBytes packet, const IpHeader& ip, size_t index) {
   if (!ip.is_v6) store16(packet, ipv4::kIdAt, load16(packet, ipv4::kIdAt) + index);
   set_ip_length(packet, packet.size());
@@ -43,23 +43,23 @@ void patch_datagram(MutableBytes packet, const IpHeader& ip, size_t index) {
 
 bool UdpGso::split_first(PacketList& frames, PacketList& datagrams, size_t limit) {
   const Offload offload = frames.front().meta().offload;
-  const auto run = parse_run(frames.front().bytes(), offload);
-  if (!run) {
+  const auto gso = parse_gso(frames.front().bytes(), offload);
+  if (!gso) {
     frames.pop();
     counters_.add(Drop::kTxMalformed);
     return true;
   }
 
   const size_t made_before = made_;
-  for (Bytes rest = run->payload.subspan(made_ * offload.segment_size); !rest.empty(); ++made_) {
+  for (Bytes rest = gso->payload.subspan(made_ * offload.segment_size); !rest.empty(); ++made_) {
     const Bytes slice = rest.first(std::min<size_t>(rest.size(), offload.segment_size));
     Packet frame;
-    if (made_ - made_before < limit) frame = pool_.take(run->headers.size() + slice.size());
+    if (made_ - made_before < limit) frame = pool_.take(gso->headers.size() + slice.size());
     if (!frame) return made_ != made_before;
 
-    store_bytes(frame.bytes(), 0, run->headers);
-    store_bytes(frame.bytes(), run->headers.size(), slice);
-    patch_datagram(frame.bytes().subspan(EthernetHeader::kSize), run->ip, made_);
+    store_bytes(frame.bytes(), 0, gso->headers);
+    store_bytes(frame.bytes(), gso->headers.size(), slice);
+    patch_datagram(frame.bytes().subspan(EthernetHeader::kSize), gso->ip, made_);
     frame.meta().offload = {true, offload.checksum_start, offload.checksum_offset};
     datagrams.push(std::move(frame));
     if (made_ > 0) counters_.add(Count::kTxGenerated);

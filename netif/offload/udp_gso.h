@@ -1,4 +1,4 @@
-// Parts a run of UDP datagrams, as a program sends with UDP_SEGMENT, into frames of their own.
+// Splits a UDP GSO packet, as a program sends with UDP_SEGMENT, into a frame for each datagram.
 // Unlike TCP's segments they are copied, since each may yet be fragmented or found too big.
 #pragma once
 
@@ -15,15 +15,15 @@ class UdpGso {
 
   UdpGso(PacketPool& pool, Counters& counters) : pool_(pool), counters_(counters) {}
 
-  // The first of `frames` is a run. Appends its next datagrams, `limit` at most and as many as
-  // there are buffers for, and takes it from `frames` after the last. Drops a malformed run.
+  // The first of `frames` is a GSO packet. Appends its next datagrams, `limit` at most and as many
+  // as there are buffers for, and takes it from `frames` after the last. Drops a malformed one.
   // False if it could do nothing.
   bool split_first(PacketList& frames, PacketList& datagrams, size_t limit);
 
  private:
   PacketPool& pool_;
   Counters& counters_;
-  // How many datagrams of that run have been made.
+  // How many datagrams of that packet have been made.
   size_t made_ = 0;
 };
 

@@ -52,10 +52,13 @@ void Driver::set_poll_mode(PollMode mode) {
 
 void Driver::catch_up() {
   front_.catch_up();
+  control_runner_.call([this] { control_.follow_front(clock_now()); });
+}
+
+void Driver::catch_up_queues() {
   for (unsigned index = 0; index < queue_count(); ++index) {
     with_queue(index, [](Queue& /*queue*/, FrontQueue& host) { host.catch_up(); });
   }
-  control_runner_.call([this] { control_.follow_front(clock_now()); });
 }
 
 void Driver::lose() {

@@ -32,6 +32,8 @@ class Driver {
   }
   // Makes the link see all that the user has done to the interface so far.
   void catch_up();
+  // The same for each queue's device. It returns once every queue has answered.
+  void catch_up_queues();
   // Stops the link, and makes the exception that is being handled its status's `loss`.
   void lose();
 

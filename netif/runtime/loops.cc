@@ -47,22 +47,25 @@ void ControlLoop::follow_front(TimePoint now) {
   }
 }
 
-void ControlLoop::lose(const std::exception_ptr& cause) {
-  if (!loss_) loss_ = cause;
+void ControlLoop::lose(const std::exception_ptr& cause, bool is_failure) {
+  if (loss_) return;
+  loss_ = cause;
+  has_failed_ = is_failure;
+  front_.note_loss(cause);
   interface_.shut_down(clock_now());
 }
 
 void ControlLoop::fail() {
-  if (!loss_) loss_ = std::current_exception();
-  has_failed_ = true;
+  lose(std::current_exception(), true);
+  has_stopped_ = true;
   front_.set_carrier(false);
   status();
 }
 
 const LinkStatus& ControlLoop::status() {
   const LocalPort& port = interface_.control().port();
-  const LinkStatus current{.has_carrier = interface_.has_carrier() && !has_failed_,
-                           .has_finished = interface_.has_finished() || has_failed_,
+  const LinkStatus current{.has_carrier = interface_.has_carrier() && !has_stopped_,
+                           .has_finished = interface_.has_finished() || has_stopped_,
                            .place = front_.place(),
                            .master = front_.master(),
                            .mtu = interface_.host().mtu,
@@ -72,7 +75,8 @@ const LinkStatus& ControlLoop::status() {
                            .pkey = port.pkey.pkey,
                            .first_pkey = port.info.first_pkey,
                            .shortages = shortages_,
-                           .loss = loss_};
+                           .loss = loss_,
+                           .has_failed = has_failed_};
   if (std::exchange(status_, current) != current) news_.signal();
   return status_;
 }
@@ -98,8 +102,9 @@ void QueueLoop::start(Poller& poller) {
 }
 
 void QueueLoop::fail() {
+  host_.note_failure();
   control_runner_.post(
-      [&control = control_, cause = std::current_exception()] { control.lose(cause); });
+      [&control = control_, cause = std::current_exception()] { control.lose(cause, true); });
 }
 
 }  // namespace ipoib

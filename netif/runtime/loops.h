@@ -24,6 +24,8 @@ struct LinkStatus {
   uint64_t shortages = 0;
   // Why the link is stopping, if nobody asked it to.
   std::exception_ptr loss{};
+  // If so, the cause lies with the adapter or with us, and the interface itself is sound.
+  bool has_failed = false;
 
   bool operator==(const LinkStatus&) const = default;
 };
@@ -44,7 +46,7 @@ class ControlLoop final : public Loop {
 
   void follow_front(TimePoint now);
   // Leaves the fabric in good order.
-  void lose(const std::exception_ptr& cause);
+  void lose(const std::exception_ptr& cause, bool is_failure = false);
   const LinkStatus& status();
 
  private:
@@ -56,6 +58,7 @@ class ControlLoop final : public Loop {
   LinkStatus status_;
   std::exception_ptr loss_;
   bool has_failed_ = false;
+  bool has_stopped_ = false;
   uint64_t shortages_ = 0;
   // Set from a shortage until the work that met it is tried again.
   std::optional<TimePoint> retry_at_;

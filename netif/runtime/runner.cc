@@ -17,8 +17,10 @@ Runner::Runner() {
 
 void Runner::start(Loop& loop, const std::string& name, std::optional<unsigned> cpu) {
   loop_ = &loop;
-  thread_ = start_thread([this] { run(); });
-  ::pthread_setname_np(thread_.native_handle(), name.c_str());
+  thread_ = start_thread([this, name] {
+    ::pthread_setname_np(::pthread_self(), name.c_str());
+    run();
+  });
   if (!cpu) return;
   cpu_set_t set;
   CPU_ZERO(&set);

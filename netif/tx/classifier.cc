@@ -55,7 +55,8 @@ void encapsulate(const Packet& frame, Qpn endpoint, EtherType type) {
 
 bool Classifier::poll(TimePoint now) {
   has_caught_up_ = false;
-  if (is_blocked()) return false;
+  may_punt_ = handover_.has_room_for_punts();
+  may_park_ = has_room_to_park();
   bool worked = false;
   if (unclassified_.empty() && queue_.view.link().reads_host) {
     worked = queue_.host.read_frames(queue_.datapath.pool(), unclassified_, queue_.counters);
@@ -69,12 +70,6 @@ bool Classifier::poll(TimePoint now) {
     budget -= datagrams.size();
     classify_up_to_udp_gso(datagrams, now);
   }
-}
-
-// The host's queue then holds the excess, so that a burst loses nothing.
-bool Classifier::is_blocked() const {
-  return handover_.is_backed_up() ||
-         admit_to_share(parked_count_, parked_large_count_, false) != Admission::kAccept;
 }
 
 void Classifier::classify_up_to_udp_gso(PacketList& frames, TimePoint now) {
@@ -108,7 +103,7 @@ PacketList* Classifier::classify(Packet frame, TimePoint now) {
   encapsulate(frame, from->qpn, type);
   const PacketMeta& meta = frame.meta();
   if (meta.is_arp_or_nd || meta.next_hop == kLinkMac) {
-    handover_.punt(std::move(frame));
+    punt(std::move(frame));
     return nullptr;
   }
   if (from->is_snooped) report_source(*from, frame, now);
@@ -116,7 +111,7 @@ PacketList* Classifier::classify(Packet frame, TimePoint now) {
   const bool is_plain = is_plain_transport(packet, *meta.ip);
   if (!is_plain &&
       (reports_membership(packet, *meta.ip) || DhcpMessage::may_be_in(packet, *meta.ip))) {
-    handover_.punt(std::move(frame));
+    punt(std::move(frame));
     return nullptr;
   }
   // Receivers tell a guest, and the sender of multicast, by the source QPN.
@@ -164,7 +159,12 @@ void Classifier::drop_foreign(EtherType type) {
   queue_.counters.add(is_tagged ? Drop::kTxVlan : Drop::kTxNotIp);
 }
 
+void Classifier::punt(Packet packet) {
+  may_punt_ ? handover_.punt(std::move(packet)) : queue_.counters.add(Drop::kTxHandoverFull);
+}
+
 void Classifier::park(const Mac& guest, Packet frame) {
+  if (!may_park_) return queue_.counters.add(Drop::kTxTooManyGuests);
   const auto [entry, is_new] = parked_.try_emplace(guest);
   if (is_new) queue_.rings.requests.send(GuestRequest{guest});
   ++parked_count_;
@@ -182,6 +182,7 @@ void Classifier::admit_guest(const Mac& mac, TimePoint now) {
   const auto entry = parked_.extract(mac);
   if (!entry) return;
   unpark(entry.mapped());
+  may_punt_ = true;
   while (!entry.mapped().empty()) classify(entry.mapped().pop(), now);
 }
 

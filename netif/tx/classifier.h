@@ -26,8 +26,12 @@ class Classifier {
         output_(output),
         udp_gso_(queue.datapath.pool(), queue.counters) {}
 
-  // True if it read a batch, or went on with the last.
+  // True if it read a batch, or went on with the last. If the Interface was behind at the start, it
+  // drops what would have to wait for the Interface.
   bool poll(TimePoint now);
+  bool is_interface_behind() const {
+    return !handover_.has_room_for_punts() || !has_room_to_park();
+  }
   // Whether the last read found the host's queue empty.
   bool has_caught_up() const { return has_caught_up_; }
 
@@ -40,12 +44,15 @@ class Classifier {
  private:
   using RawHeader = std::array<uint8_t, EthernetHeader::kSize>;
 
-  bool is_blocked() const;
+  bool has_room_to_park() const {
+    return admit_to_share(parked_count_, parked_large_count_, false) == Admission::kAccept;
+  }
   void classify_up_to_udp_gso(PacketList& frames, TimePoint now);
   // The list that a plain TCP or UDP packet went to, or else null.
   PacketList* classify(Packet frame, TimePoint now);
   void classify_followers(const RawHeader& header, PacketList& frames, PacketList& list);
   void drop_foreign(EtherType type);
+  void punt(Packet packet);
   void park(const Mac& guest, Packet frame);
   void unpark(const PacketList& frames);
   void report_source(CachedEndpoint& from, const Packet& packet, TimePoint now);
@@ -57,6 +64,8 @@ class Classifier {
   // The rest of a batch.
   PacketList unclassified_;
   bool has_caught_up_ = true;
+  bool may_punt_ = true;
+  bool may_park_ = true;
 
   // Frames from MACs that the Interface has been asked about. In all they get one share.
   std::map<Mac, PacketList> parked_;

@@ -6,14 +6,16 @@ bool Handover::flush() {
   const size_t before = backlog();
   if (before == 0) return false;
   PacketRing& punts = queue_.rings.host_punts;
-  while (!punts_.empty() && punts.try_send(punts_.front().meta(), punts_.front().bytes()))
+  while (!punts_.empty() &&
+         punts.try_send(PacketTransfer{punts_.front().meta()}, punts_.front().bytes()))
     punts_.pop();
   punts.flush();
 
   for (; !to_other_queues_.empty(); to_other_queues_.pop()) {
     const Packet& packet = to_other_queues_.front();
     QueueRings& owner = queue_.all_rings[queue_.view.find(packet.meta().endpoint)->queue];
-    if (!owner.handovers[queue_.index].try_send(packet.meta(), packet.bytes())) break;
+    if (!owner.handovers[queue_.index].try_send(PacketTransfer{packet.meta()}, packet.bytes()))
+      break;
     queue_.counters.add(Count::kQueueHandovers);
   }
   for (QueueRings& other : queue_.all_rings) other.handovers[queue_.index].flush();
@@ -32,13 +34,14 @@ bool Handover::has_incoming() const {
 }
 
 bool Handover::receive(PacketRing& ring, PacketList& packets) {
-  return ring.receive([&](const PacketMeta& meta, Bytes bytes) {
-    // A message that was sent before the packet may tell of its endpoint or its next hop.
-    if (!queue_.rings.to_queue.empty() || queue_.view.find(meta.endpoint) == nullptr) return false;
+  return ring.receive([&](const PacketTransfer& transfer, Bytes bytes) {
+    if (queue_.rings.to_queue.received() < transfer.messages_before ||
+        queue_.view.find(transfer.meta.endpoint) == nullptr)
+      return false;
     Packet packet = queue_.datapath.pool().take(bytes.size());
     if (!packet) return false;
     store_bytes(packet.bytes(), 0, bytes);
-    packet.meta() = meta;
+    packet.meta() = transfer.meta;
     packets.push(std::move(packet));
     return true;
   });

@@ -16,10 +16,10 @@ class Handover {
 
   // Call it at the end of each turn. True if a packet left.
   bool flush();
-  bool is_backed_up() const {
-    return !to_other_queues_.empty() ||
-           admit_to_share(punts_.size(), punts_.large_count(), false) != Admission::kAccept;
+  bool has_room_for_punts() const {
+    return admit_to_share(punts_.size(), punts_.large_count(), false) == Admission::kAccept;
   }
+  bool awaits_other_queue() const { return !to_other_queues_.empty(); }
   size_t backlog() const { return punts_.size() + to_other_queues_.size(); }
 
   // Each appends a bounded batch, and is true if there was one.

@@ -57,7 +57,8 @@ Hop& HopCache::apply(const HopAnswer& answer, TimePoint now) {
 }
 
 void HopCache::apply(const HopInvalid& invalid) {
-  const auto invalidate = [](Hop& hop) {
+  const auto invalidate = [this](Hop& hop) {
+    release_address_handle(hop);
     hop.resolved.kind = ResolvedHop::Kind::kPending;
     hop.ask_at = kAtOnce;
   };
@@ -69,6 +70,7 @@ void HopCache::apply(const HopInvalid& invalid) {
 }
 
 void HopCache::release_address_handle(Hop& hop) {
+  hop.target = {};
   queue_.datapath.retire(std::move(hop.address_handle));
 }
 

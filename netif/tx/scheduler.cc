@@ -1,7 +1,5 @@
 #include "netif/tx/scheduler.h"
 
-#include "datapath/wire/membership.h"
-
 namespace ipoib {
 namespace {
 
@@ -10,13 +8,6 @@ constexpr Duration kWaitTick = kPatience / 4;
 
 uint64_t flow_bit(const Packet& packet) {
   return packet.meta().is_arp_or_nd ? 1 : uint64_t{2} << flow_hash(packet) % 63;
-}
-
-// True unless it is ARP, ND, IGMP or MLD.
-bool is_data(const Packet& packet) {
-  const PacketMeta& meta = packet.meta();
-  return !meta.is_arp_or_nd &&
-         !(meta.next_hop.is_multicast() && reports_membership(payload_of(packet), *meta.ip));
 }
 
 }  // namespace
@@ -44,7 +35,8 @@ bool Scheduler::poll(TimePoint now) {
 
 TimePoint Scheduler::next_deadline(TimePoint now) const {
   const bool is_waiting = !from_host_.empty() || !injected_.empty() || !readdressed_.empty() ||
-                          !waiting_hops_.empty() || !queue_.datapath.pool().has_large();
+                          !waiting_hops_.empty() || !queue_.datapath.pool().has_large() ||
+                          classifier_.is_interface_behind();
   return is_waiting ? std::min(now + kWaitTick, hold_.deadline()) : kNever;
 }
 
@@ -56,10 +48,16 @@ size_t Scheduler::backlog() const {
 }
 
 bool Scheduler::refill_staged(TimePoint now) {
-  const bool has_read = classifier_.poll(now);
+  if (classifier_.is_interface_behind()) {
+    hold_.note_packet(&classifier_, now);
+    if (hold_.hold(now)) return false;
+  }
+  const bool has_read = !handover_.awaits_other_queue() && classifier_.poll(now);
   if (has_read) behind_since_ = std::min(behind_since_, now);
-  const bool has_received = handover_.receive_handed_over(from_host_);
-  if (classifier_.has_caught_up() && !has_received) {
+  // Any of those may prove too big, and be punted.
+  const bool has_received =
+      handover_.has_room_for_punts() && handover_.receive_handed_over(from_host_);
+  if (classifier_.has_caught_up() && !has_received && !handover_.awaits_other_queue()) {
     hold_.note_caught_up();
     behind_since_ = kNever;
   }
@@ -82,7 +80,7 @@ bool Scheduler::place_first(PacketList& staged, TimePoint now) {
     packet.meta().next_hop = hop.resolved.mac;
     return true;
   }
-  if (is_data(packet)) hold_.note_packet(&hop, now);
+  if (is_data(packet.meta(), packet.bytes())) hold_.note_packet(&hop, now);
   recent_flows_.note(packet);
   const Verdict verdict = may_pass ? sender_.send_first(staged, hop, now) : Verdict::kUnresolved;
   if (verdict == Verdict::kRcFull) return hold_or_shed(staged, Drop::kTxPeerStalled, now);
@@ -156,6 +154,10 @@ void Scheduler::readdress_waiting(Hop& hop) {
     packet.meta().next_hop = hop.resolved.mac;
     if (recent_flows_.has_sent_since(packet, hop.waiting_since_mark)) {
       queue_.counters.add(Drop::kTxOvertaken);
+    } else if (Hop& target = hops_.hop_of(packet); !target.waiting.empty()) {
+      // That may prove to be an alias too, and its packets are the older.
+      target.waiting_flows |= flow_bit(packet);
+      target.waiting.push(std::move(packet));
     } else {
       readdressed_.push(std::move(packet));
     }

@@ -45,11 +45,11 @@ class Scheduler {
   QueueContext queue_;
   HopCache& hops_;
 
-  // The staged packets, in three lists. The first waited for a MAC which proved to be an alias, and
-  // are older than the second. The third is apart, so that a probe is never behind the packets that
-  // wait for its answer.
-  PacketList readdressed_;
   PacketList from_host_;
+  // They waited for a MAC which proved to be an alias, so they go before any from the host.
+  PacketList readdressed_;
+  // From the Interface. Apart, so that a probe is never behind the packets that wait for its
+  // answer.
   PacketList injected_;
   std::vector<Hop*> waiting_hops_;
 

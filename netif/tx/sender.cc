@@ -47,23 +47,23 @@ Verdict Sender::send_to_fabric(PacketList& packets, Hop& hop, TimePoint now) {
   if (meta.ip && !goes_whole(*meta.ip, meta.offload, mtu)) {
     if (const auto verdict = plan_first(packets, hop, connection, mtu, now)) return *verdict;
   }
-  const bool is_data = !meta.is_arp_or_nd;
+  const bool is_ip_data = !meta.is_arp_or_nd;
   const Qpn endpoint = meta.endpoint;
   const Mac next_hop = meta.next_hop;
   post(packets.pop(), hop, queue, now);
 
-  // All of the above would come out the same for these.
+  // Following packets with the same next hop that need no segmenting skip the checks above.
   const auto follows = [&](const PacketMeta& next) {
     return next.next_hop == next_hop && next.endpoint == endpoint && !next.is_arp_or_nd &&
            goes_whole(*next.ip, next.offload, mtu) && queue.admission(now) == Admission::kAccept;
   };
-  if (is_data && hop.waiting.empty() && NextHop::is_named_by(next_hop)) {
+  if (is_ip_data && hop.waiting.empty() && NextHop::is_named_by(next_hop)) {
     while (!packets.empty() && follows(packets.front().meta())) {
       recent_flows_.note(packets.front());
       post(packets.pop(), hop, queue, now);
     }
   }
-  if (is_data && !uses_rc) hop.datagrams_end = queue.pushed();
+  if (is_ip_data && !uses_rc) hop.datagrams_end = queue.pushed();
   return Verdict::kConsumed;
 }
 

@@ -10,8 +10,8 @@ add_executable(tap_floor EXCLUDE_FROM_ALL tap_floor.cc)
 target_link_libraries(tap_floor PRIVATE ipoib_datapath)
 target_compile_options(tap_floor PRIVATE -O2)
 
-add_executable(udp_runs EXCLUDE_FROM_ALL udp_runs.cc)
-target_link_libraries(udp_runs PRIVATE ipoib_datapath)
+add_executable(udp_gso EXCLUDE_FROM_ALL udp_gso.cc)
+target_link_libraries(udp_gso PRIVATE ipoib_datapath)
 
 if(libdpdk_FOUND)
   add_executable(port_rate EXCLUDE_FROM_ALL port_rate.cc)

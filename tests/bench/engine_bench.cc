@@ -26,7 +26,7 @@ void checksum(benchmark::State& state) {
 }
 BENCHMARK(checksum)->Arg(kUsualDatagramMtu)->Arg(kConnectedMtu);
 
-// A run of TCP segments as a host hands it over, and the plan to cut it for datagrams.
+// A TCP GSO packet as a host hands it over, and the plan to cut it for datagrams.
 struct TcpRun {
   TcpRun() : packet(kRunSize) {
     const IpAddress address = IpAddress::v4({10, 0, 0, 1});
@@ -84,7 +84,13 @@ double time_links(benchmark::State& state, World& world, const std::vector<Node*
   for (Node* node : nodes) node->host.refuses_frames = true;
   const auto start = std::chrono::steady_clock::now();
   for (bool worked = true; std::exchange(worked, false);) {
-    for (Node* node : nodes) worked |= node->poll(world.now());
+    for (Node* node : nodes) {
+      worked |= node->queue().poll(world.now());
+      // As in a daemon, control runs only when a queue has woken it.
+      if (!node->control.is_woken) continue;
+      node->control.is_woken = node->interface().prepare_to_sleep(world.now()) == kAtOnce;
+      worked = true;
+    }
   }
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   if (nodes.front()->host.queued() != 0) state.SkipWithError("frames were left over");

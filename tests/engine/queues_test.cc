@@ -122,6 +122,49 @@ TEST_F(Threads, ABurstForAnotherThreadWaitsAndLosesNothing) {
   EXPECT_EQ(world.ledger().overtaken(), 0U);
 }
 
+TEST_F(Threads, AHostThatFloodsStoppedControlHoldsItsOwnFlowsUpOnlyBriefly) {
+  Node& a = add_with(1);
+  Node& b = add_with(1);
+  warm_up(a, b);
+  ASSERT_TRUE(reaches(a, b));
+  a.control.is_frozen = true;
+  Host& guest = world.add_guest(a);
+  guest.neighbours = a.host.neighbours;
+  for (int count = 0; count < 5000; ++count) a.host.ask_for(numbered(1));
+  for (int count = 0; count < 1000; ++count) guest.send({.to = b.host.address()});
+  EXPECT_TRUE(all_arrive(burst(a, {.to = b.host.address()}, 1), b, 2 * HostHold::kLongest));
+  EXPECT_GT(a[Drop::kTxHandoverFull], 0U);
+  EXPECT_GT(a[Drop::kTxTooManyGuests], 0U);
+  a.control.is_frozen = false;
+  world.run_for(1s);
+  expect_all_at_rest();
+}
+
+TEST_F(Threads, AStormOfAnnouncementsStarvesNeitherArpNorAnyQueue) {
+  Node& a = add_with(3);
+  Node& b = add_with(1);
+  Stranger stranger(world, a);
+  const auto weather = [&](int turns) {
+    for (; turns > 0; --turns) {
+      for (size_t count = 0; count < Datapath::kReceiveBudget; ++count)
+        stranger.announce(numbered(999), stranger.address());
+      world.turn();
+    }
+  };
+  weather(100);
+  for (uint32_t number = 1; number <= 12; ++number) {
+    b.host.proxy_for(numbered(number));
+    a.host.neighbours[numbered(number)] = peer_mac(b.interface().address().id);
+  }
+  Ids ids;
+  for (uint32_t number = 1; number <= 12; ++number)
+    ids.push_back(a.host.send({.to = numbered(number)}));
+  a.host.ask_for(b.host.address());
+  weather(100);
+  EXPECT_TRUE(b.host.neighbours.contains(a.host.address()));
+  EXPECT_EQ(arrived(ids, b), ids.size());
+}
+
 TEST_F(Threads, AFloodToUnknownMacsOnABridgeDelaysNoOtherFlow) {
   Node& a = add_with(2);
   Node& b = add_with(1);
@@ -157,7 +200,7 @@ TEST_F(Threads, ANeighbourThatTheHostLearnsLateEndsTheSearchForItsMac) {
   EXPECT_TRUE(all_arrive(ids, b, 0s));
 }
 
-TEST_F(Threads, S4_AGroupThatWeMadeOnOldTermsIsLeftSoThatOthersCanJoin) {
+TEST_F(Threads, S4_AGroupThatWasCreatedOnOldTermsIsJoinedAllTheSame) {
   for (const bool renumbers : {false, true}) {
     Node& late = add_with(2);
     Node& other = add_with(1);
@@ -171,7 +214,8 @@ TEST_F(Threads, S4_AGroupThatWeMadeOnOldTermsIsLeftSoThatOthersCanJoin) {
     world.settle();
     other.host.join(group);
     world.settle();
-    ASSERT_EQ(group_of(other, group)->state(), Reachability::kFailed);
+    ASSERT_EQ(group_of(other, group)->state(), Reachability::kReady);
+    ASSERT_NE(group_of(other, group)->record.mtu, other.interface().control().broadcast()->mtu);
 
     late.queues[0].is_frozen = false;
     world.run_for(10s);

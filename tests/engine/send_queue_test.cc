@@ -318,18 +318,23 @@ TEST_F(Scene, S2_ResettingTheQueuePairUnderLoadCostsNoReceiveBuffer) {
   const auto wrap = [](Port& port) {
     port.adapters[0] = std::make_unique<AdapterWithEvent>(std::move(port.adapters[0]));
   };
-  Node& a = add({.link = {.datapath = {.datagram_receive_depth = 4}}, .wrap = wrap});
+  // More than the turns of a recovery would poll anyway.
+  constexpr uint32_t kDepth = 4 * Datapath::kReceiveBudget;
+  Node& a = add({.link = {.datapath = {.datagram_receive_depth = kDepth}}, .wrap = wrap});
   warm_up(b, a);
 
   dynamic_cast<AdapterWithEvent&>(*a.hca.adapters[0]).event = {IBV_EVENT_QP_FATAL,
                                                                a.interface().address().id.qpn};
   a.queue().poll(world.now());
-  // These complete in the turn that starts the recovery.
+  // These are in the CQ when the recovery starts.
   Stranger stranger(world, a);
-  for (int count = 0; count < 4; ++count) stranger.send(EtherType{0x9999}, {});
+  for (uint32_t count = 0; count < kDepth; ++count) {
+    stranger.send(EtherType{0x9999}, {});
+    a.hca.adapters[0]->advance(world.now());
+  }
   world.settle();
   EXPECT_EQ(a[Count::kTxQueueResets], 1U);
-  EXPECT_EQ(a[Drop::kRxUnknownType], 4U);
+  EXPECT_EQ(a[Drop::kRxUnknownType], kDepth);
   EXPECT_TRUE(reaches(b, a));
 }
 

@@ -24,12 +24,12 @@ void check_frame(const HostFrame& frame) {
           "an IPv4 header arrives with a right checksum");
   require(!is_neighbour_discovery(packet, *header) || NdMessage<Mac>::parse(packet, *header),
           "neighbour discovery arrives in Ethernet's form");
-  // The host never hands us such a run, so offload_suits() knows of none.
+  // The host never hands us such a packet, so offload_suits() knows of none.
   if (frame.offload.segment_size != 0 && header->carries(IpProtocol::kUdp)) {
     const Bytes run = header->transport(packet);
     return require(load16(run, udp::kLengthAt) == run.size() &&
                        run.size() - udp::kHeaderSize > frame.offload.segment_size,
-                   "a run of datagrams has its whole length, and more than one in it");
+                   "a merged UDP packet has its whole length, and more than one datagram");
   }
   const auto offload = VirtioHeader::describing(frame).offload();
   require(offload && offload_suits(*offload, packet, *header),

@@ -149,7 +149,8 @@ Mac Host::mac_for(const IpAddress& to) const {
 
 void Host::send_frame(std::vector<uint8_t> frame, const Offload& offload) {
   Host& owner = uplink_ != nullptr ? *uplink_ : *this;
-  Queue& chosen = owner.queues_[flow_of(frame) % owner.queues_.size()];
+  Queue& chosen =
+      owner.queues_[owner.queues_.size() > 1 ? flow_of(frame) % owner.queues_.size() : 0];
   chosen.frames.push_back({std::move(frame), offload});
   chosen.has_new_frames = true;
 }

@@ -29,7 +29,7 @@ struct Message {
   size_t size = 100;
   IpProtocol protocol = IpProtocol::kUdp;
   bool dont_fragment = true;
-  // For TCP: it is handed over as a run of segments of this size.
+  // For TCP: it is handed over as a GSO packet with segments of this size.
   uint16_t segment_size = 0;
 
   size_t header_size() const;

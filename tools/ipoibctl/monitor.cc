@@ -40,7 +40,7 @@ Snapshot look_at(const std::string& name) {
       row.erase("packets");
       std::string key;
       for (const char* part : table.keys) key += (key.empty() ? "" : "/") + cell(row, part);
-      // Each further queue has paths and connections of its own.
+      // Each further queue has connections of its own.
       if (row.value("queue", 0) != 0) key += "/queue" + cell(row, "queue");
       snapshot[{table.object, key}] = std::move(row);
     }

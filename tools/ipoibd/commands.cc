@@ -71,6 +71,7 @@ void Commands::stop_listening() {
 
 control::Answer Commands::execute(std::string_view command, bool may_change) {
   const TimePoint now = clock_now();
+  if (may_change) subject_->driver.catch_up_queues();
   catch_up_(now);
   if (command == "showconf" && has_secret(subject_->options)) {
     check_right(may_change, "read the secret of");

@@ -60,10 +60,11 @@ FileDescriptor catch_signals(const CommandLine& command_line) {
 }
 
 Daemon::Daemon(CommandLine command_line, const Options& options, const NetworkNamespace& place,
-               const Privileges& privileges, FileDescriptor signals)
+               const Privileges& privileges, Commands& commands, FileDescriptor signals)
     : command_line_(std::move(command_line)),
       options_(options),
       broker_(privileges.broker()),
+      commands_(commands),
       signals_(std::move(signals)),
       service_(options, broker_, clock_now() + kCarrierWait),
       store_(options, privileges),
@@ -105,6 +106,7 @@ void Daemon::run(StartReport& report) {
     if (report.is_awaited()) report_start(report, now);
     if (now >= service_.next_deadline(status_.has_carrier)) {
       // This passes through every thread, so the watchdog notices any that has stopped.
+      driver_.catch_up_queues();
       catch_up(now);
       service_.report(why_no_carrier(), now);
     }
@@ -119,7 +121,7 @@ void Daemon::run(StartReport& report) {
     may_be_restarting_ = true;
     driver_.with_interface([this](Interface& /*interface*/) { front_->freeze_carrier(); });
   }
-  if (store_.holds_interface() && !may_be_restarting_) store_.empty();
+  if (store_.holds_interface() && !may_be_restarting_ && !status_.has_failed) store_.empty();
   if (status_.loss) std::rethrow_exception(status_.loss);
   log::info("stopped");
 }
@@ -185,6 +187,7 @@ void Daemon::take_signal(TimePoint now) {
     is_reload_due_ = true;
     return catch_up(now);
   }
+  MemoryReserve::note_stopping();
   may_be_restarting_ = store_.holds_interface();
   service_.note_stopping();
   driver_.with_interface([&](Interface& interface) {

@@ -25,7 +25,7 @@ class Daemon {
 
   // Leaves nothing behind if it throws.
   Daemon(CommandLine command_line, const Options& options, const NetworkNamespace& place,
-         const Privileges& privileges, FileDescriptor signals);
+         const Privileges& privileges, Commands& commands, FileDescriptor signals);
   Daemon(const Daemon&) = delete;
   Daemon& operator=(const Daemon&) = delete;
   // The socket goes first, while the interface's name is still ours.
@@ -46,8 +46,7 @@ class Daemon {
   CommandLine command_line_;
   Options options_;
   const Broker& broker_;
-  // Destroyed last, so that `ipoibctl down` returns when the rest is gone.
-  Commands commands_;
+  Commands& commands_;
   FileDescriptor signals_;
   ServiceManager service_;
   DescriptorStore store_;

@@ -1,5 +1,7 @@
 #include "tools/ipoibd/descriptor_store.h"
 
+#include <linux/if_tun.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <systemd/sd-daemon.h>
 
@@ -104,6 +106,12 @@ std::optional<KeptTap> DescriptorStore::take_interface(const Options& options) {
     empty();
     return std::nullopt;
   }
+}
+
+void DescriptorStore::drop_carrier_of_untaken() {
+  const int off = 0;
+  for (int index = sd_listen_fds(1); index > 0; --index)
+    ::ioctl(SD_LISTEN_FDS_START + index - 1, TUNSETCARRIER, &off);
 }
 
 void DescriptorStore::keep(const Front& front, const Options& options, const OwnSettings& own) {

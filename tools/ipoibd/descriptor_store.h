@@ -24,6 +24,8 @@ class DescriptorStore {
 
   // What the last daemon left, if `options` can use it. Otherwise that interface is removed.
   std::optional<KeptTap> take_interface(const Options& options);
+  // For a start that fails before that. A bond or a route must not go on using the interface.
+  static void drop_carrier_of_untaken();
   // As in OwnSettings, of the interface that take_interface() returned, if it did.
   std::optional<size_t> inherited_mtu() const { return inherited_mtu_; }
   // Call it once the interface stands.

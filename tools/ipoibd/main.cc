@@ -31,12 +31,14 @@ void fill_standard_streams() {
 void serve(const CommandLine& command_line, const Options& options, StartReport& report) {
   FileDescriptor signals = catch_signals(command_line);
   allow_many_descriptors();
+  // Destroyed last, so that `ipoibctl down` returns when the rest is gone.
+  Commands commands;
   std::optional place =
       options.netns ? NetworkNamespace::named(*options.netns) : NetworkNamespace::current();
   Privileges privileges(command_line, options, *place);
   const Logging logging(options, privileges.broker());
   try {
-    Daemon daemon(command_line, options, *place, privileges, std::move(signals));
+    Daemon daemon(command_line, options, *place, privileges, commands, std::move(signals));
     // The handle would keep the namespace alive.
     place.reset();
     privileges.seal();
@@ -72,6 +74,7 @@ int run(int count, const char* const* arguments) {
   } catch (const std::exception& error) {
     failure = {raw(ExitCode::kOperation), error.what()};
   }
+  DescriptorStore::drop_carrier_of_untaken();
   report.send_last_words(failure);
   print_last_words(failure.body);
   return failure.status;

@@ -3,9 +3,12 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <new>
 #include <thread>
+
+#include "datapath/base/error.h"
 
 namespace ipoib {
 namespace {
@@ -18,6 +21,8 @@ constexpr size_t kStackSize = size_t{256} * 1024;
 
 // Never written to, so they are hardly resident.
 std::array<std::atomic<void*>, MemoryReserve::kSize / kBlockSize> blocks{};
+
+std::atomic<bool> is_stopping = false;
 
 bool release_block() {
   for (std::atomic<void*>& block : blocks) {
@@ -38,7 +43,11 @@ bool is_asked_to_stop() {
 // `new` tries again each time that this returns.
 void find_memory() {
   if (release_block()) return;
-  if (is_asked_to_stop()) throw std::bad_alloc();
+  // An orderly stop needs memory too.
+  if (is_stopping || is_asked_to_stop()) {
+    std::fputs("ipoibd: stopped while out of memory\n", stderr);
+    std::_Exit(static_cast<int>(ExitCode::kOperation));
+  }
   std::this_thread::sleep_for(kWaitStep);
 }
 
@@ -60,6 +69,8 @@ MemoryReserve::~MemoryReserve() {
   while (release_block()) {
   }
 }
+
+void MemoryReserve::note_stopping() { is_stopping = true; }
 
 void MemoryReserve::refill_now(TimePoint now) {
   refill_at_ = now + kRefillPause;

@@ -19,16 +19,20 @@ EmbeddedLink::EmbeddedLink(const Options& options, rte_mempool& pool)
 EmbeddedLink::EmbeddedLink(const Options& options, rte_mempool& pool, Port port)
     : front_(front_config(options, port.management->query_port(), namespace_label()), pool, *this),
       driver_(std::move(port), front_,
-              {.mode = options.mode, .pkey = options.pkey, .seed = std::random_device()()}),
-      queue_(driver_.share_queue(0)) {
+              {.mode = options.mode, .pkey = options.pkey, .seed = std::random_device()()}) {
   front_.set_abilities(
       {.mtu = static_cast<uint16_t>(options.guest_mtu.value_or(dpdk::kEthernetMtu))});
+  SharedLoop& queue = driver_.share_queue(0);
+  driver_.start_queues();
+  driver_.start_control();
+  queue_ = &queue;
+}
+
+void EmbeddedLink::RingFront::note_loss(const std::exception_ptr& cause) {
   try {
-    driver_.start_queues();
-    driver_.start_control();
-  } catch (const Error&) {
-    front_.port.close();
-    throw;
+    std::rethrow_exception(cause);
+  } catch (const std::exception& error) {
+    log::warning("{}", error.what());
   }
 }
 
@@ -50,7 +54,7 @@ void EmbeddedLink::wait_for_carrier(Duration limit) {
   }
   // So that the port shows it, and the queue knows it.
   driver_.with_queue(
-      0, [this](Queue& /*queue*/, FrontQueue& /*host*/) { queue_.take_turn(clock_now()); });
+      0, [this](Queue& /*queue*/, FrontQueue& /*host*/) { queue_->take_turn(clock_now()); });
 }
 
 void EmbeddedLink::set_member(const IpAddress& group, bool is_member) {
@@ -58,28 +62,28 @@ void EmbeddedLink::set_member(const IpAddress& group, bool is_member) {
 }
 
 void EmbeddedLink::run_for_receiver(bool wants_more) {
-  const auto lock = queue_.try_lock_for_burst(wants_more);
+  const auto lock = queue_->try_lock_for_burst(wants_more);
   if (!lock) return;
-  queue_.take_turn(clock_now());
-  queue_.end_burst();
+  queue_->take_turn(clock_now());
+  queue_->end_burst();
 }
 
 size_t EmbeddedLink::run_for_sender(dpdk::Mbufs burst) {
-  const auto lock = burst.empty() ? queue_.lock() : queue_.lock_for_burst();
+  const auto lock = burst.empty() ? queue_->lock() : queue_->lock_for_burst();
   const TimePoint now = clock_now();
   dpdk::RingPort& port = front_.port;
   port.offer(burst);
   for (int fruitless = 0; port.offered() > 0 && fruitless < kFruitlessTurns;) {
     const size_t before = port.offered();
-    queue_.take_turn(now);
+    queue_->take_turn(now);
     if (port.offered() == before) ++fruitless;
   }
-  if (!burst.empty()) queue_.end_burst();
+  if (!burst.empty()) queue_->end_burst();
   return port.withdraw();
 }
 
 void EmbeddedLink::note_closing() {
-  const auto lock = queue_.lock();
+  const auto lock = queue_ != nullptr ? queue_->lock() : SharedLoop::Lock();
   front_.port.detach();
 }
 

@@ -25,6 +25,7 @@ class EmbeddedLink : private dpdk::RingPort::Owner {
 
     std::vector<FrontQueue*> queues() override { return {&port}; }
     void set_carrier(bool carrier) override { port.set_carrier(carrier); }
+    void note_loss(const std::exception_ptr& cause) override;
 
     dpdk::RingPort port;
   };
@@ -35,9 +36,10 @@ class EmbeddedLink : private dpdk::RingPort::Owner {
   size_t run_for_sender(dpdk::Mbufs burst) override;
   void note_closing() override;
 
+  // Null until the link runs. A port that is closed sooner calls note_closing() all the same.
+  SharedLoop* queue_ = nullptr;
   RingFront front_;
   Driver driver_;
-  SharedLoop& queue_;
 };
 
 }  // namespace ipoib

@@ -76,17 +76,17 @@ class ConnectedQueuePair final : public SoftQueuePair {
       if (timeout_at_ == kNever && settings_.ack_timeout != 0) {
         timeout_at_ = device_.now + decode_timeout(settings_.ack_timeout);
       }
-      while (sent_ < sends_.size() && send_run()) {
+      while (sent_ < sends_.size() && send_batch()) {
       }
     }
     return owed_.has_value();
   }
 
   // Sends the next, with those after it if each is one packet. False if one has to wait.
-  bool send_run() {
-    const std::span<Message> run = device_.outgoing;
-    const bool is_readable = gather(sends_[sent_], run[0]);
-    if (!is_readable || run[0].size() > kLargestMessage) {
+  bool send_batch() {
+    const std::span<Message> batch = device_.outgoing;
+    const bool is_readable = gather(sends_[sent_], batch[0]);
+    if (!is_readable || batch[0].size() > kLargestMessage) {
       // Completions come in order, so the fault shows once all before it are acknowledged.
       if (sent_ == 0) fail_oldest_send(is_readable ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR);
       return false;
@@ -94,17 +94,18 @@ class ConnectedQueuePair final : public SoftQueuePair {
     const auto is_short = [this](const Message& message) {
       return may_join_train(message.size()) && packets_in(message.size()) == 1;
     };
-    const size_t most = is_short(run[0]) ? std::min(sends_.size() - sent_, run.size()) : 1;
+    const size_t most = is_short(batch[0]) ? std::min(sends_.size() - sent_, batch.size()) : 1;
     size_t count = 0;
     for (size_t used = window_used_; count < most; ++count) {
-      if (count > 0 && !(gather(sends_[sent_ + count], run[count]) && is_short(run[count]))) break;
-      used += lane_share(run[count].size());
+      if (count > 0 && !(gather(sends_[sent_ + count], batch[count]) && is_short(batch[count])))
+        break;
+      used += lane_share(batch[count].size());
       if (used > kWindow) break;
     }
     if (count == 0) return false;
 
-    const size_t gone = forward(Opcode::kSend, next_psn_, run.first(count));
-    for (const Message& message : run.first(gone)) {
+    const size_t gone = forward(Opcode::kSend, next_psn_, batch.first(count));
+    for (const Message& message : batch.first(gone)) {
       window_used_ += lane_share(message.size());
       next_psn_ = (next_psn_ + packets_in(message.size())) & kPsnMask;
     }

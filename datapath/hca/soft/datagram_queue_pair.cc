@@ -20,34 +20,34 @@ class DatagramQueuePair final : public SoftQueuePair {
   }
 
   bool transmit() override {
-    while (!sends_.empty() && send_run()) {
+    while (!sends_.empty() && send_batch()) {
     }
     return false;
   }
 
   // Sends the oldest, and those after it that can share its header. False if one has to wait.
-  bool send_run() {
+  bool send_batch() {
     const Send& first = sends_.front();
     const AddressVector* path = device_.find_path(first.address_handle);
-    const std::span<Message> run = device_.outgoing;
+    const std::span<Message> batch = device_.outgoing;
     if (path == nullptr) return fail(IBV_WC_LOC_QP_OP_ERR);
-    if (!gather(first, run[0])) return fail(IBV_WC_LOC_PROT_ERR);
-    if (run[0].size() > decode_mtu(kPortMtu)) return fail(IBV_WC_LOC_LEN_ERR);
+    if (!gather(first, batch[0])) return fail(IBV_WC_LOC_PROT_ERR);
+    if (batch[0].size() > decode_mtu(kPortMtu)) return fail(IBV_WC_LOC_LEN_ERR);
 
     size_t count = 1;
-    for (const size_t most = may_join_train(run[0].size()) ? std::min(sends_.size(), run.size())
-                                                           : 1;
+    for (const size_t most = may_join_train(batch[0].size()) ? std::min(sends_.size(), batch.size())
+                                                             : 1;
          count < most; ++count) {
       const Send& next = sends_[count];
       if (next.address_handle != first.address_handle || next.remote_qpn != first.remote_qpn ||
-          next.remote_qkey != first.remote_qkey || !gather(next, run[count]) ||
-          !may_join_train(run[count].size())) {
+          next.remote_qkey != first.remote_qkey || !gather(next, batch[count]) ||
+          !may_join_train(batch[count].size())) {
         break;
       }
     }
     FrameHeader header = header_to(Opcode::kDatagram, *path, first.remote_qpn);
     header.qkey_or_psn = (first.remote_qkey & kControlledQkey) != 0 ? qkey_ : first.remote_qkey;
-    const size_t gone = device_.fabric_switch.forward(header, run.first(count), device_.now);
+    const size_t gone = device_.fabric_switch.forward(header, batch.first(count), device_.now);
     for (size_t left = gone; left > 0; --left) complete_oldest_send();
     if (gone < count) blocked_until_ = device_.fabric_switch.discard_deadline();
     return gone == count;

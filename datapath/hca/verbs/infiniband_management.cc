@@ -59,7 +59,7 @@ class InfinibandManagementPort final : public VerbsManagementPort {
     return kernel_cm_.get();
   }
 
-  bool take_membership_doubt() override { return kernel_.take_doubt(); }
+  bool take_rejoin_due() override { return kernel_.take_rejoin_due(); }
   void advance(TimePoint now) override {
     VerbsManagementPort::advance(now);
     kernel_.advance(now);
@@ -100,7 +100,7 @@ class InfinibandManagementPort final : public VerbsManagementPort {
     const auto& member = std::get<MemberRecord>(request.record);
     const auto is_needed = std::make_shared<bool>();
     const auto ask_kernel = [is_needed, member] {
-      *is_needed = may_need(find_kernel_interfaces(member.port.guid()), member.mgid);
+      *is_needed = may_need(kernel_access().find(member.port.guid()), member.mgid);
     };
     worker_.submit(ask_kernel, [this, is_needed, packet, request, mgid = member.mgid] {
       // Another of our instances may have joined while the job ran.

@@ -156,11 +156,11 @@ void KernelWatch::take_link_notices() {
 
 void KernelWatch::advance(TimePoint now) {
   now_ = now;
-  if (now >= doubt_at_) {
-    has_doubt_ = true;
-    if (doubts_owed_ > 0) --doubts_owed_;
-    doubt_at_ = interfaces_.empty() ? kNever : now + kDoubtPause;
-    if (doubts_owed_ > 0) doubt_at_ = now + kLookPause;
+  if (now >= rejoin_at_) {
+    is_rejoin_due_ = true;
+    if (rejoins_owed_ > 0) --rejoins_owed_;
+    rejoin_at_ = interfaces_.empty() ? kNever : now + kRejoinPause;
+    if (rejoins_owed_ > 0) rejoin_at_ = now + kLookPause;
   }
   if (now < look_at_) return;
   look_at_ = kNever;
@@ -174,8 +174,8 @@ void KernelWatch::take_findings(std::vector<KernelInterface> found) {
   is_looking_ = false;
   const bool saw_notice = std::exchange(saw_notice_, false);
   if (saw_notice || found != interfaces_) {
-    doubts_owed_ = 2;
-    doubt_at_ = std::min(doubt_at_, now_ + kLookPause / 4);
+    rejoins_owed_ = 2;
+    rejoin_at_ = std::min(rejoin_at_, now_ + kLookPause / 4);
   }
   interfaces_ = std::move(found);
   // A notice may have come while we looked.

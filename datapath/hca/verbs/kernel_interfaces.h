@@ -44,13 +44,13 @@ class KernelWatch : public NonMovable {
   // How often we read what the kernel's interfaces listen to, while there are any.
   static constexpr Duration kLookPause = 1s;
   // The kernel also drops our membership of a group that it merely sends to, and shows no sign.
-  static constexpr Duration kDoubtPause = 5s;
+  static constexpr Duration kRejoinPause = 5s;
 
   KernelWatch(Poller& poller, Worker& worker, Guid port);
 
   void advance(TimePoint now);
-  TimePoint deadline() const { return has_doubt_ ? kAtOnce : std::min(look_at_, doubt_at_); }
-  bool take_doubt() { return std::exchange(has_doubt_, false); }
+  TimePoint deadline() const { return is_rejoin_due_ ? kAtOnce : std::min(look_at_, rejoin_at_); }
+  bool take_rejoin_due() { return std::exchange(is_rejoin_due_, false); }
 
  private:
   void take_link_notices();
@@ -62,12 +62,12 @@ class KernelWatch : public NonMovable {
   std::vector<KernelInterface> interfaces_;
   TimePoint now_{};
   TimePoint look_at_ = kAtOnce;
-  TimePoint doubt_at_ = kNever;
+  TimePoint rejoin_at_ = kNever;
   bool is_looking_ = false;
   bool saw_notice_ = false;
   // The kernel leaves its groups a little after the change that we see, so we join again twice.
-  unsigned doubts_owed_ = 0;
-  bool has_doubt_ = false;
+  unsigned rejoins_owed_ = 0;
+  bool is_rejoin_due_ = false;
 };
 
 }  // namespace ipoib::verbs

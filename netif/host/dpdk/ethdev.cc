@@ -112,7 +112,7 @@ Ethdev::Ethdev(const std::string& spec, std::optional<size_t> client_mtu)
     const std::string_view driver = info.driver_name;
     is_vhost_ = driver == "net_vhost";
     is_memif_ = driver == "net_memif";
-    // net_tap cuts in software, and loses runs of IPv6.
+    // net_tap segments in software, and loses IPv6 GSO packets.
     can_segment_ = (info.tx_offload_capa & kSegmentation) == kSegmentation && driver != "net_tap";
     if (is_vhost_) segmenter_ = Segmenter::kVhostGuest;
     if (driver.starts_with("net_virtio")) segmenter_ = Segmenter::kVirtioDevice;
@@ -171,7 +171,7 @@ int Ethdev::start(const rte_eth_dev_info& info, bool with_interrupt) {
   forget_complaints();
   uint64_t receive_offloads =
       RTE_ETH_RX_OFFLOAD_TCP_CKSUM | RTE_ETH_RX_OFFLOAD_UDP_CKSUM | RTE_ETH_RX_OFFLOAD_SCATTER;
-  // From virtio, these are a sender's own runs. Hardware would not say how to cut them again.
+  // From virtio, these are a sender's GSO packets. Hardware would not give their segment size.
   if (segmenter_ == Segmenter::kVirtioDevice) receive_offloads |= RTE_ETH_RX_OFFLOAD_TCP_LRO;
   rte_eth_conf config{};
   config.rxmode.offloads = info.rx_offload_capa & receive_offloads;

@@ -8,7 +8,7 @@
 namespace ipoib::dpdk {
 namespace {
 
-// An timer that was due at once would run before the thread looked at its descriptors.
+// A timer that was due at once would run before the thread looked at its descriptors.
 constexpr uint64_t kRoundMicroseconds = 20;
 // Far longer than a busy machine keeps a thread from running, and far shorter than the watchdog.
 constexpr Duration kPatience = 1s;

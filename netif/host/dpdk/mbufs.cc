@@ -56,11 +56,11 @@ Offload take_offload(const rte_mbuf& mbuf, MutableBytes frame) {
   if (!ip->is_source_routed) {
     store16(packet, ip->transport_at + checksum_at, fold(ip->pseudo_header_sum(packet) + size));
   }
-  const bool is_run = is_tcp && (mbuf.ol_flags & kSegmentFlags) != 0;
+  const bool is_gso = is_tcp && (mbuf.ol_flags & kSegmentFlags) != 0;
   return {.needs_checksum = true,
           .checksum_start = static_cast<uint16_t>(ip->transport_at),
           .checksum_offset = checksum_at,
-          .segment_size = is_run ? static_cast<uint16_t>(mbuf.tso_segsz) : uint16_t{0}};
+          .segment_size = is_gso ? static_cast<uint16_t>(mbuf.tso_segsz) : uint16_t{0}};
 }
 
 // Fills a chain of mbufs, which it lengthens as need be.
@@ -123,7 +123,7 @@ bool write_frame(rte_mbuf& mbuf, const HostFrame& frame, Segmenter segmenter) {
   if (frame.offload.needs_checksum) mark_offload(mbuf, frame, segmenter);
   if (frame.offload.segment_size != 0 && segmenter == Segmenter::kVhostGuest) {
     // vhost would replace the pseudo-header's sum with one that lacks the length, from which a
-    // guest that forwards the run makes wrong checksums. It leaves divided headers alone.
+    // guest that forwards the packet makes wrong checksums. It leaves divided headers alone.
     if (!chain.append(first.first(EthernetHeader::kSize)) || !chain.start_segment()) return false;
     first = first.subspan(EthernetHeader::kSize);
   }

@@ -19,7 +19,7 @@ void free_mbufs(Mbufs mbufs);
 // changes nor frees them.
 size_t read_mbufs(Mbufs mbufs, PacketPool& pool, PacketList& frames, Counters& counters);
 
-// Who will cut a run of TCP segments. Only a NIC has to be asked for their IPv4 checksums.
+// Who will segment a TCP GSO packet. Only a NIC has to be asked for their IPv4 checksums.
 enum class Segmenter { kNic, kVirtioDevice, kVhostGuest };
 
 // Copies as many of the frames as the pool has room for, and returns their mbufs, in `room`.

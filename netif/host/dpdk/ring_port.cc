@@ -141,6 +141,10 @@ void RingPort::update(TimePoint /*now*/) {
   if (shows_carrier_ && !showed_carrier) rte_eth_dev_set_link_up(id_);
 }
 
+void RingPort::note_failure() {
+  if (before_send_ != nullptr) rte_eth_dev_set_link_down(id_);
+}
+
 void RingPort::offer(Mbufs burst) {
   // So the ring has room for all that the link takes.
   empty(*spent_);

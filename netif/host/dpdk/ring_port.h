@@ -46,6 +46,7 @@ class RingPort final : public FrontQueue {
 
   void watch(Poller& poller) override;
   void update(TimePoint now) override;
+  void note_failure() override;
   bool read_frames(PacketPool& pool, PacketList& frames, Counters& counters) override;
   size_t write_frames(std::span<const HostFrame> frames) override;
 

@@ -82,10 +82,10 @@ struct Settings {
   uint32_t mtu = 0;
   uint32_t mtu_changes = 0;
   uint32_t membership_reports = 0;
-  uint32_t neighbour_doubts = 0;
+  uint32_t neighbour_rereads = 0;
   friend auto fields(Settings& m) {
     return std::tie(m.carrier, m.alias, m.mtu, m.mtu_changes, m.membership_reports,
-                    m.neighbour_doubts);
+                    m.neighbour_rereads);
   }
 };
 

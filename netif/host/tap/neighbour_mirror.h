@@ -2,7 +2,6 @@
 // bounds it by helper::kMaxNeighbours.
 #pragma once
 
-#include <mutex>
 #include <unordered_map>
 
 #include "netif/host/tap/helper_protocol.h"
@@ -12,14 +11,12 @@ namespace ipoib {
 class NeighbourMirror {
  public:
   helper::Neighbour find(const Mac& mac) const {
-    const std::scoped_lock lock(mutex_);
     const auto found = by_mac_.find(mac);
     return found != by_mac_.end() ? found->second : helper::Neighbour{mac};
   }
 
   // True if the MAC now leads to a new address.
   bool apply(const helper::Neighbour& change) {
-    const std::scoped_lock lock(mutex_);
     if (!change.address) {
       by_mac_.erase(change.mac);
       return false;
@@ -28,8 +25,6 @@ class NeighbourMirror {
   }
 
  private:
-  // Every queue's link reads it.
-  mutable std::mutex mutex_;
   std::unordered_map<Mac, helper::Neighbour, MemberHash> by_mac_;
 };
 

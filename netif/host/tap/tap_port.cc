@@ -61,7 +61,7 @@ std::optional<IpAddress> TapPort::neighbour_at(const Mac& mac) {
   const helper::Neighbour neighbour = neighbours_.find(mac);
   // The kernel sends no notice when a stale entry comes into use, so the helper has to look.
   if (neighbour.has_other_addresses) {
-    ++settings_.neighbour_doubts;
+    ++settings_.neighbour_rereads;
     post_timer_.schedule(kAtOnce);
   }
   return neighbour.address;

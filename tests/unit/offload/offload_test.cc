@@ -357,11 +357,12 @@ TEST(GroTable, LeavesWhatItCannotCheckToTheHostAndInItsPlace) {
 }
 
 TEST(GroTable, FollowsAsManyFlowsAsItsLimit) {
-  for (const size_t flows : {GroTable::kMaxOpenRuns, GroTable::kMaxOpenRuns + 1}) {
+  for (const size_t flows : {GroTable::kMaxOpenFlows, GroTable::kMaxOpenFlows + 1}) {
     std::vector<Segment> segments(flows);
     for (size_t flow = 0; flow < flows; ++flow) segments[flow].port = static_cast<uint16_t>(flow);
     for (size_t flow = flows; flow-- > 0;) segments.push_back(segments[flow].next());
-    EXPECT_EQ(coalesce(packets_of(segments)).counters[Count::kRxCoalesced], GroTable::kMaxOpenRuns);
+    EXPECT_EQ(coalesce(packets_of(segments)).counters[Count::kRxCoalesced],
+              GroTable::kMaxOpenFlows);
   }
 }
 
@@ -387,7 +388,7 @@ TEST(GroTable, KeepsEachOfManyFlowsIntactAndInOrderAndDropsAllThatIsDamaged) {
   uint64_t joined_in_all = 0;
   for (uint64_t seed = 0; seed < 100; ++seed) {
     Random random(seed);
-    std::vector<Segment> flows(between(random, 1, 2 * GroTable::kMaxOpenRuns));
+    std::vector<Segment> flows(between(random, 1, 2 * GroTable::kMaxOpenFlows));
     for (size_t flow = 0; flow < flows.size(); ++flow) {
       flows[flow] = any_segment(random, 30);
       flows[flow].port = static_cast<uint16_t>(flow);

@@ -85,13 +85,9 @@ TEST_F(MemoryReserveDeathTest, ASignalToStopEndsTheWait) {
     raise(SIGTERM);
     const MemoryReserve reserve;
     limit_memory(0);
-    try {
-      allocate(kBeyondTheReserve);
-    } catch (const std::bad_alloc&) {
-      _exit(2);
-    }
+    allocate(kBeyondTheReserve);
   };
-  EXPECT_EXIT(run(), testing::ExitedWithCode(2), "");
+  EXPECT_EXIT(run(), testing::ExitedWithCode(2), "stopped while out of memory");
 }
 
 }  // namespace

@@ -89,7 +89,8 @@ void allow_basics(Filter& filter) {
        {F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_OFD_GETLK, F_OFD_SETLK, F_ADD_SEALS, F_GET_SEALS}) {
     filter.allow("fcntl fcntl64", {is(1, command)});
   }
-  if (kHasSanitizer) filter.allow("clone open pipe pipe2 ptrace prctl wait4 getppid getrusage");
+  if (kHasSanitizer)
+    filter.allow("clone getdents open pipe pipe2 ptrace prctl wait4 getppid getrusage");
 }
 
 void allow_socket(Filter& filter, int family, int type, int protocol) {
@@ -120,6 +121,10 @@ void filter_daemon_calls(bool has_real_adapter) {
       allow_socket(filter, AF_NETLINK, SOCK_RAW, protocol);
     for (const int family : {AF_INET, AF_INET6}) allow_socket(filter, family, SOCK_DGRAM, 0);
     filter.allow("ioctl", {is(1, SIOCGIFNAME)});
+    // libibverbs resolves an Ethernet address with these, for the providers that leave it that.
+    filter.allow(
+        "timerfd_create timerfd_settime timerfd_settime64 select _newselect pselect6 "
+        "pselect6_time64");
   }
   filter.load();
 }

@@ -72,11 +72,18 @@ void TapMonitor::apply(const Settings& settings) {
   if (has_new_mtu || settings.alias != wanted_.alias) look_again();
   if (settings.membership_reports != wanted_.membership_reports)
     groups_timer_.schedule(groups_read_at_ + kGroupsPause);
-  if (settings.neighbour_doubts != wanted_.neighbour_doubts)
+  if (settings.neighbour_rereads != wanted_.neighbour_rereads)
     tables_timer_.schedule(tables_read_at_ + kTablesPause);
-  if (settings.carrier && settings.carrier != wanted_.carrier)
-    device_.set_carrier(*settings.carrier);
   wanted_ = settings;
+  write_carrier();
+}
+
+// Carrier comes on only once the interface has the MTU that goes with it.
+void TapMonitor::write_carrier() {
+  if (!wanted_.carrier || wanted_.carrier == applied_.carrier) return;
+  if (*wanted_.carrier && applied_.mtu_changes != wanted_.mtu_changes) return;
+  device_.set_carrier(*wanted_.carrier);
+  applied_.carrier = wanted_.carrier;
 }
 
 void TapMonitor::set_addresses(const std::vector<IpPrefix>& addresses) {
@@ -219,6 +226,7 @@ void TapMonitor::write_settings(TapVisit& tap) {
       info.mtu = wanted_.mtu;
     });
     applied_.mtu_changes = wanted_.mtu_changes;
+    write_carrier();
   }
   if (applied_.alias != wanted_.alias && (info.alias.empty() || is_our_alias(info.alias))) {
     warn_if_refused([&] { tap.socket.change_interface(index_, {.alias = wanted_.alias}); });

@@ -41,6 +41,7 @@ class TapMonitor {
   void do_due_work(TimePoint now);
   void follow_place(const NetworkNamespace& place);
   void read_interface(TimePoint now);
+  void write_carrier();
   void write_settings(TapVisit& tap);
   void read_tables(TimePoint now);
   void read_bridge(TapVisit& tap);

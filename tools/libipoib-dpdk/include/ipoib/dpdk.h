@@ -1,7 +1,7 @@
 /* An ethdev port on an InfiniBand fabric, in a DPDK program's own process.
  *
  * The program sends and receives Ethernet frames with rte_eth_tx_burst() and rte_eth_rx_burst(),
- * and the fabric sees IP over InfiniBand. The work is done inside those calls. A thread of the
+ * and the fabric sees IP over InfiniBand. Packets move inside those calls. A thread of the
  * library's takes over whenever they pause.
  *
  * Any thread may call these functions. One that fails returns -1 or NULL, and ipoib_last_error()

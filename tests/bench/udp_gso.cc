@@ -1,4 +1,4 @@
-// Usage: udp_runs send ADDRESS | udp_runs receive ADDRESS SECONDS
+// Usage: udp_gso send ADDRESS | udp_gso receive ADDRESS SECONDS
 //
 // UDP as QUIC stacks move it, with UDP_SEGMENT and UDP_GRO. The sender runs until it is killed. The
 // receiver prints the Gbit/s of payload that reach it.
@@ -60,12 +60,12 @@ int main(int count, char** arguments) {
       .sin_family = AF_INET, .sin_port = htons(kPort), .sin_addr = {}, .sin_zero = {}};
   if (!(sends || receives) || time.count() <= 0 ||
       ::inet_pton(AF_INET, arguments[2], &address.sin_addr) != 1) {
-    std::fputs("usage: udp_runs send ADDRESS | udp_runs receive ADDRESS SECONDS\n", stderr);
+    std::fputs("usage: udp_gso send ADDRESS | udp_gso receive ADDRESS SECONDS\n", stderr);
     return 1;
   }
   const ipoib::FileDescriptor socket(::socket(AF_INET, SOCK_DGRAM, 0));
   const auto* place = reinterpret_cast<const sockaddr*>(&address);
   if (sends ? send_runs(socket.get(), place) : receive_runs(socket.get(), place, time)) return 0;
-  std::perror("udp_runs");
+  std::perror("udp_gso");
   return 2;
 }

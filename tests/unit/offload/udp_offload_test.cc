@@ -1,4 +1,4 @@
-// Joining and splitting runs of UDP datagrams, against the same done the slow way.
+// GRO and GSO of UDP, against the same done the slow way.
 #include <gtest/gtest.h>
 
 #include "netif/offload/gro.h"
@@ -30,9 +30,9 @@ struct Datagram {
   }
 };
 
-class UdpRuns : public ::testing::Test {
+class UdpOffload : public ::testing::Test {
  protected:
-  UdpRuns() { coalescer.set_policy({.merges_udp = true}); }
+  UdpOffload() { coalescer.set_policy({.merges_udp = true}); }
 
   // The frames that the host gets. `parted` is what its kernel makes of them.
   size_t pass(Buffers frames) {
@@ -69,14 +69,14 @@ class UdpRuns : public ::testing::Test {
   Buffers parted;
 };
 
-TEST_F(UdpRuns, AFlowBecomesFramesOfAtMost64) {
+TEST_F(UdpOffload, AFlowBecomesFramesOfAtMost64) {
   EXPECT_EQ(pass(Buffers(64, Datagram{}.frame())), 1U);
   EXPECT_EQ(pass(Buffers(65, Datagram{.is_v6 = true}.frame())), 2U);
   coalescer.set_policy({});
   EXPECT_EQ(pass(Buffers(3, Datagram{}.frame())), 3U);
 }
 
-TEST_F(UdpRuns, WhatMayNotBeJoinedPassesAsItIs) {
+TEST_F(UdpOffload, WhatMayNotBeJoinedPassesAsItIs) {
   for (const Buffer& frame :
        {Datagram{.payload = {}}.frame(), Datagram{.has_checksum = false}.frame(),
         Datagram{.is_to_group = true}.frame(),
@@ -87,7 +87,7 @@ TEST_F(UdpRuns, WhatMayNotBeJoinedPassesAsItIs) {
   }
 }
 
-TEST_F(UdpRuns, AnyMixKeepsEachFlowsDatagramsAndTheirOrder) {
+TEST_F(UdpOffload, AnyMixKeepsEachFlowsDatagramsAndTheirOrder) {
   const auto flow_of = [](const Buffer& frame) {
     const bool is_v6 = is_ipv6(Bytes(frame).subspan(14));
     return std::pair{is_v6, frame[is_v6 ? 55 : 35]};
