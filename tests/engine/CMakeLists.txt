@@ -10,7 +10,8 @@ add_library(engine_cases OBJECT
   send_queue_test.cc
   subnet_test.cc)
 target_link_libraries(engine_cases PUBLIC ipoib_sim GTest::gtest)
-ipoib_add_tests(engine LIBRARIES engine_cases)
+# With sanitizers, the simulator's tests take minutes.
+ipoib_add_tests(engine LIBRARIES engine_cases PROPERTIES TIMEOUT 1200)
 # The simulator draws its own numbers of queues.
 gtest_discover_tests(engine_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_PREFIX ThreeQueues/
                      TEST_FILTER -Simulation.*:Threads.*:*Batching*

@@ -58,7 +58,7 @@ void Server::join(Family family) {
 void Server::listen(std::optional<Listener>& listener, const sockaddr_un& address) {
   try {
     poller_.watch(listener.emplace(address, kMaxClients).descriptor(), EPOLLIN,
-                  [this, &listener](uint32_t /*events*/) { accept(listener, clock_now()); });
+                  [this, &listener](uint32_t /*events*/) { accept(listener, polled_at_); });
   } catch (const Error&) {
     listener.reset();
     throw;
@@ -99,6 +99,7 @@ void Server::note_shortage(TimePoint now) {
 }
 
 void Server::poll(TimePoint now) {
+  polled_at_ = now;
   if (resume_timer_.fire(now)) watch_listeners(EPOLLIN);
   poller_.dispatch();
   if (readers_timer_.fire(now)) serve_waiting_readers();

@@ -85,6 +85,7 @@ class Server {
 
   Handler handler_;
   Poller poller_;
+  TimePoint polled_at_{};
   InterfacePlace place_;
   std::optional<NameLock> name_lock_;
   std::optional<Listener> listener_;
