@@ -222,15 +222,13 @@ void Interface::follow_carrier(TimePoint now) {
     hops_.invalidate_all();
   }
   if (carrier && automatic_mtu_ && automatic_mtu_ != natural_mtu()) set_mtu(std::nullopt);
-  if (carrier != has_carrier_ || address() != before) {
-    tables_.announcer.set_carrier(carrier, now);
-    tables_.host_addresses.set_carrier(carrier, now);
-  }
+  const bool has_new_address = address() != before;
+  if (carrier != has_carrier_ || has_new_address) tables_.announcer.set_carrier(carrier, now);
+  follow_host_queue(carrier && host_state_.is_running, has_new_address, now);
   if (std::exchange(has_carrier_, carrier) == carrier) return;
 
   counters_.add(Count::kCarrierChanges);
   tables_.host.set_carrier(carrier);
-  groups_.set_carrier(carrier, now);
   if (carrier) {
     holds_frames_until_ = {};
     tables_.neighbours.suspect_all(now);
@@ -238,6 +236,13 @@ void Interface::follow_carrier(TimePoint now) {
   } else if (phase_ == Phase::kRunning) {
     log::info("carrier off: {}", control_.why_no_carrier());
   }
+}
+
+// The host is asked about its addresses and groups only once its answers can reach us.
+void Interface::follow_host_queue(bool can_answer, bool has_new_address, TimePoint now) {
+  const bool has_changed = std::exchange(can_host_answer_, can_answer) != can_answer;
+  if (has_changed || has_new_address) tables_.host_addresses.set_carrier(can_answer, now);
+  if (has_changed) groups_.set_carrier(can_answer, now);
 }
 
 void Interface::publish_snapshot(TimePoint now) {

@@ -98,6 +98,7 @@ class Interface final : private FabricObserver {
   void receive_cm(Bytes mad, const CmPeer& from);
   bool poll_neighbours(TimePoint now);
   void follow_carrier(TimePoint now);
+  void follow_host_queue(bool can_answer, bool has_new_address, TimePoint now);
   size_t natural_mtu() const;
   bool continue_shutdown(TimePoint now);
   void publish_snapshot(TimePoint now);
@@ -119,6 +120,7 @@ class Interface final : private FabricObserver {
   // The MTU that we last chose. Empty once the user has chosen one.
   std::optional<size_t> automatic_mtu_;
   bool has_carrier_ = false;
+  bool can_host_answer_ = false;
   // The broadcast group as the queues' next hops know it.
   std::optional<MemberRecord> broadcast_;
   TimePoint holds_frames_until_;

@@ -13,6 +13,9 @@ namespace ipoib {
 // What the host has made of the interface.
 struct HostState {
   bool is_up = false;
+  // Whether its transmit queue runs. Linux starts that a moment after carrier comes on, and until
+  // then drops and counts whatever the host sends.
+  bool is_running = true;
   size_t mtu = 0;
   Mac mac{};
   // Those in use: none that is still being tested for duplicates.

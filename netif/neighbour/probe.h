@@ -41,8 +41,8 @@ void tell_host(QueueSet& queues, const NeighbourProbe& probe);
 void ask_owner(QueueSet& queues, const Mac& owner, const IpAddress& address,
                const IpAddress& ipv4_source);
 
-// Linux drops an answer in the first moments of carrier, and whenever the TAP's queue is full. So
-// questions are repeated: 19 times in the first second, and ever less often.
+// Linux drops an answer whenever the TAP's queue is full. So questions are repeated: 19 times in
+// the first second, and ever less often.
 inline TimePoint next_question_at(TimePoint first_at, TimePoint now) {
   return now + std::max<Duration>(10ms, (now - first_at) / 4);
 }

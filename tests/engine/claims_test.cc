@@ -207,6 +207,25 @@ TEST_F(Claims, AnAddressIsAnnouncedThoughTheFirstQuestionsAreLost) {
   EXPECT_NE(client.interface().neighbours().find(kVirtual[0]), nullptr);
 }
 
+TEST_F(Claims, TheHostIsAskedNothingUntilItsQueueRuns) {
+  HostState state = server.host.state;
+  state.is_running = false;
+  state.needs_snooping = true;
+  server.host.set_state(state);
+  World::kill(server);
+  world.start(server);
+  world.run_for(1s);
+  ASSERT_TRUE(server.host.has_carrier);
+  EXPECT_EQ(server[Count::kRxGenerated], 0U);
+
+  state.is_running = true;
+  server.host.set_state(state);
+  world.settle();
+  const Neighbour* known = client.interface().neighbours().find(server.host.address());
+  ASSERT_NE(known, nullptr);
+  EXPECT_EQ(known->address, server.interface().address());
+}
+
 TEST_F(Claims, AddressesThatTheUserDeclaresNeedNoAnswer) {
   HostState state = server.host.state;
   state.addresses.push_back(kVirtual[0]);

@@ -176,6 +176,17 @@ TEST_F(Commands, UpReturnsWithCarrierAndDownWhenAllIsGone) {
   }
 }
 
+TEST_F(Commands, AHealthyStartDropsNothing) {
+  for (int round = 0; round < 10; ++round) {
+    ASSERT_EQ(a.ctl("up ib0 --address 192.0.2.1/24 --address 2001:db8::1/64" + hca).status, 0);
+    const auto stats = [&] { return Json::parse(a.ctl("--json stats ib0").out); };
+    // The host's answers about its two addresses.
+    ASSERT_TRUE(eventually([&] { return stats().at("tx_local") >= 2; }));
+    EXPECT_EQ(stats().at("tx_drop_host_queue"), 0) << "round " << round;
+    ASSERT_EQ(a.ctl("down ib0").status, 0);
+  }
+}
+
 TEST_F(Commands, UpWorksWithItsStandardStreamsClosed) {
   EXPECT_EQ(run({"sh", "-c", control + " up ib0" + hca + " <&- >&- 2>&-"}, {a.name()}).status, 0);
   EXPECT_EQ(a.ctl("down ib0").status, 0);

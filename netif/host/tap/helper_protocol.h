@@ -96,6 +96,7 @@ struct State {
   uint64_t namespace_inode = 0;
   int master = 0;
   bool is_up = false;
+  bool is_running = false;
   uint32_t mtu = 0;
   Mac mac{};
   GroPolicy gro{};
@@ -106,7 +107,7 @@ struct State {
   // Settings::mtu_changes, when it was read.
   uint32_t mtu_changes = 0;
   friend auto fields(State& m) {
-    return std::tie(m.name, m.namespace_inode, m.master, m.is_up, m.mtu, m.mac, m.gro,
+    return std::tie(m.name, m.namespace_inode, m.master, m.is_up, m.is_running, m.mtu, m.mac, m.gro,
                     m.needs_snooping, m.uses_subnet_addresses, m.addresses, m.mtu_changes);
   }
 };

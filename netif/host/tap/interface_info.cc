@@ -37,12 +37,15 @@ InterfaceInfo InterfaceInfo::parse(nlmsghdr& message) {
   const auto& link = *static_cast<const ifinfomsg*>(nlmsg_data(&message));
   const nlattr* ipv4 = nested(nested(find(IFLA_AF_SPEC), AF_INET), IFLA_INET_CONF);
   const auto xdp = value_in<uint8_t>(nested(find(IFLA_XDP), IFLA_XDP_ATTACHED));
+  // Not IFF_RUNNING, which a new TAP has too soon, and a dormant one lacks.
+  const uint8_t state = value_in<uint8_t>(find(IFLA_OPERSTATE)).value_or(IF_OPER_UNKNOWN);
   const auto tx_dropped =
       value_in<uint64_t>(find(IFLA_STATS64), offsetof(rtnl_link_stats64, tx_dropped));
   return {.index = link.ifi_index,
           .name = text_in(find(IFLA_IFNAME)),
           .alias = text_in(find(IFLA_IFALIAS)),
           .is_up = (link.ifi_flags & IFF_UP) != 0,
+          .is_running = (link.ifi_flags & IFF_LOWER_UP) != 0 && state >= IF_OPER_TESTING,
           .mtu = value_in<uint32_t>(find(IFLA_MTU)).value_or(0),
           .mac = {value_in<decltype(Mac::bytes)>(find(IFLA_ADDRESS)).value_or(Mac{}.bytes)},
           .tx_dropped = tx_dropped.value_or(0),

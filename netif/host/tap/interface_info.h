@@ -15,6 +15,8 @@ struct InterfaceInfo {
   std::string name{};
   std::string alias{};
   bool is_up = false;
+  // Whether it has carrier, and the kernel has acted on that.
+  bool is_running = false;
   size_t mtu = 0;
   Mac mac{};
   uint64_t tx_dropped = 0;

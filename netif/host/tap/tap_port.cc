@@ -150,6 +150,7 @@ void TapPort::apply(const helper::Warning& warning) { log::warning("{}", warning
 HostState TapPort::host_state(const helper::State& state) const {
   // The link would take an MTU from before its own set_mtu() for the user's choice.
   HostState host{.is_up = state.is_up,
+                 .is_running = state.is_running,
                  .mtu = state.mtu_changes == settings_.mtu_changes ? state.mtu : settings_.mtu,
                  .mac = state.mac,
                  .gro = state.gro,

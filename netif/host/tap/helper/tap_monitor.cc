@@ -84,6 +84,8 @@ void TapMonitor::write_carrier() {
   if (*wanted_.carrier && applied_.mtu_changes != wanted_.mtu_changes) return;
   device_.set_carrier(*wanted_.carrier);
   applied_.carrier = wanted_.carrier;
+  // Newer kernels act on the carrier at once if the interface is read.
+  look_again();
 }
 
 void TapMonitor::set_addresses(const std::vector<IpPrefix>& addresses) {
@@ -207,6 +209,7 @@ void TapMonitor::read_interface(TimePoint now) {
       .namespace_inode = namespace_inode_,
       .master = master_,
       .is_up = info.is_up,
+      .is_running = info.is_running,
       .mtu = static_cast<uint32_t>(info.mtu),
       .mac = info.mac,
       .gro = gro_,
