@@ -1,7 +1,8 @@
 # Tables and a chart from the rounds that tests/bench/run records. A table's cells have tabs between.
 def median: sort | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
 def rounded($scale): . * $scale | round / $scale;
-def spread: "\(median | rounded(10)) (\(min | rounded(10))-\(max | rounded(10)))";
+def spread($scale): "\(median | rounded($scale)) (\(min | rounded($scale))-\(max | rounded($scale)))";
+def spread: spread(10);
 def ratio_to($base): if $base == [] then "-" else "x\(median / ($base | median) | rounded(100))" end;
 
 def links: reduce .[].link as $link ([]; if index([$link]) then . else . + [$link] end);
@@ -29,6 +30,14 @@ def guest_table:
   (("datagram", "connected") as $mode
    | values("kernel"; $mode) as $kernel
    | [$mode, ($kernel | spread), (values("ours"; $mode) | spread, ratio_to($kernel))])
+  | @tsv;
+
+# From Google Benchmark's output.
+def engine_table:
+  ["Case", "Million packets a second", "Gbit/s", " "],
+  ([.benchmarks[] | select(.run_type == "iteration")] | group_by(.run_name)[]
+   | [.[0].run_name, (map(.packets / 1e6) | spread(100)), (map(.bits / 1e9) | spread),
+      (map(.cost_against_10 // empty) | if . == [] then " " else "\(spread(100)) x the cost with 10" end)])
   | @tsv;
 
 def panel($x; $measure; $title):
