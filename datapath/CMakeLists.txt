@@ -6,6 +6,7 @@ add_library(ipoib_datapath STATIC
   base/mapping.cc
   os/poller.cc
   os/thread_worker.cc
+  os/unix_message.cc
   wire/arp.cc
   wire/checksum.cc
   wire/cm_messages.cc

@@ -3,8 +3,6 @@
 namespace ipoib {
 namespace {
 
-constexpr Duration kShortageLogPause = 1min;
-
 void watch(Poller& poller, EventSource& source) {
   poller.watch(source.descriptor(), EPOLLIN,
                [&source](uint32_t /*events*/) { source.clear_descriptor(); });
@@ -18,7 +16,7 @@ void ControlLoop::start(Poller& poller) {
 }
 
 bool ControlLoop::poll(TimePoint now) {
-  if (now >= retry_at_.value_or(now)) follow_front(now);
+  if (!retry_.is_pending() || now >= retry_.deadline()) follow_front(now);
   const bool worked = interface_.poll(now);
   status();
   return worked;
@@ -27,21 +25,18 @@ bool ControlLoop::poll(TimePoint now) {
 TimePoint ControlLoop::prepare_to_sleep(TimePoint now) {
   const TimePoint deadline = interface_.prepare_to_sleep(now);
   status();
-  return loss_ ? deadline
-               : std::min(deadline, retry_at_ ? *retry_at_ : front_.prepare_to_sleep(now));
+  if (loss_) return deadline;
+  return std::min(deadline, retry_.is_pending() ? retry_.deadline() : front_.prepare_to_sleep(now));
 }
 
 void ControlLoop::follow_front(TimePoint now) {
-  retry_at_.reset();
+  retry_.clear();
   if (loss_) return;
   try {
     front_.update(interface_, now);
   } catch (const Shortage& shortage) {
-    retry_at_ = now + kShortagePause;
+    retry_.note(shortage, now);
     ++shortages_;
-    if (now < shortage_logged_until_) return;
-    shortage_logged_until_ = now + kShortageLogPause;
-    log::warning("{}. The daemon keeps trying", shortage.what());
   } catch (const Error&) {
     lose(std::current_exception());
   }

@@ -5,6 +5,7 @@
 #include "netif/host/front.h"
 #include "netif/queue.h"
 #include "netif/runtime/runner.h"
+#include "netif/runtime/shortage_retry.h"
 
 namespace ipoib {
 
@@ -32,9 +33,6 @@ struct LinkStatus {
 
 class ControlLoop final : public Loop {
  public:
-  // Work that failed for lack of descriptors or memory is tried again this often.
-  static constexpr Duration kShortagePause = 100ms;
-
   // `news` is signalled at each change of status().
   ControlLoop(Interface& interface, ManagementPort& management, Front& front, const EventFd& news)
       : interface_(interface), management_(management), front_(front), news_(news) {}
@@ -60,9 +58,7 @@ class ControlLoop final : public Loop {
   bool has_failed_ = false;
   bool has_stopped_ = false;
   uint64_t shortages_ = 0;
-  // Set from a shortage until the work that met it is tried again.
-  std::optional<TimePoint> retry_at_;
-  TimePoint shortage_logged_until_{};
+  ShortageRetry retry_;
 };
 
 class QueueLoop final : public Loop {

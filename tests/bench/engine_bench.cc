@@ -9,7 +9,7 @@ namespace ipoib::sim {
 namespace {
 
 constexpr uint16_t kSegmentSize = kUsualDatagramMtu - ipv4::kHeaderSize - tcp::kHeaderSize;
-constexpr size_t kRunSize = ipv4::kHeaderSize + tcp::kHeaderSize + 32 * size_t{kSegmentSize};
+constexpr size_t kGsoSize = ipv4::kHeaderSize + tcp::kHeaderSize + 32 * size_t{kSegmentSize};
 
 // `packets` and `bytes` are those of one iteration.
 void report(benchmark::State& state, size_t packets, size_t bytes) {
@@ -26,11 +26,11 @@ void checksum(benchmark::State& state) {
 }
 BENCHMARK(checksum)->Arg(kUsualDatagramMtu)->Arg(kConnectedMtu);
 
-// A TCP GSO packet as a host hands it over, and the plan to cut it for datagrams.
-struct TcpRun {
-  TcpRun() : packet(kRunSize) {
+// A TCP GSO packet as a host hands it over, and the plan to segment it for datagrams.
+struct TcpGso {
+  TcpGso() : packet(kGsoSize) {
     const IpAddress address = IpAddress::v4({10, 0, 0, 1});
-    write_ip_header(packet, address, address, IpProtocol::kTcp, kRunSize - ipv4::kHeaderSize);
+    write_ip_header(packet, address, address, IpProtocol::kTcp, kGsoSize - ipv4::kHeaderSize);
     packet[ipv4::kHeaderSize + tcp::kOffsetAt] = tcp::kHeaderSize / 4 << 4U;
     packet[ipv4::kHeaderSize + tcp::kFlagsAt] = tcp::kAck;
     plan = *plan_segments(packet, *IpHeader::parse(packet, EtherType::kIpv4),
@@ -38,44 +38,44 @@ struct TcpRun {
                           kUsualDatagramMtu, false, 0);
   }
 
-  size_t pieces() const { return plan.segment_count(packet.size()); }
+  size_t segments() const { return plan.segment_count(packet.size()); }
 
   std::vector<uint8_t> packet;
   SegmentPlan plan;
 };
 
 void segmenting(benchmark::State& state) {
-  const TcpRun run;
+  const TcpGso gso;
   std::array<uint8_t, SegmentPlan::kLargestHeader> header{};
   for ([[maybe_unused]] auto _ : state) {
-    for (size_t piece = 0; piece < run.pieces(); ++piece) {
-      benchmark::DoNotOptimize(build_segment(header, run.packet, run.plan, piece));
+    for (size_t index = 0; index < gso.segments(); ++index) {
+      benchmark::DoNotOptimize(build_segment(header, gso.packet, gso.plan, index));
     }
   }
-  report(state, run.pieces(), kRunSize);
+  report(state, gso.segments(), kGsoSize);
 }
 BENCHMARK(segmenting);
 
 void coalescing(benchmark::State& state) {
-  const TcpRun run;
+  const TcpGso gso;
   std::vector<std::vector<uint8_t>> frames;
-  for (size_t piece = 0; piece < run.pieces(); ++piece) {
+  for (size_t index = 0; index < gso.segments(); ++index) {
     const MutableBytes packet =
         MutableBytes(frames.emplace_back(EthernetHeader::kSize + kUsualDatagramMtu))
             .last(kUsualDatagramMtu);
-    store_bytes(packet, run.plan.header_size, build_segment(packet, run.packet, run.plan, piece));
+    store_bytes(packet, gso.plan.header_size, build_segment(packet, gso.packet, gso.plan, index));
   }
   const auto headers = load_array<128>(frames.front(), 0);
   const auto ip = IpHeader::parse(Bytes(frames.front()).last(kUsualDatagramMtu), EtherType::kIpv4);
   Counters counters;
-  GroTable coalescer(counters);
+  GroTable gro(counters);
   for ([[maybe_unused]] auto _ : state) {
-    // Coalescing rewrites the first segment's headers.
+    // GRO rewrites the first segment's headers.
     store_bytes(frames.front(), 0, headers);
-    for (auto& frame : frames) coalescer.add(frame, ip);
-    if (coalescer.finish().size() != 1) state.SkipWithError("the segments were not joined");
+    for (auto& frame : frames) gro.add(frame, ip);
+    if (gro.finish().size() != 1) state.SkipWithError("the segments were not merged");
   }
-  report(state, run.pieces(), kRunSize);
+  report(state, gso.segments(), kGsoSize);
 }
 BENCHMARK(coalescing);
 
@@ -106,7 +106,7 @@ void two_engines(benchmark::State& state, Mode mode, bool is_tcp) {
   world.resolve(from, to.host.address());
 
   Message message{.to = to.host.address(), .size = 64};
-  if (is_tcp) message = {to.host.address(), kRunSize, IpProtocol::kTcp};
+  if (is_tcp) message = {to.host.address(), kGsoSize, IpProtocol::kTcp};
   const size_t count = is_tcp ? 4 : 256;
   const auto queue_frames = [&] {
     for (size_t sent = 0; sent < count; ++sent) from.host.send(message);

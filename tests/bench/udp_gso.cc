@@ -15,7 +15,7 @@
 namespace {
 
 constexpr int kDatagramSize = 1200;
-constexpr size_t kRunSize = size_t{50} * kDatagramSize;
+constexpr size_t kGsoSize = size_t{50} * kDatagramSize;
 constexpr uint16_t kPort = 5202;
 
 std::array<char, 65536> buffer;
@@ -25,14 +25,14 @@ bool set_option(int socket, int level, int name, const Value& value) {
   return ::setsockopt(socket, level, name, &value, sizeof value) == 0;
 }
 
-bool send_runs(int socket, const sockaddr* to) {
+bool send_gso(int socket, const sockaddr* to) {
   if (!set_option(socket, SOL_UDP, UDP_SEGMENT, kDatagramSize)) return false;
-  while (::sendto(socket, buffer.data(), kRunSize, 0, to, sizeof(sockaddr_in)) >= 0) {
+  while (::sendto(socket, buffer.data(), kGsoSize, 0, to, sizeof(sockaddr_in)) >= 0) {
   }
   return false;
 }
 
-bool receive_runs(int socket, const sockaddr* at, std::chrono::duration<double> time) {
+bool receive_gro(int socket, const sockaddr* at, std::chrono::duration<double> time) {
   if (!set_option(socket, SOL_UDP, UDP_GRO, 1) ||
       !set_option(socket, SOL_SOCKET, SO_RCVBUFFORCE, 4 << 20) ||
       !set_option(socket, SOL_SOCKET, SO_RCVTIMEO, timeval{5, 0}) ||
@@ -65,7 +65,7 @@ int main(int count, char** arguments) {
   }
   const ipoib::FileDescriptor socket(::socket(AF_INET, SOCK_DGRAM, 0));
   const auto* place = reinterpret_cast<const sockaddr*>(&address);
-  if (sends ? send_runs(socket.get(), place) : receive_runs(socket.get(), place, time)) return 0;
+  if (sends ? send_gso(socket.get(), place) : receive_gro(socket.get(), place, time)) return 0;
   std::perror("udp_gso");
   return 2;
 }

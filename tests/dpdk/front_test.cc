@@ -80,7 +80,7 @@ TEST_F(DpdkFront, AQuietClientCostsLittleAndAFullOneIsCounted) {
   EXPECT_TRUE(a.pings(b.v4()));
 }
 
-TEST_P(DpdkFrontModes, APacketTooLongForThePortIsCutOrAnswered) {
+TEST_P(DpdkFrontModes, APacketTooLongForThePortIsSegmentedOrAnswered) {
   start(a);
   const Interface& front = start_ethernet_host(lab, b, mode_option());
   ASSERT_TRUE(b.pings(a.v4()) && b.pings(a.v6()));
@@ -97,7 +97,7 @@ TEST_P(DpdkFrontModes, APacketTooLongForThePortIsCutOrAnswered) {
 }
 
 // Two daemons join two partitions, with a virtio device as one's port and vhost as the other's.
-TEST_F(DpdkFront, RunsOfTcpPassThroughAPortThatOffersTso) {
+TEST_F(DpdkFront, TcpGsoPacketsPassThroughAPortThatOffersTso) {
   lab.start(a);
   lab.start(b, "--pkey 0x8002");
   const std::string socket = lab.scratch() + "/vhost";
@@ -214,7 +214,7 @@ class DpdkGuest : public SystemTest {
 TEST_F(DpdkGuest, PingsAndSendsAndRoutesTcp) {
   lab.start(a);
   const Interface& beyond = lab.start_bare(b, "ib0", "--pkey 0x8002 --address 198.51.100.2/24");
-  // Segments that were too long for the guest would be cut, and not joined into runs.
+  // Segments that were too long for the guest would be segmented, and not merged.
   a.ip("route add default via 192.0.2.9 mtu 1500");
   b.ip("route add default via 198.51.100.9");
   Process listener(split("socat -u TCP-LISTEN:5001 -"), {a.name()});

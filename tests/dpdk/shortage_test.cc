@@ -1,6 +1,6 @@
 // A daemon with a DPDK port outlasts a lack of descriptors, and DPDK's threads rest meanwhile.
+#include "datapath/base/sanitizer.h"
 #include "tests/dpdk/front.h"
-#include "tests/system/lab/sanitizer.h"
 #include "tests/system/limit.h"
 
 namespace ipoib::lab {
@@ -40,7 +40,7 @@ TEST_F(DpdkLack, AMemifClientLeavesAndTheNextIsServedAfterwards) {
 }
 
 TEST_F(DpdkLack, TheDaemonStopsWhileDpdkWaits) {
-  if (kIsSanitized) GTEST_SKIP() << "a sanitizer needs descriptors of its own at the end";
+  if (kHasSanitizer) GTEST_SKIP() << "a sanitizer needs descriptors of its own at the end";
   Interface& front = start(kMemif);
   Process testpmd = start_testpmd(b);
   ASSERT_TRUE(a.pings(b.v4()));

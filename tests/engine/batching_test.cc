@@ -144,7 +144,7 @@ TEST_P(Batching, FramesFareTheSameInBatchesAsOneByOne) {
   }
 }
 
-TEST_P(Batching, ARunThatOutnumbersTheBuffersLeavesInOrderBeforeTheLinkStops) {
+TEST_P(Batching, AGsoPacketThatOutnumbersTheBuffersLeavesInOrderBeforeTheLinkStops) {
   Trio trio(GetParam());
   const Buffer header = joined({trio.mac_of(1).bytes, hex("020000000001 0800")});
   const auto frame_of = [&](const Buffer& payload) {
@@ -163,7 +163,7 @@ TEST_P(Batching, ARunThatOutnumbersTheBuffersLeavesInOrderBeforeTheLinkStops) {
   EXPECT_TRUE(trio[0].interface().has_finished());
 }
 
-TEST(BatchingOfSources, EachNewSourceInARunIsAskedAbout) {
+TEST(BatchingOfSources, EachNewSourceInABatchIsAskedAbout) {
   Trio trio(Mode::kDatagram);
   const Buffer header = joined({trio.mac_of(1).bytes, hex("020000000001 0800")});
   const Buffer packet = ipv4_packet(17, udp_to("0009", 30));

@@ -241,7 +241,7 @@ TEST_P(Bridging, ARestartedListenerIsToldOfSuchAGroupAtOnce) {
   EXPECT_TRUE(delivers(b.host, listener, {.to = group}));
 }
 
-TEST_P(Bridging, WhatIsTooLongForAGuestIsCutOrAnswered) {
+TEST_P(Bridging, WhatIsTooLongForAGuestIsSegmentedOrAnswered) {
   Host& guest = world.add_guest(a);
   guest.port_mtu = 1500;
   guest.join(kGroupV4);

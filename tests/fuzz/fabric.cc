@@ -83,10 +83,10 @@ std::vector<Script> seeds() {
     scripts.push_back({{kSetHost, 3 | kSettle}, carrying(kConnected, sample, kMend | kStretch)});
   }
   for (const bool is_v6 : {false, true}) {
-    Script& run = scripts.emplace_back();
+    Script& segments = scripts.emplace_back();
     Script long_run;
     for (uint32_t index = 0; index < 4; ++index) {
-      run.push_back(carrying(kUnicast, tcp_segment(is_v6, 8 * index, 8)));
+      segments.push_back(carrying(kUnicast, tcp_segment(is_v6, 8 * index, 8)));
       const size_t headers = kIpoibHeaderSize + tcp_segment(is_v6, 0, 0).packet.size();
       const auto stretched = static_cast<uint32_t>((headers + 8) * 257 - headers);
       long_run.push_back(

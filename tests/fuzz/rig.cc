@@ -26,9 +26,9 @@ void check_frame(const HostFrame& frame) {
           "neighbour discovery arrives in Ethernet's form");
   // The host never hands us such a packet, so offload_suits() knows of none.
   if (frame.offload.segment_size != 0 && header->carries(IpProtocol::kUdp)) {
-    const Bytes run = header->transport(packet);
-    return require(load16(run, udp::kLengthAt) == run.size() &&
-                       run.size() - udp::kHeaderSize > frame.offload.segment_size,
+    const Bytes datagram = header->transport(packet);
+    return require(load16(datagram, udp::kLengthAt) == datagram.size() &&
+                       datagram.size() - udp::kHeaderSize > frame.offload.segment_size,
                    "a merged UDP packet has its whole length, and more than one datagram");
   }
   const auto offload = VirtioHeader::describing(frame).offload();

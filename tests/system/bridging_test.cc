@@ -34,7 +34,7 @@ TEST_P(BridgedInMode, H2_GuestsOfABridgeTalkToPeersAndToOtherGuests) {
   EXPECT_EQ(at_a.count("rx_rc_bytes") > 0, GetParam() == "connected");
 }
 
-TEST_P(BridgedInMode, WhatIsTooLongForAGuestIsCutOrAnswered) {
+TEST_P(BridgedInMode, WhatIsTooLongForAGuestIsSegmentedOrAnswered) {
   const Interface& at_a = start_bridge(a, mode);
   lab.start(b, mode);
   const Host& guest = add_guest(a);

@@ -4,8 +4,8 @@
 #include <ranges>
 #include <thread>
 
+#include "datapath/base/sanitizer.h"
 #include "tests/system/fixture.h"
-#include "tests/system/lab/sanitizer.h"
 #include "tests/system/lab/service_stand_in.h"
 #include "tests/system/limit.h"
 
@@ -150,7 +150,7 @@ TEST_P(Lack, TakesBackTheDescriptorsOfIdleClients) {
 }
 
 TEST_P(Lack, OfMemoryIsOutlasted) {
-  if (kIsSanitized) GTEST_SKIP() << "a sanitizer needs memory of its own";
+  if (kHasSanitizer) GTEST_SKIP() << "a sanitizer needs memory of its own";
   // A report of so many groups needs more than the heap has to spare.
   const UdpSocket member(a.name(), a.v6());
   for (int group = 1; group <= 200; ++group)

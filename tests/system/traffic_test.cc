@@ -57,7 +57,7 @@ TEST_P(ThreeHosts, ABurstOfUdpArrivesAsItWasSentEvenInATunnel) {
   EXPECT_EQ(at_b.count("rx_coalesced") > 0, kernel_is_at_least("6.9"));
 }
 
-TEST_P(ThreeHosts, RunsSentWithUdpSegmentArriveAsDatagrams) {
+TEST_P(ThreeHosts, PacketsSentWithUdpSegmentArriveAsDatagrams) {
   for (const std::string& address : {b.v4(), b.v6()}) {
     ASSERT_TRUE(a.pings(address));
     for (const size_t size : {size_t{33}, size_t{1200}, is_connected() ? size_t{9000} : 1996}) {
@@ -351,7 +351,7 @@ TEST_F(H1, UnicastToAPeerThatRefusesConnections) {
   EXPECT_EQ(at_a.count("tx_rc_bytes"), 0);
 }
 
-TEST_F(H1, EachDatagramOfARunIsFittedToThePeer) {
+TEST_F(H1, EachDatagramOfAGsoPacketIsFittedToThePeer) {
   lab.start(b, "--datagram-only");
   ASSERT_TRUE(a.pings(b.v4()));
   expect_runs_to_arrive(a, b, b.v4(), 5000);

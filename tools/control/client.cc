@@ -9,6 +9,7 @@
 #include <set>
 
 #include "datapath/base/error.h"
+#include "datapath/os/unix_message.h"
 
 namespace ipoib::control {
 namespace {
@@ -174,26 +175,14 @@ bool Client::hangs_up_within(Duration limit) const {
 
 std::string Client::receive() {
   std::array<char, 65536> buffer;
-  iovec part{buffer.data(), buffer.size()};
-  int descriptor = -1;
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof descriptor)> control{};
-  msghdr message{};
-  message.msg_iov = &part;
-  message.msg_iovlen = 1;
-  message.msg_control = control.data();
-  // Room for one descriptor. The kernel closes any more.
-  message.msg_controllen = CMSG_LEN(sizeof descriptor);
+  std::vector<FileDescriptor> descriptors;
   ssize_t size = 0;
   do {
-    size = ::recvmsg(connection_.get(), &message, MSG_CMSG_CLOEXEC);
+    size = receive_message(connection_.get(), buffer, descriptors);
   } while (size < 0 && errno == EINTR);
   if (size < 0 && errno == EAGAIN) throw_silent(name_);
   if (size <= 0) return {};
-  if (cmsghdr* header = CMSG_FIRSTHDR(&message);
-      header != nullptr && header->cmsg_type == SCM_RIGHTS) {
-    std::memcpy(&descriptor, CMSG_DATA(header), sizeof descriptor);
-    descriptor_ = FileDescriptor(descriptor);
-  }
+  if (!descriptors.empty()) descriptor_ = std::move(descriptors.front());
   return {buffer.data(), static_cast<size_t>(size)};
 }
 

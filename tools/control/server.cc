@@ -3,8 +3,7 @@
 #include <fmt/core.h>
 #include <sys/resource.h>
 
-#include <cstring>
-
+#include "datapath/os/unix_message.h"
 #include "tools/control/client.h"
 
 namespace ipoib::control {
@@ -17,25 +16,6 @@ bool is_among_last(int descriptor, unsigned count) {
   rlimit limit{};
   return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
          static_cast<rlim_t>(descriptor) + count >= limit.rlim_cur;
-}
-
-// `descriptor` goes along, unless it is negative.
-ssize_t send_with(int connection, std::string_view text, int descriptor) {
-  iovec part{const_cast<char*>(text.data()), text.size()};
-  msghdr message{};
-  message.msg_iov = &part;
-  message.msg_iovlen = 1;
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof descriptor)> control{};
-  if (descriptor >= 0) {
-    message.msg_control = control.data();
-    message.msg_controllen = control.size();
-    cmsghdr* header = CMSG_FIRSTHDR(&message);
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    header->cmsg_len = CMSG_LEN(sizeof descriptor);
-    std::memcpy(CMSG_DATA(header), &descriptor, sizeof descriptor);
-  }
-  return ::sendmsg(connection, &message, MSG_NOSIGNAL);
 }
 
 }  // namespace
@@ -181,8 +161,10 @@ bool Server::serve(Client& client) {
     }
   }
   while (client.sent < client.reply.size()) {
-    const ssize_t sent = send_with(connection, std::string_view(client.reply).substr(client.sent),
-                                   client.sent == 0 ? client.descriptor : -1);
+    const std::span descriptors(&client.descriptor,
+                                client.sent == 0 && client.descriptor >= 0 ? 1 : 0);
+    const ssize_t sent =
+        send_message(connection, {std::string_view(client.reply).substr(client.sent), descriptors});
     if (sent < 0) return would_block(sent);
     client.sent += static_cast<size_t>(sent);
   }

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <syslog.h>
 #include <systemd/sd-daemon.h>
 
@@ -11,6 +10,7 @@
 #include <thread>
 
 #include "datapath/base/check.h"
+#include "datapath/os/unix_message.h"
 #include "netif/host/tap/helper/tap_server.h"
 #include "tools/ipoibd/config_file.h"
 
@@ -97,33 +97,15 @@ void Server::notify(const std::string& text, const std::vector<FileDescriptor>& 
   }
   const char* variable = ::secure_getenv("NOTIFY_SOCKET");
   if (variable == nullptr) throw Error("there is no service manager");
-  const std::string_view path = variable;
-  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-  const size_t size =
-      offsetof(sockaddr_un, sun_path) + path.copy(address.sun_path, sizeof address.sun_path);
-  if (path.starts_with('@')) address.sun_path[0] = '\0';
-
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(MessageSocket::kMaxDescriptors * sizeof(int)) +
-                                        CMSG_SPACE(sizeof(ucred))>
-      control{};
-  iovec part{const_cast<char*>(text.data()), text.size()};
-  msghdr message{&address, static_cast<socklen_t>(size), &part, 1, control.data(), 0, 0};
-  const auto attach = [&](int type, const void* data, size_t length) {
-    const cmsghdr header{CMSG_LEN(length), SOL_SOCKET, type};
-    std::memcpy(&control.at(message.msg_controllen), &header, sizeof header);
-    std::memcpy(&control.at(message.msg_controllen + CMSG_LEN(0)), data, length);
-    message.msg_controllen += CMSG_SPACE(length);
-  };
+  std::string path = variable;
+  if (path.starts_with('@')) path[0] = '\0';
   std::vector<int> numbers(descriptors.size());
   std::ranges::transform(descriptors, numbers.begin(), &FileDescriptor::get);
-  if (!numbers.empty()) attach(SCM_RIGHTS, numbers.data(), numbers.size() * sizeof(int));
-  const ucred sender{daemon_, ::getuid(), ::getgid()};
-  attach(SCM_CREDENTIALS, &sender, sizeof sender);
 
-  if (::sendmsg(notify_socket_.get(), &message, MSG_NOSIGNAL) >= 0) return;
+  const ucred sender{daemon_, ::getuid(), ::getgid()};
+  if (send_message(notify_socket_.get(), {text, numbers, path, sender}) >= 0) return;
   // To speak for the daemon takes CAP_SYS_ADMIN. Without it, the unit needs NotifyAccess=all.
-  message.msg_controllen -= CMSG_SPACE(sizeof sender);
-  if (errno != EPERM || ::sendmsg(notify_socket_.get(), &message, MSG_NOSIGNAL) < 0) {
+  if (errno != EPERM || send_message(notify_socket_.get(), {text, numbers, path}) < 0) {
     throw_system_error(errno, "notify the service manager");
   }
 }

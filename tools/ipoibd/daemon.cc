@@ -11,7 +11,6 @@
 namespace ipoib {
 namespace {
 
-constexpr Duration kShortageLogPause = 1min;
 // Other threads draw on the memory reserve, and only this one refills it.
 constexpr Duration kReserveCheck = 5s;
 
@@ -101,7 +100,7 @@ void Daemon::run(StartReport& report) {
   while (!status_.has_finished) {
     const TimePoint now = clock_now();
     reserve.refill(now);
-    if (now >= retry_at_.value_or(kNever)) follow_link(now);
+    if (now >= retry_.deadline()) follow_link(now);
     if (now >= commands_.next_deadline()) commands_.poll(now);
     if (report.is_awaited()) report_start(report, now);
     if (now >= service_.next_deadline(status_.has_carrier)) {
@@ -111,7 +110,7 @@ void Daemon::run(StartReport& report) {
       service_.report(why_no_carrier(), now);
     }
     if (status_.has_finished) break;
-    poller_.dispatch(std::min({retry_at_.value_or(kNever), commands_.next_deadline(),
+    poller_.dispatch(std::min({retry_.deadline(), commands_.next_deadline(),
                                service_.next_deadline(status_.has_carrier), report_due_at_,
                                now + kReserveCheck}) -
                      now);
@@ -133,7 +132,7 @@ void Daemon::catch_up(TimePoint now) {
 }
 
 void Daemon::follow_link(TimePoint now) {
-  retry_at_.reset();
+  retry_.clear();
   const uint64_t shortages = std::exchange(status_, driver_.status()).shortages;
   if (status_.shortages != shortages) commands_.note_shortage(now);
   if (status_.loss) return commands_.stop_listening();
@@ -146,7 +145,8 @@ void Daemon::follow_link(TimePoint now) {
     });
     store_.update(options_, {own_mtu, status_.master});
   } catch (const Shortage& shortage) {
-    note_shortage(shortage, now);
+    retry_.note(shortage, now);
+    commands_.note_shortage(now);
   } catch (const Error&) {
     driver_.lose();
   }
@@ -155,14 +155,6 @@ void Daemon::follow_link(TimePoint now) {
 std::string Daemon::why_no_carrier() {
   return driver_.with_interface(
       [](const Interface& interface) { return interface.control().why_no_carrier(); });
-}
-
-void Daemon::note_shortage(const Shortage& shortage, TimePoint now) {
-  retry_at_ = now + kShortagePause;
-  commands_.note_shortage(now);
-  if (now < shortage_logged_until_) return;
-  shortage_logged_until_ = now + kShortageLogPause;
-  log::warning("{}. The daemon keeps trying", shortage.what());
 }
 
 void Daemon::report_start(StartReport& report, TimePoint now) {

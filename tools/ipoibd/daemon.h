@@ -2,6 +2,7 @@
 // of its own.
 #pragma once
 
+#include "netif/runtime/shortage_retry.h"
 #include "tools/ipoibd/background.h"
 #include "tools/ipoibd/commands.h"
 #include "tools/ipoibd/descriptor_store.h"
@@ -20,9 +21,6 @@ class Daemon {
   // How long `ipoibctl up` and systemd wait. By then a silent subnet manager has been given up on.
   static constexpr Duration kCarrierWait = 5s;
 
-  // Work that failed for lack of descriptors or memory is tried again this often.
-  static constexpr Duration kShortagePause = 100ms;
-
   // Leaves nothing behind if it throws.
   Daemon(CommandLine command_line, const Options& options, const NetworkNamespace& place,
          const Privileges& privileges, Commands& commands, FileDescriptor signals);
@@ -37,7 +35,6 @@ class Daemon {
  private:
   void catch_up(TimePoint now);
   void follow_link(TimePoint now);
-  void note_shortage(const Shortage& shortage, TimePoint now);
   std::string why_no_carrier();
   void report_start(StartReport& report, TimePoint now);
   void take_signal(TimePoint now);
@@ -61,9 +58,7 @@ class Daemon {
   Poller poller_;
 
   TimePoint report_due_at_ = kNever;
-  // Set from a shortage until the work that met it is tried again.
-  std::optional<TimePoint> retry_at_;
-  TimePoint shortage_logged_until_{};
+  ShortageRetry retry_;
   bool is_reload_due_ = false;
   // systemd stops and restarts us with the same signal.
   bool may_be_restarting_ = false;

@@ -6,12 +6,12 @@
 #include <ctime>
 #include <filesystem>
 
+#include "datapath/base/sanitizer.h"
 #include "tools/control/listener.h"
 #include "tools/control/protocol.h"
 #include "tools/ipoibd/open_front.h"
 #include "tools/ipoibd/sandbox/capabilities.h"
 #include "tools/ipoibd/sandbox/file_access.h"
-#include "tools/ipoibd/sandbox/sanitizer.h"
 #include "tools/ipoibd/sandbox/syscall_filter.h"
 
 namespace ipoib {

@@ -5,16 +5,12 @@
 
 #include <array>
 #include <cerrno>
-#include <cstring>
 
 #include "datapath/base/check.h"
+#include "datapath/os/unix_message.h"
 
 namespace ipoib {
 namespace {
-
-struct alignas(cmsghdr) Control {
-  std::array<char, CMSG_SPACE(MessageSocket::kMaxDescriptors * sizeof(int))> bytes{};
-};
 
 int flags_for(MessageSocket::Wait wait) {
   return wait == MessageSocket::Wait::kYes ? 0 : MSG_DONTWAIT;
@@ -49,23 +45,9 @@ bool MessageSocket::is_readable() const {
 
 bool MessageSocket::send(std::string_view bytes, Wait wait,
                          std::span<const int> descriptors) const {
-  IPOIB_CHECK(!bytes.empty() && descriptors.size() <= kMaxDescriptors);
-  iovec part{const_cast<char*>(bytes.data()), bytes.size()};
-  msghdr message{};
-  message.msg_iov = &part;
-  message.msg_iovlen = 1;
-  Control control;
-  if (!descriptors.empty()) {
-    message.msg_control = &control;
-    message.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
-    cmsghdr* header = CMSG_FIRSTHDR(&message);
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    header->cmsg_len = CMSG_LEN(descriptors.size_bytes());
-    std::memcpy(CMSG_DATA(header), descriptors.data(), descriptors.size_bytes());
-  }
+  IPOIB_CHECK(!bytes.empty());
   return attempt([&] {
-           return ::sendmsg(descriptor(), &message, MSG_NOSIGNAL | flags_for(wait));
+           return send_message(descriptor(), {bytes, descriptors}, flags_for(wait));
          }) >= 0;
 }
 
@@ -76,27 +58,11 @@ Datagram MessageSocket::receive(Wait wait) const {
   if (size < 0) return {};
   if (size == 0) throw HelperLost();
   Datagram datagram{std::string(std::min(static_cast<size_t>(size), kLongestMessage), '\0')};
-  datagram.descriptors.reserve(kMaxDescriptors);
-
-  iovec part{datagram.bytes.data(), datagram.bytes.size()};
-  Control control;
-  msghdr message{};
-  message.msg_iov = &part;
-  message.msg_iovlen = 1;
-  message.msg_control = &control;
-  message.msg_controllen = sizeof control;
-  attempt([&] { return ::recvmsg(descriptor(), &message, MSG_CMSG_CLOEXEC); });
-  if (const cmsghdr* header = CMSG_FIRSTHDR(&message);
-      header != nullptr && header->cmsg_type == SCM_RIGHTS) {
-    for (size_t at = 0; CMSG_LEN(at) < header->cmsg_len; at += sizeof(int)) {
-      int number = -1;
-      std::memcpy(&number, CMSG_DATA(header) + at, sizeof number);
-      datagram.descriptors.emplace_back(number);
-    }
-  }
-  if ((message.msg_flags & MSG_TRUNC) != 0)
-    throw Error("a message to or from the helper is too long");
-  if ((message.msg_flags & MSG_CTRUNC) != 0) throw_system_error(EMFILE, "receive descriptors");
+  int flags = 0;
+  attempt(
+      [&] { return receive_message(descriptor(), datagram.bytes, datagram.descriptors, &flags); });
+  if ((flags & MSG_TRUNC) != 0) throw Error("a message to or from the helper is too long");
+  if ((flags & MSG_CTRUNC) != 0) throw_system_error(EMFILE, "receive descriptors");
   return datagram;
 }
 

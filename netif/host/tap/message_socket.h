@@ -26,8 +26,6 @@ class MessageSocket {
  public:
   // Below the kernel's default send buffer, which a message must fit.
   static constexpr size_t kLongestMessage = size_t{192} * 1024;
-  // Two for each of a TAP's 16 queues.
-  static constexpr size_t kMaxDescriptors = 32;
 
   enum class Wait : bool { kNo, kYes };
 

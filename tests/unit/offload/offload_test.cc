@@ -23,12 +23,12 @@ bool one_in(Random& random, unsigned odds) { return random.next() % odds == 0; }
 EtherType type_of(Bytes packet) { return is_ipv6(packet) ? EtherType::kIpv6 : EtherType::kIpv4; }
 IpHeader header_of(Bytes packet) { return IpHeader::parse(packet, type_of(packet)).value(); }
 
-Offload tcp_offload(const Segment& run, size_t segment_size = 0) {
-  return {true, static_cast<uint16_t>(run.transport_at()), 16, static_cast<uint16_t>(segment_size)};
+Offload tcp_offload(const Segment& gso, size_t segment_size = 0) {
+  return {true, static_cast<uint16_t>(gso.transport_at()), 16, static_cast<uint16_t>(segment_size)};
 }
 
 // What leaves for a peer with that MTU. Nothing if the packet is too big.
-Buffers cut(Buffer packet, Offload offload, size_t mtu, bool to_group = false) {
+Buffers segmented(Buffer packet, Offload offload, size_t mtu, bool to_group = false) {
   EXPECT_TRUE(offload_suits(offload, packet, header_of(packet)));
   const auto plan = plan_segments(packet, header_of(packet), offload, mtu, to_group, kSpareId);
   if (!plan) return {};
@@ -52,7 +52,7 @@ Buffer framed(const Buffer& packet) {
 struct Delivery {
   Buffers packets;
   // How many segments each holds, and all that the host would cut them into again.
-  Sizes runs;
+  Sizes merged;
   Buffers segments;
   Counters counters;
 };
@@ -68,7 +68,7 @@ Delivery coalesce_frames(Buffers frames, const GroPolicy& policy = {}) {
     packet.erase(packet.begin(), packet.begin() + 14);
     const Buffers segments = forwarded(packet, frame.offload);
     delivery.packets.push_back(packet);
-    delivery.runs.push_back(segments.size());
+    delivery.merged.push_back(segments.size());
     delivery.segments.insert(delivery.segments.end(), segments.begin(), segments.end());
   }
   return delivery;
@@ -101,99 +101,101 @@ Segment any_segment(Random& random, size_t payload_size) {
           .payload = noise(payload_size, random.next())};
 }
 
-TEST(Offload, ARunThatIsCutToAnyMtuAndCoalescedIsTheSameRun) {
+TEST(Offload, AGsoPacketThatIsSegmentedToAnyMtuAndMergedIsTheSame) {
   for (uint64_t seed = 0; seed < 150; ++seed) {
     Random random(seed);
     const size_t slice = between(random, 1, one_in(random, 2) ? 40 : 4000);
     const size_t most = std::min<size_t>(slice * GroTable::kMaxFrames, 65535 - 72);
-    Segment run = any_segment(random, seed % 8 == 0 ? most : between(random, 1, most));
-    if (one_in(random, 2)) run.flags |= tcp::kPsh;
-    const Buffer partial = unfinished(run.packet(), run.transport_at());
+    Segment gso = any_segment(random, seed % 8 == 0 ? most : between(random, 1, most));
+    if (one_in(random, 2)) gso.flags |= tcp::kPsh;
+    const Buffer partial = unfinished(gso.packet(), gso.transport_at());
 
     // The MTU sets the size, or the host does, or the host knows nothing of offloads.
-    const size_t mtu = run.header_size() + slice;
-    const Buffers pieces = seed % 3 == 0   ? cut(partial, tcp_offload(run, slice + 9), mtu)
-                           : seed % 3 == 1 ? cut(partial, tcp_offload(run, slice), mtu + 9)
-                                           : cut(run.packet(), {}, mtu);
-    ASSERT_EQ(pieces, forwarded(partial, tcp_offload(run, slice))) << "seed " << seed;
+    const size_t mtu = gso.header_size() + slice;
+    const Buffers pieces = seed % 3 == 0   ? segmented(partial, tcp_offload(gso, slice + 9), mtu)
+                           : seed % 3 == 1 ? segmented(partial, tcp_offload(gso, slice), mtu + 9)
+                                           : segmented(gso.packet(), {}, mtu);
+    ASSERT_EQ(pieces, forwarded(partial, tcp_offload(gso, slice))) << "seed " << seed;
     const Delivery delivery = coalesce(pieces);
     ASSERT_EQ(delivery.packets, Buffers{partial}) << "seed " << seed;
     ASSERT_EQ(delivery.segments, pieces) << "seed " << seed;
   }
 }
 
-TEST(Planner, RepeatsIpOptionsAndGivesEachFlagToItsSegment) {
-  for (Segment run : {Segment{.ip_options = hex("94040000")},
+TEST(Gso, RepeatsIpOptionsAndGivesEachFlagToItsSegment) {
+  for (Segment gso : {Segment{.ip_options = hex("94040000")},
                       Segment{.is_v6 = true, .ip_options = hex("0600 0104", 8)}}) {
-    run.flags |= tcp::kCwr | tcp::kPsh | tcp::kFin;
-    const Buffer partial = unfinished(run.packet(), run.transport_at());
-    const Buffers pieces = cut(partial, tcp_offload(run, 30), 1500);
+    gso.flags |= tcp::kCwr | tcp::kPsh | tcp::kFin;
+    const Buffer partial = unfinished(gso.packet(), gso.transport_at());
+    const Buffers pieces = segmented(partial, tcp_offload(gso, 30), 1500);
     EXPECT_EQ(pieces.size(), 4U);
-    EXPECT_EQ(pieces, forwarded(partial, tcp_offload(run, 30)));
+    EXPECT_EQ(pieces, forwarded(partial, tcp_offload(gso, 30)));
   }
 }
 
-TEST(Planner, NeverSegmentsWhatIsSignedOrOpensOrResets) {
+TEST(Gso, NeverSegmentsWhatIsSignedOrOpensOrResets) {
   for (Segment whole :
        {Segment{.options = hex("0101 1312", 20)}, Segment{.options = hex("1d10", 16)},
         Segment{.flags = tcp::kSyn}, Segment{.flags = tcp::kRst | tcp::kAck}}) {
     const Buffer partial = unfinished(whole.packet(), 20);
-    EXPECT_EQ(cut(partial, tcp_offload(whole, 10), 1500), Buffers{whole.packet()});
-    EXPECT_EQ(cut(whole.packet(), {}, 100), Buffers{});
+    EXPECT_EQ(segmented(partial, tcp_offload(whole, 10), 1500), Buffers{whole.packet()});
+    EXPECT_EQ(segmented(whole.packet(), {}, 100), Buffers{});
     whole.dont_fragment = false;
-    EXPECT_EQ(load16(cut(whole.packet(), {}, 100).at(0), 6), ipv4::kMoreFragments);
+    EXPECT_EQ(load16(segmented(whole.packet(), {}, 100).at(0), 6), ipv4::kMoreFragments);
     whole.is_v6 = true;
-    EXPECT_EQ(cut(whole.packet(), {}, 100), Buffers{});
+    EXPECT_EQ(segmented(whole.packet(), {}, 100), Buffers{});
   }
 }
 
-TEST(Planner, RefusesHeadersThatLeaveNoRoomOrAreTooLongToRepeat) {
-  EXPECT_EQ(cut(Segment{}.packet(), {}, 41).size(), 100U);
-  EXPECT_EQ(cut(Segment{}.packet(), {}, 40).size(), 0U);
-  EXPECT_EQ(cut(Segment{.is_v6 = true, .ip_options = hex("0627", 320)}.packet(), {}, 450).size(),
-            2U);
-  EXPECT_EQ(cut(Segment{.is_v6 = true, .ip_options = hex("0628", 328)}.packet(), {}, 450).size(),
-            0U);
+TEST(Gso, RefusesHeadersThatLeaveNoRoomOrAreTooLongToRepeat) {
+  EXPECT_EQ(segmented(Segment{}.packet(), {}, 41).size(), 100U);
+  EXPECT_EQ(segmented(Segment{}.packet(), {}, 40).size(), 0U);
+  EXPECT_EQ(
+      segmented(Segment{.is_v6 = true, .ip_options = hex("0627", 320)}.packet(), {}, 450).size(),
+      2U);
+  EXPECT_EQ(
+      segmented(Segment{.is_v6 = true, .ip_options = hex("0628", 328)}.packet(), {}, 450).size(),
+      0U);
 }
 
-TEST(Planner, NoPieceOfADamagedPacketLooksSound) {
+TEST(Gso, NoSegmentOfADamagedPacketLooksSound) {
   for (uint64_t seed = 0; seed < 300; ++seed) {
     Random random(seed);
-    const Segment run = any_segment(random, between(random, 201, 1000));
-    Buffer packet = run.packet();
+    const Segment gso = any_segment(random, between(random, 201, 1000));
+    Buffer packet = gso.packet();
     // Anywhere from the addresses on, but for the bytes that decide whether it is cut.
-    const size_t at = between(random, run.is_v6 ? 8 : 12, seed % 2 ? packet.size() - 1 : 59);
-    if (at == run.transport_at() + 12 || at == run.transport_at() + 13) continue;
+    const size_t at = between(random, gso.is_v6 ? 8 : 12, seed % 2 ? packet.size() - 1 : 59);
+    if (at == gso.transport_at() + 12 || at == gso.transport_at() + 13) continue;
     packet[at] ^= static_cast<uint8_t>(1U << between(random, 0, 7));
-    const Buffers pieces = cut(packet, {}, run.header_size() + 200);
+    const Buffers pieces = segmented(packet, {}, gso.header_size() + 200);
     ASSERT_GE(pieces.size(), 2U) << "seed " << seed;
     for (const Buffer& piece : pieces) {
-      ASSERT_NE(plain_transport_sum(piece, run.transport_at(), 6), 0xffff) << "seed " << seed;
+      ASSERT_NE(plain_transport_sum(piece, gso.transport_at(), 6), 0xffff) << "seed " << seed;
     }
   }
 }
 
-TEST(Planner, ChecksumsASourceRoutedPacketForItsFinalDestination) {
-  for (const Segment& run :
+TEST(Gso, ChecksumsASourceRoutedPacketForItsFinalDestination) {
+  for (const Segment& gso :
        {Segment{.ip_options = hex("01 8307 04 c0000202")},
         Segment{.is_v6 = true,
                 .ip_options = joined({hex("0602 0201 00000000"), ip("fe80::2").bytes()}),
                 .extension = 43}}) {
-    const size_t destination_at = run.is_v6 ? 24 : 16;
-    const Buffer partial = unfinished(run.packet(), run.transport_at());
+    const size_t destination_at = gso.is_v6 ? 24 : 16;
+    const Buffer partial = unfinished(gso.packet(), gso.transport_at());
     for (const Buffers& pieces :
-         {cut(patched(partial, destination_at, "0a0b"), tcp_offload(run, 60), 1500),
-          cut(patched(run.packet(), destination_at, "0a0b"), {}, run.header_size() + 60)}) {
+         {segmented(patched(partial, destination_at, "0a0b"), tcp_offload(gso, 60), 1500),
+          segmented(patched(gso.packet(), destination_at, "0a0b"), {}, gso.header_size() + 60)}) {
       ASSERT_EQ(pieces.size(), 2U);
       for (const Buffer& piece : pieces) {
-        const Buffer arrived = patched(piece, destination_at, run.is_v6 ? "fe80" : "c000");
-        EXPECT_EQ(plain_transport_sum(arrived, run.transport_at(), 6), 0xffff);
+        const Buffer arrived = patched(piece, destination_at, gso.is_v6 ? "fe80" : "c000");
+        EXPECT_EQ(plain_transport_sum(arrived, gso.transport_at(), 6), 0xffff);
       }
     }
   }
 }
 
-TEST(Planner, FragmentsForAnyMtuReassemble) {
+TEST(Gso, FragmentsForAnyMtuReassemble) {
   for (uint64_t seed = 0; seed < 100; ++seed) {
     Random random(seed);
     const size_t mtu = between(random, 68, 4092);
@@ -202,7 +204,7 @@ TEST(Planner, FragmentsForAnyMtuReassemble) {
     const bool to_group = seed % 2 == 0;
     const Buffer packet = patched(ipv4_packet(17, data), 6, to_group ? "4000" : "0000");
     Buffer reassembled;
-    for (const Buffer& piece : cut(packet, {}, mtu, to_group)) {
+    for (const Buffer& piece : segmented(packet, {}, mtu, to_group)) {
       ASSERT_EQ(plain_sum(Bytes(piece).first(20)), 0xffff);
       ASSERT_EQ(load16(piece, 2), piece.size());
       ASSERT_EQ(load16(piece, 4), to_group ? kSpareId : 0xfffe);
@@ -212,11 +214,11 @@ TEST(Planner, FragmentsForAnyMtuReassemble) {
     }
     ASSERT_EQ(reassembled, data) << "seed " << seed;
   }
-  EXPECT_EQ(cut(ipv4_packet(17, noise(100)), {}, 119), Buffers{});
-  EXPECT_EQ(cut(ipv6_packet(17, noise(2000)), {}, 1280, true), Buffers{});
+  EXPECT_EQ(segmented(ipv4_packet(17, noise(100)), {}, 119), Buffers{});
+  EXPECT_EQ(segmented(ipv6_packet(17, noise(2000)), {}, 1280, true), Buffers{});
 }
 
-TEST(Planner, TakesOnlyOffloadsThatSuitThePacket) {
+TEST(Gso, TakesOnlyOffloadsThatSuitThePacket) {
   const Buffer segment = Segment{}.packet();
   const Buffer datagram = ipv4_packet(17, Buffer(8));
   const auto suits = [](const Buffer& packet, const Offload& offload) {
@@ -233,9 +235,9 @@ TEST(Planner, TakesOnlyOffloadsThatSuitThePacket) {
   EXPECT_FALSE(suits(datagram, {true, 20, 6, 4}));
 }
 
-TEST(Planner, NeverGivesUdpTheChecksumThatMeansNone) {
+TEST(Gso, NeverGivesUdpTheChecksumThatMeansNone) {
   const Buffer packet = ipv4_packet(17, hex("fff7 0000 0008 0000"));
-  EXPECT_EQ(load16(cut(packet, {true, 20, 6}, 1500).at(0), 26), 0xffff);
+  EXPECT_EQ(load16(segmented(packet, {true, 20, 6}, 1500).at(0), 26), 0xffff);
 }
 
 TEST(GroTable, JoinsNothingThatDiffersInABitThatTheHostCouldNotRebuild) {
@@ -263,45 +265,45 @@ TEST(GroTable, JoinsNothingThatDiffersInABitThatTheHostCouldNotRebuild) {
 TEST(GroTable, JoinsNothingFromOrToAnotherMac) {
   for (size_t at = 0; at < 12; ++at) {
     const Buffer second = patched(framed(Segment{}.next().packet()), at, "42");
-    EXPECT_EQ(coalesce_frames({framed(Segment{}.packet()), second}).runs, (Sizes{1, 1}));
+    EXPECT_EQ(coalesce_frames({framed(Segment{}.packet()), second}).merged, (Sizes{1, 1}));
   }
 }
 
-TEST(GroTable, EndsARunAtAPushAndLeavesEveryOtherEventAlone) {
+TEST(GroTable, StopsMergingAtAPushAndLeavesEveryOtherEventAlone) {
   for (const uint8_t flag : {tcp::kPsh, tcp::kFin, tcp::kSyn, tcp::kRst, tcp::kUrg, tcp::kCwr}) {
     std::vector<Segment> segments = stream({}, Sizes(4, 100));
     segments[2].flags |= flag;
     const Delivery delivery = coalesce(packets_of(segments));
-    EXPECT_EQ(delivery.runs, flag == tcp::kPsh ? (Sizes{3, 2}) : (Sizes{2, 1, 2})) << +flag;
+    EXPECT_EQ(delivery.merged, flag == tcp::kPsh ? (Sizes{3, 2}) : (Sizes{2, 1, 2})) << +flag;
     EXPECT_EQ(delivery.segments, packets_of(segments));
 
     for (Segment& segment : segments) segment.flags |= flag;
-    EXPECT_EQ(coalesce(packets_of(segments)).runs, Sizes(5, 1)) << +flag;
+    EXPECT_EQ(coalesce(packets_of(segments)).merged, Sizes(5, 1)) << +flag;
   }
 }
 
 TEST(GroTable, JoinsOnlyEqualSizesAndAShorterLast) {
-  EXPECT_EQ(coalesce(packets_of(stream({}, {100, 99, 99}))).runs, (Sizes{3, 1}));
-  EXPECT_EQ(coalesce(packets_of(stream({}, {101, 101}))).runs, (Sizes{1, 2}));
+  EXPECT_EQ(coalesce(packets_of(stream({}, {100, 99, 99}))).merged, (Sizes{3, 1}));
+  EXPECT_EQ(coalesce(packets_of(stream({}, {101, 101}))).merged, (Sizes{1, 2}));
   // TCP counts duplicate acknowledgements.
-  EXPECT_EQ(coalesce(packets_of(stream({}, {0, 0, 0}))).runs, Sizes(4, 1));
+  EXPECT_EQ(coalesce(packets_of(stream({}, {0, 0, 0}))).merged, Sizes(4, 1));
 }
 
 TEST(GroTable, JoinsOnlyIdsThatCountUpOrAreFixedUnderDf) {
   const std::vector<std::tuple<bool, std::vector<uint16_t>, Sizes>> cases{
       {true, {7, 8, 9}, {3}},    {true, {7, 7, 7}, {3}},       {true, {7, 7, 9}, {2, 1}},
       {true, {7, 8, 7}, {2, 1}}, {true, {7, 9, 4}, {1, 1, 1}}, {false, {7, 7, 8}, {1, 2}}};
-  for (const auto& [dont_fragment, ids, runs] : cases) {
+  for (const auto& [dont_fragment, ids, merged] : cases) {
     std::vector<Segment> segments = stream({.dont_fragment = dont_fragment}, {100, 100});
     for (size_t index = 0; index < ids.size(); ++index) segments[index].id = ids[index];
-    EXPECT_EQ(coalesce(packets_of(segments)).runs, runs) << ids[1] << ' ' << ids[2];
+    EXPECT_EQ(coalesce(packets_of(segments)).merged, merged) << ids[1] << ' ' << ids[2];
   }
 }
 
 TEST(GroTable, StaysBelowTheHostsLimitForEachFamily) {
   const GroPolicy policy{.ipv4_max_size = 340, .ipv6_max_size = 361};
-  EXPECT_EQ(coalesce(packets_of(stream({}, Sizes(3, 100))), policy).runs, (Sizes{2, 2}));
-  EXPECT_EQ(coalesce(packets_of(stream({.is_v6 = true}, Sizes(3, 100))), policy).runs,
+  EXPECT_EQ(coalesce(packets_of(stream({}, Sizes(3, 100))), policy).merged, (Sizes{2, 2}));
+  EXPECT_EQ(coalesce(packets_of(stream({.is_v6 = true}, Sizes(3, 100))), policy).merged,
             (Sizes{3, 1}));
 }
 
@@ -331,7 +333,7 @@ TEST(GroTable, JoinsNothingUnderIpOptions) {
   for (const Segment& first : {Segment{.ip_options = hex("94040000")},
                                Segment{.is_v6 = true, .ip_options = hex("0600 0104", 8)}}) {
     const Buffers packets = packets_of(stream(first, {100}));
-    EXPECT_EQ(coalesce(packets).runs, (Sizes{1, 1}));
+    EXPECT_EQ(coalesce(packets).merged, (Sizes{1, 1}));
     EXPECT_EQ(coalesce(packets).segments, packets);
   }
 }
@@ -340,8 +342,8 @@ TEST(GroTable, StopsAt64KiB) {
   for (const bool is_v6 : {false, true}) {
     const Segment first{.is_v6 = is_v6, .payload = noise(30000)};
     const size_t room = 65535 - first.header_size() - 60000;
-    EXPECT_EQ(coalesce(packets_of(stream(first, {30000, room}))).runs, Sizes{3});
-    EXPECT_EQ(coalesce(packets_of(stream(first, {30000, room + 1}))).runs, (Sizes{2, 1}));
+    EXPECT_EQ(coalesce(packets_of(stream(first, {30000, room}))).merged, Sizes{3});
+    EXPECT_EQ(coalesce(packets_of(stream(first, {30000, room + 1}))).merged, (Sizes{2, 1}));
   }
 }
 

@@ -117,11 +117,11 @@ class UdpSplitting : public ::testing::Test {
     const Buffer frame = whole.frame();
     Buffer headers_only = first_bytes(Bytes(frame).subspan(14), at);
     headers_only.resize(frame.size() - 14);
-    Packet run = pool.take(frame.size());
-    store_bytes(run.bytes(), 0, frame);
-    store16(run.bytes(), 14 + at + 6, plain_transport_sum(headers_only, at, 17));
-    run.meta().offload = {true, at, 6, segment_size};
-    frames.push(std::move(run));
+    Packet gso = pool.take(frame.size());
+    store_bytes(gso.bytes(), 0, frame);
+    store16(gso.bytes(), 14 + at + 6, plain_transport_sum(headers_only, at, 17));
+    gso.meta().offload = {true, at, 6, segment_size};
+    frames.push(std::move(gso));
   }
 
   // What would go on the wire.
@@ -161,7 +161,7 @@ class UdpSplitting : public ::testing::Test {
   UdpGso splitter{pool, counters};
 };
 
-TEST_F(UdpSplitting, AnyRunBecomesTheDatagramsThatItsSenderMeant) {
+TEST_F(UdpSplitting, AnyGsoPacketBecomesTheDatagramsThatItsSenderMeant) {
   size_t further = 0;
   for (uint64_t seed = 0; seed < 200; ++seed) {
     Random random(seed);
@@ -177,7 +177,7 @@ TEST_F(UdpSplitting, AnyRunBecomesTheDatagramsThatItsSenderMeant) {
   EXPECT_EQ(counters[Count::kTxGenerated], further);
 }
 
-TEST_F(UdpSplitting, ARunWaitsForBuffersAndLosesNothing) {
+TEST_F(UdpSplitting, AGsoPacketWaitsForBuffersAndLosesNothing) {
   const Datagram whole{.payload = noise(1000)};
   offer(whole, 100);
   PacketList taken;
@@ -187,15 +187,15 @@ TEST_F(UdpSplitting, ARunWaitsForBuffersAndLosesNothing) {
   EXPECT_EQ(split(64), parts_of(whole, 100));
 }
 
-TEST_F(UdpSplitting, WhatOnlyClaimsToBeARunIsCounted) {
+TEST_F(UdpSplitting, WhatOnlyClaimsToBeAGsoPacketIsCounted) {
   const std::vector<std::function<void(const Packet&)>> flaws{
-      [](const Packet& run) { run.resize(13); },
-      [](const Packet& run) { run.resize(100); },
-      [](const Packet& run) { run.bytes()[14 + ipv4::kProtocolAt] = 6; },
-      [](const Packet& run) { store16(run.bytes(), 14 + ipv4::kFragmentAt, 0x2000); },
-      [](const Packet& run) { store16(run.bytes(), 14 + ipv4::kLengthAt, 28); },
-      [](const Packet& run) { run.meta().offload.needs_checksum = false; },
-      [](const Packet& run) { run.meta().offload.checksum_start = 60; }};
+      [](const Packet& gso) { gso.resize(13); },
+      [](const Packet& gso) { gso.resize(100); },
+      [](const Packet& gso) { gso.bytes()[14 + ipv4::kProtocolAt] = 6; },
+      [](const Packet& gso) { store16(gso.bytes(), 14 + ipv4::kFragmentAt, 0x2000); },
+      [](const Packet& gso) { store16(gso.bytes(), 14 + ipv4::kLengthAt, 28); },
+      [](const Packet& gso) { gso.meta().offload.needs_checksum = false; },
+      [](const Packet& gso) { gso.meta().offload.checksum_start = 60; }};
   for (const auto& spoil : flaws) {
     offer({}, 10);
     spoil(frames.front());

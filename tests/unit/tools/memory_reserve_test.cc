@@ -6,7 +6,7 @@
 #include <csignal>
 #include <thread>
 
-#include "tests/system/lab/sanitizer.h"
+#include "datapath/base/sanitizer.h"
 
 namespace ipoib {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 class MemoryReserveDeathTest : public testing::Test {
  protected:
   void SetUp() override {
-    if (lab::kIsSanitized) GTEST_SKIP() << "a sanitizer's operator new calls no handler";
+    if (kHasSanitizer) GTEST_SKIP() << "a sanitizer's operator new calls no handler";
   }
 
   static void limit_memory(rlim_t bytes) {

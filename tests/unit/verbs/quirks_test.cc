@@ -155,21 +155,21 @@ TEST_F(RealTraits, WithoutAnSrqDatagramsReturnAfterSqeAndAfterErr) {
 TEST_F(RealTraits, AdapterMakesTheChecksumsOfIpv4DatagramsAndNoOthers) {
   Node& a = add(Mode::kDatagram, {.checksums_datagrams = true});
   Node& b = add(Mode::kDatagram);
-  const Message run{.size = 5040, .protocol = IpProtocol::kTcp, .segment_size = 1000};
+  const Message gso{.size = 5040, .protocol = IpProtocol::kTcp, .segment_size = 1000};
   const auto made_for = [&](const Message& message, bool v6 = false) {
     EXPECT_TRUE(arrives(send(a, b, message, v6), b));
     return std::exchange(adapter(a).checksums_made, 0);
   };
   EXPECT_EQ(made_for({}), 1U);
   EXPECT_EQ(made_for({.protocol = IpProtocol::kTcp}), 1U);
-  EXPECT_EQ(made_for(run), 5U);
-  EXPECT_EQ(made_for(run, true), 0U);
+  EXPECT_EQ(made_for(gso), 5U);
+  EXPECT_EQ(made_for(gso, true), 0U);
   EXPECT_EQ(made_for({}, true), 0U);
   EXPECT_EQ(made_for({.size = 5000, .dont_fragment = false}), 0U);
 
   a.interface().set_mode(Mode::kConnected);
   EXPECT_EQ(made_for({.size = 5000}), 0U);
-  EXPECT_EQ(made_for(run), 0U);
+  EXPECT_EQ(made_for(gso), 0U);
 }
 
 TEST_F(RealTraits, AdaptersWordOnAChecksumSparesOurOwnCheck) {

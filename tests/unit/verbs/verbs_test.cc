@@ -6,10 +6,10 @@
 #include <future>
 
 #include "datapath/base/error.h"
+#include "datapath/base/sanitizer.h"
 #include "datapath/hca/verbs/kernel_interfaces.h"
 #include "datapath/hca/verbs/ports.h"
 #include "datapath/hca/verbs/roce_addresses.h"
-#include "tests/system/lab/sanitizer.h"
 
 namespace ipoib::verbs {
 namespace {
@@ -125,7 +125,7 @@ class WithNoDescriptors : public ::testing::Test {
  protected:
   void SetUp() override {
     ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &before_), 0);
-    if (lab::kIsSanitized) GTEST_SKIP() << "a sanitizer needs descriptors of its own";
+    if (kHasSanitizer) GTEST_SKIP() << "a sanitizer needs descriptors of its own";
     const rlimit none{0, before_.rlim_max};
     ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &none), 0);
   }

@@ -181,7 +181,7 @@ std::vector<Buffer> tcp_packets(const Buffer& segment, size_t index) {
   return packets;
 }
 
-TEST(Cutting, SegmentsAreThoseThatTcpWouldHaveSent) {
+TEST(Segmenting, SegmentsAreThoseThatTcpWouldHaveSent) {
   const std::vector<std::pair<size_t, uint16_t>> sizes = {
       {0, 100}, {1, 100}, {100, 100}, {101, 100}, {300, 100}, {5, 1}, {1000, 333}, {65400, 1992}};
   for (const auto& [size, mss] : sizes) {
@@ -201,7 +201,7 @@ TEST(Cutting, SegmentsAreThoseThatTcpWouldHaveSent) {
   }
 }
 
-TEST(Cutting, EachFlagGoesToTheSegmentThatItConcerns) {
+TEST(Segmenting, EachFlagGoesToTheSegmentThatItConcerns) {
   // CWR, ECE, URG, ACK, PSH and FIN, with 150 urgent bytes.
   const Buffer header = patched(tcp_header(), 13, "f9 ffff 0000 0096");
   Buffer seen;
@@ -237,7 +237,7 @@ Buffer reassemble(const std::vector<Buffer>& fragments) {
   return data;
 }
 
-TEST(Cutting, FragmentsReassemble) {
+TEST(Segmenting, FragmentsReassemble) {
   for (const size_t size : {1, 2023, 2024, 2025, 4048, 65515}) {
     const std::vector<Buffer> fragments = cut_fragments(ipv4_packet(17, noise(size)), 2024);
     EXPECT_EQ(fragments.size(), (size + 2023) / 2024);
@@ -245,7 +245,7 @@ TEST(Cutting, FragmentsReassemble) {
   }
 }
 
-TEST(Cutting, FragmentsOfFragmentsReassemble) {
+TEST(Segmenting, FragmentsOfFragmentsReassemble) {
   std::vector<Buffer> all;
   for (const Buffer& fragment : cut_fragments(ipv4_packet(17, noise(5000)), 2024)) {
     for (const Buffer& smaller : cut_fragments(fragment, 552)) all.push_back(smaller);
@@ -253,7 +253,7 @@ TEST(Cutting, FragmentsOfFragmentsReassemble) {
   EXPECT_EQ(reassemble(all), noise(5000));
 }
 
-TEST(Cutting, LaterFragmentsKeepOnlyCopiedOptions) {
+TEST(Segmenting, LaterFragmentsKeepOnlyCopiedOptions) {
   const Buffer options = hex("07070400000000 94040000 00");
   const std::vector<Buffer> fragments = cut_fragments(ipv4_packet(17, noise(16), options), 8);
   ASSERT_EQ(reassemble(fragments), noise(16));

@@ -17,7 +17,7 @@
 #include <sstream>
 
 #include "datapath/base/error.h"
-#include "tools/ipoibd/sandbox/sanitizer.h"
+#include "datapath/base/sanitizer.h"
 
 namespace ipoib {
 namespace {

@@ -1,5 +1,5 @@
-// Whether a sanitizer is built in. Its runtime reads /proc and the program's files, and traces the
-// process to look for leaks, so the sandbox has to allow that.
+// Whether a sanitizer is built in. Its runtime reads /proc and the program's files, traces the
+// process to look for leaks, and ends one that has no memory or descriptors left.
 #pragma once
 
 #if defined(__has_feature)
