@@ -36,6 +36,11 @@ void Interface::set_host(const HostState& host, TimePoint now) {
   if (phase_ == Phase::kRunning) control_.set_enabled(host.is_up);
 }
 
+void Interface::note_host_reported(TimePoint now) {
+  hops_.invalidate(HopTable::kHostReport);
+  handle_guest_requests(now);
+}
+
 // The queues are told at once, so that they know before the host uses the mode's MTU.
 void Interface::set_mode(Mode mode) {
   if (std::exchange(published_.mode, mode) != mode) queues_.send_to_all(published_);
@@ -123,7 +128,10 @@ bool Interface::handle_requests(unsigned queue, TimePoint now) {
         control_.groups().finish_attachment(outcome, now);
         follow_carrier(now);
       },
-      [&](const GuestRequest& request) { handle_guest_request(request.mac, queue, now); },
+      [&](const GuestRequest& request) {
+        waiting_guests_.push_back({request.mac, queue, now});
+        handle_guest_requests(now);
+      },
       [&](const GuestQueuePairMade& made) { tables_.endpoints.assign_queue_pair(made.qpn, now); },
       [&](const GuestMovedIn& /*guest*/) {
         if (has_carrier_) tables_.snooper.ask_everyone(now);
@@ -143,6 +151,14 @@ bool Interface::handle_requests(unsigned queue, TimePoint now) {
     handle(request);
     return true;
   });
+}
+
+// A new source MAC may be the host's own, which the user has just changed.
+void Interface::handle_guest_requests(TimePoint now) {
+  while (!waiting_guests_.empty() && tables_.host.has_reported(waiting_guests_.front().asked_at)) {
+    handle_guest_request(waiting_guests_.front().mac, waiting_guests_.front().queue, now);
+    waiting_guests_.pop_front();
+  }
 }
 
 void Interface::handle_guest_request(const Mac& mac, unsigned queue, TimePoint now) {
@@ -222,9 +238,14 @@ void Interface::follow_carrier(TimePoint now) {
     hops_.invalidate_all();
   }
   if (carrier && automatic_mtu_ && automatic_mtu_ != natural_mtu()) set_mtu(std::nullopt);
-  const bool has_new_address = address() != before;
-  if (carrier != has_carrier_ || has_new_address) tables_.announcer.set_carrier(carrier, now);
-  follow_host_queue(carrier && host_state_.is_running, has_new_address, now);
+  // Until the host's queue runs, it would drop its answers to us and to the peers that we alert.
+  const bool can_answer = carrier && host_state_.is_running;
+  if (can_answer != can_host_answer_ || address() != before) {
+    tables_.announcer.set_carrier(can_answer, now);
+    tables_.host_addresses.set_carrier(can_answer, now);
+  }
+  if (std::exchange(can_host_answer_, can_answer) != can_answer)
+    groups_.set_carrier(can_answer, now);
   if (std::exchange(has_carrier_, carrier) == carrier) return;
 
   counters_.add(Count::kCarrierChanges);
@@ -236,13 +257,6 @@ void Interface::follow_carrier(TimePoint now) {
   } else if (phase_ == Phase::kRunning) {
     log::info("carrier off: {}", control_.why_no_carrier());
   }
-}
-
-// The host is asked about its addresses and groups only once its answers can reach us.
-void Interface::follow_host_queue(bool can_answer, bool has_new_address, TimePoint now) {
-  const bool has_changed = std::exchange(can_host_answer_, can_answer) != can_answer;
-  if (has_changed || has_new_address) tables_.host_addresses.set_carrier(can_answer, now);
-  if (has_changed) groups_.set_carrier(can_answer, now);
 }
 
 void Interface::publish_snapshot(TimePoint now) {

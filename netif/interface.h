@@ -47,6 +47,8 @@ class Interface final : private FabricObserver {
   }
   // HostControl::neighbour_at() has a new answer for this MAC.
   void note_host_neighbour(const Mac& mac) { hops_.invalidate(mac.hash()); }
+  // HostControl::has_reported() may have a new answer.
+  void note_host_reported(TimePoint now);
 
   // What the user asks for.
   void set_mode(Mode mode);
@@ -79,6 +81,12 @@ class Interface final : private FabricObserver {
   const NeighbourTable& neighbours() const { return tables_.neighbours; }
 
  private:
+  struct WaitingGuest {
+    Mac mac;
+    unsigned queue;
+    TimePoint asked_at;
+  };
+
   void port_opened(const LocalPort& port) override;
   void port_closed(bool is_enabled) override;
   void destination_changed(const Gid& gid) override { hops_.invalidate(gid.hash()); }
@@ -93,12 +101,12 @@ class Interface final : private FabricObserver {
   bool poll_fabric(TimePoint now);
   bool serve(unsigned queue, TimePoint now);
   bool handle_requests(unsigned queue, TimePoint now);
+  void handle_guest_requests(TimePoint now);
   void handle_guest_request(const Mac& mac, unsigned queue, TimePoint now);
   void handle_cm_datagram(const RxSource& source, Bytes mad);
   void receive_cm(Bytes mad, const CmPeer& from);
   bool poll_neighbours(TimePoint now);
   void follow_carrier(TimePoint now);
-  void follow_host_queue(bool can_answer, bool has_new_address, TimePoint now);
   size_t natural_mtu() const;
   bool continue_shutdown(TimePoint now);
   void publish_snapshot(TimePoint now);
@@ -116,6 +124,8 @@ class Interface final : private FabricObserver {
   GroupSelector groups_{tables_};
 
   unsigned next_queue_ = 0;
+  // The frames that the queues may park bound these.
+  std::deque<WaitingGuest> waiting_guests_;
   HostState host_state_;
   // The MTU that we last chose. Empty once the user has chosen one.
   std::optional<size_t> automatic_mtu_;

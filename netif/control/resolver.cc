@@ -175,9 +175,12 @@ ResolvedHop NextHopResolver::to_unknown_mac(Query& query) {
     // Never send by IP destination what is for a peer's MAC, or was flooded by a bridge: that would
     // bypass a firewall. Any other MAC was made up by a program that does not resolve addresses.
     if (mac.bytes[0] != kPeerMacKind) {
-      return tables_.endpoints.are_bridged()
-                 ? kNotFound
-                 : ResolvedHop{.kind = Kind::kAlias, .mac = kUnknownSenderMac};
+      if (tables_.endpoints.are_bridged()) return kNotFound;
+      if (tables_.host.has_reported(search->started_at))
+        return {.kind = Kind::kAlias, .mac = kUnknownSenderMac};
+      // The user may just have given this MAC to a gateway.
+      query.neighbours = HopTable::kHostReport;
+      return kSearching;
     }
     // If the destination is a neighbour, its answer teaches us this MAC, or the sender a better
     // one.

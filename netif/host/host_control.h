@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "datapath/base/non_movable.h"
+#include "datapath/base/time.h"
 #include "datapath/wire/ethernet.h"
 #include "datapath/wire/ipoib.h"
 #include "netif/host/gro_policy.h"
@@ -45,6 +46,9 @@ class HostControl : public NonMovable {
   virtual void set_mtu(size_t mtu) = 0;
   // The neighbour that the host means by a MAC which we do not know, if it can say.
   virtual std::optional<IpAddress> neighbour_at(const Mac& /*mac*/) { return std::nullopt; }
+  // A frame may come before the report of the change that caused it. This is whether all changes up
+  // to that time have been reported. If not, Interface::note_host_reported() follows once they are.
+  virtual bool has_reported(TimePoint /*time*/) { return true; }
   // The host has sent IGMP or MLD.
   virtual void note_membership_report() {}
 };

@@ -36,6 +36,7 @@ class HopTable {
   static constexpr Dependency kNothing = 0;
   static constexpr Dependency kAnyNeighbour = 1;
   static constexpr Dependency kHello = 2;
+  static constexpr Dependency kHostReport = 3;
   using Dependencies = std::array<Dependency, 3>;
 
   struct Entry {

@@ -207,7 +207,7 @@ TEST_F(Claims, AnAddressIsAnnouncedThoughTheFirstQuestionsAreLost) {
   EXPECT_NE(client.interface().neighbours().find(kVirtual[0]), nullptr);
 }
 
-TEST_F(Claims, TheHostIsAskedNothingUntilItsQueueRuns) {
+TEST_F(Claims, NothingIsAskedOrAnnouncedUntilTheHostsQueueRuns) {
   HostState state = server.host.state;
   state.is_running = false;
   state.needs_snooping = true;
@@ -217,6 +217,7 @@ TEST_F(Claims, TheHostIsAskedNothingUntilItsQueueRuns) {
   world.run_for(1s);
   ASSERT_TRUE(server.host.has_carrier);
   EXPECT_EQ(server[Count::kRxGenerated], 0U);
+  EXPECT_EQ(server[Count::kTxPackets], 0U);
 
   state.is_running = true;
   server.host.set_state(state);

@@ -205,15 +205,33 @@ TEST_F(Separation, PacketsDoNotWaitForTheHelper) {
 TEST_F(Separation, NeighbourThatTheHelperReportsLateIsFound) {
   const pid_t helper = lab.start(a).daemon.helper_id();
   lab.start(b);
+  // It answers no ARP for the address, so only the way through the router leads there.
+  b.set("ipv4/conf/all/arp_ignore", 1);
   b.ip("address add 198.51.100.2/32 dev lo");
-  const UdpSocket receiver(b.name(), "198.51.100.2");
-  ::kill(helper, SIGSTOP);
-  a.ip("neighbour replace " + b.v4() + " lladdr 06:00:00:00:00:99 dev ib0");
   a.ip("route add 198.51.100.2 via " + b.v4());
-  UdpSocket(a.name(), a.v4()).send_to("198.51.100.2", "through the router");
+  const UdpSocket receiver(b.name(), "198.51.100.2");
+  for (const std::string mac : {"06:00:00:00:00:99", "02:00:00:00:00:99"}) {
+    ::kill(helper, SIGSTOP);
+    a.ip("neighbour replace " + b.v4() + " lladdr " + mac + " dev ib0");
+    UdpSocket(a.name(), a.v4()).send_to("198.51.100.2", mac);
+    std::this_thread::sleep_for(50ms);
+    ::kill(helper, SIGCONT);
+    EXPECT_EQ(receiver.receive(), mac);
+  }
+}
+
+TEST_F(Separation, HostWhoseNewMacIsReportedLateIsNoGuest) {
+  const Interface& at_a = lab.start(a);
+  lab.start(b);
+  const UdpSocket receiver(b.name(), b.v4());
+  const pid_t helper = at_a.daemon.helper_id();
+  ::kill(helper, SIGSTOP);
+  a.ip("link set ib0 address 02:00:00:00:00:0a");
+  UdpSocket(a.name(), a.v4()).send_to(b.v4(), "from the new MAC");
   std::this_thread::sleep_for(50ms);
   ::kill(helper, SIGCONT);
-  EXPECT_EQ(receiver.receive(), "through the router");
+  EXPECT_EQ(receiver.receive(), "from the new MAC");
+  EXPECT_EQ(at_a.ask("guests"), Json::array());
 }
 
 TEST_F(Separation, ChangesToOtherInterfacesWakeNeitherProcess) {

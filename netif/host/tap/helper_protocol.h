@@ -83,9 +83,10 @@ struct Settings {
   uint32_t mtu_changes = 0;
   uint32_t membership_reports = 0;
   uint32_t neighbour_rereads = 0;
+  uint32_t synchronizations = 0;
   friend auto fields(Settings& m) {
     return std::tie(m.carrier, m.alias, m.mtu, m.mtu_changes, m.membership_reports,
-                    m.neighbour_rereads);
+                    m.neighbour_rereads, m.synchronizations);
   }
 };
 
@@ -137,8 +138,12 @@ struct Warning {
   std::string text;
   friend auto fields(Warning& m) { return std::tie(m.text); }
 };
-// Sent once, after all that the helper found when it got the TAP.
-struct Synchronized {};
+// Follows all that the helper found when it got the TAP, and all that had changed by the time that
+// Settings::synchronizations grew.
+struct Synchronized {
+  uint32_t synchronizations = 0;
+  friend auto fields(Synchronized& m) { return std::tie(m.synchronizations); }
+};
 
 // A Failure that is no shortage means that the interface is gone.
 using Event = std::variant<State, Groups, Neighbours, PortMtus, Warning, Synchronized, Failure>;

@@ -67,6 +67,11 @@ std::optional<IpAddress> TapPort::neighbour_at(const Mac& mac) {
   return neighbour.address;
 }
 
+bool TapPort::has_reported(TimePoint time) {
+  wants_synchronization_ |= time >= synchronization_started_at_;
+  return time < reported_before_;
+}
+
 void TapPort::note_membership_report() {
   ++settings_.membership_reports;
   post_timer_.schedule(kAtOnce);
@@ -89,7 +94,8 @@ void TapPort::watch(Poller& poller) {
 }
 
 TimePoint TapPort::prepare_to_sleep(TimePoint /*now*/) {
-  return may_have_events_ ? kAtOnce : std::min(post_timer_.deadline(), takeover_ends_at_);
+  if (may_have_events_ || (wants_synchronization_ && is_synchronized_)) return kAtOnce;
+  return std::min(post_timer_.deadline(), takeover_ends_at_);
 }
 
 void TapPort::update(Interface& interface, TimePoint now) {
@@ -98,6 +104,12 @@ void TapPort::update(Interface& interface, TimePoint now) {
     alias_ = interface.address();
     settings_.alias = to_string(*alias_);
     post_settings();
+  }
+  if (is_synchronized_ && std::exchange(wants_synchronization_, false)) {
+    is_synchronized_ = false;
+    synchronization_started_at_ = now;
+    ++settings_.synchronizations;
+    post_timer_.schedule(now);
   }
   if (post_timer_.fire(now)) post_settings();
 
@@ -111,6 +123,10 @@ void TapPort::update(Interface& interface, TimePoint now) {
   if (auto groups = std::exchange(new_groups_, {})) interface.set_host_groups(std::move(*groups));
   for (const auto& [mac, mtu] : std::exchange(new_port_mtus_, {})) interface.set_port_mtu(mac, mtu);
   for (const Mac& mac : std::exchange(new_neighbours_, {})) interface.note_host_neighbour(mac);
+  if (is_synchronized_ && reported_before_ != synchronization_started_at_) {
+    reported_before_ = synchronization_started_at_;
+    interface.note_host_reported(now);
+  }
 }
 
 bool TapPort::read_event(Wait wait) {
@@ -143,6 +159,10 @@ void TapPort::apply(const helper::Neighbours& changes) {
 
 void TapPort::apply(const helper::PortMtus& changes) {
   new_port_mtus_.insert(new_port_mtus_.end(), changes.begin(), changes.end());
+}
+
+void TapPort::apply(helper::Synchronized mark) {
+  is_synchronized_ = mark.synchronizations == settings_.synchronizations;
 }
 
 void TapPort::apply(const helper::Warning& warning) { log::warning("{}", warning.text); }

@@ -59,6 +59,7 @@ class TapPort final : public Front {
   void set_carrier(bool carrier) override;
   void set_mtu(size_t mtu) override;
   std::optional<IpAddress> neighbour_at(const Mac& mac) override;
+  bool has_reported(TimePoint time) override;
   void note_membership_report() override;
   void watch(Poller& poller) override;
   void update(Interface& interface, TimePoint now) override;
@@ -84,7 +85,7 @@ class TapPort final : public Front {
   void apply(const helper::Neighbours& changes);
   void apply(const helper::PortMtus& changes);
   static void apply(const helper::Warning& warning);
-  void apply(helper::Synchronized /*mark*/) { is_synchronized_ = true; }
+  void apply(helper::Synchronized mark);
   static void apply(const helper::Failure& failure) { failure.raise(); }
   HostState host_state(const helper::State& state) const;
 
@@ -107,7 +108,11 @@ class TapPort final : public Front {
   InterfacePlace place_;
   int master_ = 0;
   NeighbourMirror neighbours_;
+  // One synchronization at a time is under way. It covers what the host did before it started.
   bool is_synchronized_ = false;
+  TimePoint synchronization_started_at_{};
+  TimePoint reported_before_{};
+  bool wants_synchronization_ = false;
   bool has_skipped_groups_ = false;
   // What the link has yet to be told.
   std::optional<helper::State> new_state_;

@@ -74,6 +74,10 @@ void TapMonitor::apply(const Settings& settings) {
     groups_timer_.schedule(groups_read_at_ + kGroupsPause);
   if (settings.neighbour_rereads != wanted_.neighbour_rereads)
     tables_timer_.schedule(tables_read_at_ + kTablesPause);
+  if (settings.synchronizations != wanted_.synchronizations) {
+    read_notices();
+    owes_synchronized_ = true;
+  }
   wanted_ = settings;
   write_carrier();
 }
@@ -294,9 +298,10 @@ bool TapMonitor::send_events(const MessageSocket& channel) {
       !post_changes(channel, bridge_)) {
     return false;
   }
-  // The groups are read last.
-  if (!owes_synchronized_ || groups_read_at_ == TimePoint{}) return true;
-  owes_synchronized_ = !post(channel, Synchronized{});
+  const bool has_read_all =
+      groups_read_at_ != TimePoint{} && interface_timer_.deadline() == kNever && !is_bridge_stale_;
+  if (!owes_synchronized_ || !has_read_all) return true;
+  owes_synchronized_ = !post(channel, Synchronized{wanted_.synchronizations});
   return !owes_synchronized_;
 }
 
