@@ -90,13 +90,17 @@ void HostAddresses::note_answer(const IpAddress& address, bool is_router, TimePo
 
 bool HostAddresses::poll(bool is_host_busy, TimePoint now) {
   if (due_.empty() && timer_.fire(now) && has_carrier_) list_due_questions(is_host_busy, now);
-  const size_t count = std::min(due_.size(), kQuestionsPerTurn);
-  for (size_t left = count; left > 0; --left, due_.pop_front()) {
+  if (due_.empty() || now < next_batch_at_) return false;
+  if (due_.size() >= kQuestionsPerBatch || queues_.is_backed_up())
+    next_batch_at_ = now + kPauseAfterBatch;
+  if (queues_.is_backed_up()) return false;
+  for (size_t left = std::min(due_.size(), kQuestionsPerBatch); left > 0;
+       --left, due_.pop_front()) {
     const IpAddress& address = due_.front();
     are_declared_ ? note_answer(address, false, now)
                   : ask_owner(queues_, mac_, address, asker_for(mac_, address));
   }
-  return count > 0;
+  return true;
 }
 
 void HostAddresses::list_due_questions(bool is_host_busy, TimePoint now) {

@@ -12,8 +12,10 @@ namespace ipoib {
 
 class HostAddresses {
  public:
-  // The host answers each at once, and its queue must hold the answers.
-  static constexpr size_t kQuestionsPerTurn = 16;
+  // The host answers each at once. Unpaced, thousands of addresses would fill its queue, and keep
+  // the Interface from all other work.
+  static constexpr size_t kQuestionsPerBatch = 16;
+  static constexpr Duration kPauseAfterBatch = 1ms;
 
   // An address that is not answered for in this time is hidden.
   static constexpr Duration kLongestSilence = 30s;
@@ -37,7 +39,7 @@ class HostAddresses {
 
   // True if it asked about any.
   bool poll(bool is_host_busy, TimePoint now);
-  TimePoint next_deadline() const { return timer_.deadline(); }
+  TimePoint next_deadline() const { return due_.empty() ? timer_.deadline() : next_batch_at_; }
 
  private:
   struct Entry {
@@ -60,6 +62,7 @@ class HostAddresses {
   // The first address of each IPv4 subnet, with the shortest prefix that starts there.
   std::map<IpAddress, unsigned> subnets_;
   std::deque<IpAddress> due_;
+  TimePoint next_batch_at_ = kAtOnce;
   Timer timer_;
 };
 

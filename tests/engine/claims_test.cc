@@ -227,6 +227,21 @@ TEST_F(Claims, NothingIsAskedOrAnnouncedUntilTheHostsQueueRuns) {
   EXPECT_EQ(known->address, server.interface().address());
 }
 
+TEST_F(Claims, ThousandsOfAddressesAreAnnouncedThoughTheQueuePauses) {
+  HostState state = server.host.state;
+  for (unsigned number = 0; number < 4000; ++number) {
+    state.addresses.push_back(
+        IpAddress::v4({10, 9, static_cast<uint8_t>(number >> 8U), static_cast<uint8_t>(number)}));
+  }
+  server.queues[0].is_frozen = true;
+  server.host.set_state(state);
+  world.run_for(500ms);
+  server.queues[0].is_frozen = false;
+  world.run_for(500ms);
+  EXPECT_EQ(server.counters().total_drops(), 0U);
+  EXPECT_NE(client.interface().neighbours().find(state.addresses.back()), nullptr);
+}
+
 TEST_F(Claims, AddressesThatTheUserDeclaresNeedNoAnswer) {
   HostState state = server.host.state;
   state.addresses.push_back(kVirtual[0]);

@@ -1,4 +1,6 @@
 // An interface's life: what users do to it with ip, restarts, its end, and how its daemon waits.
+#include <fstream>
+
 #include "tests/system/fixture.h"
 
 namespace ipoib::lab {
@@ -25,6 +27,24 @@ TEST_P(Live, DownAndUp) {
     EXPECT_TRUE(carries_tcp(a, b, b.v4()));
     EXPECT_TRUE(carries_tcp(b, a, a.v6()));
   }
+}
+
+TEST_P(Live, ThousandsOfAddresses) {
+  const std::string batch = lab.scratch() + "/addresses";
+  std::ofstream lines(batch);
+  for (int number = 0; number < 4000; ++number)
+    lines << fmt::format("address add 198.18.{}.{}/32 dev ib0\n", number / 250, number % 250);
+  lines.close();
+  a.ip("link set ib0 down");
+  a.ip("-batch " + batch);
+  ASSERT_EQ(at_a.show()["carrier"], false);
+  const uint64_t before = at_a.count("rx_generated");
+
+  a.ip("link set ib0 up");
+  EXPECT_TRUE(b.pings(a.v4()));
+  EXPECT_TRUE(eventually([&] { return at_a.count("tx_local") >= 4000; }));
+  // Each is asked about once, or twice if its answer is late.
+  EXPECT_LT(at_a.count("rx_generated") - before, 3 * 4000U);
 }
 
 // The daemon finds the interface as it was, but the kernel has dropped its IPv6 address.
