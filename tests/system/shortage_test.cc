@@ -156,9 +156,9 @@ TEST_P(Lack, OfMemoryIsOutlasted) {
   for (int group = 1; group <= 200; ++group)
     member.set_member(fmt::format("ff05::{}", group), true);
   ASSERT_TRUE(eventually([&] { return lab.show_fabric()["groups"].size() > 200; }));
-  // So does libnl for so many addresses.
+  // So does the helper for so many addresses.
   const std::string batch = lab.scratch() + "/addresses";
-  for (std::ofstream lines(batch); const int high : std::views::iota(0, 8)) {
+  for (std::ofstream lines(batch); const int high : std::views::iota(0, 24)) {
     for (int low = 0; low < 250; ++low) {
       lines << fmt::format("address add 198.18.{}.{}/32 dev ib0\n", high, low);
     }

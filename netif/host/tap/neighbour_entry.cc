@@ -19,10 +19,7 @@ NeighbourEntry NeighbourEntry::parse(nlmsghdr& message) {
       .vlan = value_in<uint16_t>(find(NDA_VLAN)).value_or(0)};
   const auto mac = value_in<decltype(Mac::bytes)>(find(NDA_LLADDR));
   if (mac && !Mac{*mac}.is_multicast()) entry.mac = Mac{*mac};
-  const auto v4 = value_in<std::array<uint8_t, 4>>(find(NDA_DST));
-  const auto v6 = value_in<std::array<uint8_t, 16>>(find(NDA_DST));
-  if (header.ndm_family == AF_INET && v4) entry.address = IpAddress::v4(*v4);
-  if (header.ndm_family == AF_INET6 && v6) entry.address = IpAddress::v6(*v6);
+  entry.address = address_in(find(NDA_DST), header.ndm_family);
   return entry;
 }
 

@@ -6,6 +6,8 @@
 #include <cstring>
 #include <optional>
 
+#include "datapath/wire/ip_address.h"
+
 namespace ipoib {
 
 // Null if it is not there, or if `parent` is null.
@@ -23,6 +25,15 @@ std::optional<Value> value_in(const nlattr* attribute, size_t offset = 0) {
   }
   std::memcpy(&value, static_cast<const uint8_t*>(nla_data(attribute)) + offset, sizeof value);
   return value;
+}
+
+// Nothing unless the family is IPv4 or IPv6.
+inline std::optional<IpAddress> address_in(const nlattr* attribute, int family) {
+  const auto v4 = value_in<std::array<uint8_t, 4>>(attribute);
+  const auto v6 = value_in<std::array<uint8_t, 16>>(attribute);
+  if (family == AF_INET && v4) return IpAddress::v4(*v4);
+  if (family == AF_INET6 && v6) return IpAddress::v6(*v6);
+  return std::nullopt;
 }
 
 }  // namespace ipoib

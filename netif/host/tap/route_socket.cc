@@ -49,18 +49,6 @@ auto to_netlink(int index, const IpPrefix& prefix) {
   return address;
 }
 
-Bytes bytes_of(const nl_addr* address) {
-  if (address == nullptr) return {};
-  return {static_cast<const uint8_t*>(nl_addr_get_binary_addr(address)), nl_addr_get_len(address)};
-}
-
-std::optional<IpAddress> ip_from(const nl_addr* address) {
-  const Bytes bytes = bytes_of(address);
-  if (bytes.size() == 4) return IpAddress::v4(load_array<4>(bytes, 0));
-  if (bytes.size() == 16) return IpAddress::v6(load_array<16>(bytes, 0));
-  return std::nullopt;
-}
-
 template <typename Header>
 auto make_request(int type, int flags, Header header) {
   auto request = own<nlmsg_free>(nlmsg_alloc_simple(type, flags));
@@ -141,18 +129,23 @@ void RouteSocket::remove_address(int index, const IpPrefix& prefix) {
 }
 
 std::vector<IpPrefix> RouteSocket::usable_addresses(int index) {
-  nl_cache* cache = nullptr;
-  check(rtnl_addr_alloc_cache(socket_.get(), &cache), "read the interface's addresses");
-  const auto owner = own<nl_cache_free>(cache);
   std::vector<IpPrefix> addresses;
-  for (nl_object* object = nl_cache_get_first(cache); object != nullptr;
-       object = nl_cache_get_next(object)) {
-    auto* address = reinterpret_cast<rtnl_addr*>(object);
-    const auto ip = ip_from(rtnl_addr_get_local(address));
-    if (ip && !ip->is_multicast() && rtnl_addr_get_ifindex(address) == index &&
-        (rtnl_addr_get_flags(address) & (IFA_F_TENTATIVE | IFA_F_DADFAILED)) == 0) {
-      addresses.push_back({*ip, static_cast<unsigned>(rtnl_addr_get_prefixlen(address))});
-    }
+  const auto add = [&](nlmsghdr& message) {
+    const auto& header = *static_cast<const ifaddrmsg*>(nlmsg_data(&message));
+    if (std::cmp_not_equal(header.ifa_index, index) ||
+        (header.ifa_flags & (IFA_F_TENTATIVE | IFA_F_DADFAILED)) != 0)
+      return;
+    // IPv6 has IFA_LOCAL only where IFA_ADDRESS is a peer's.
+    const nlattr* local = nlmsg_find_attr(&message, sizeof header, IFA_LOCAL);
+    if (local == nullptr) local = nlmsg_find_attr(&message, sizeof header, IFA_ADDRESS);
+    const auto ip = address_in(local, header.ifa_family);
+    if (ip && !ip->is_multicast()) addresses.push_back({*ip, header.ifa_prefixlen});
+  };
+  for (bool is_due = true; std::exchange(is_due, false);) {
+    addresses.clear();
+    const auto request = make_request(RTM_GETADDR, NLM_F_DUMP, ifaddrmsg{});
+    check(netlink_query(socket_.get(), request.get(), add, &is_due),
+          "read the interface's addresses");
   }
   return addresses;
 }

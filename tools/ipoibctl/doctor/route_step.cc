@@ -7,6 +7,8 @@
 #include <memory>
 
 #include "datapath/base/error.h"
+#include "datapath/os/netlink.h"
+#include "netif/host/tap/netlink_attribute.h"
 #include "tools/ipoibctl/doctor/step.h"
 #include "tools/ipoibctl/terminal.h"
 
@@ -19,14 +21,11 @@ struct KernelRoute {
   bool is_local = false;
 };
 
-int note_route(nl_msg* message, void* found) {
-  nlmsghdr* header = nlmsg_hdr(message);
-  const auto attribute = [&](int type) { return nlmsg_find_attr(header, sizeof(rtmsg), type); };
-  *static_cast<KernelRoute*>(found) = {
-      .interface = attribute(RTA_OIF) != nullptr ? nla_get_u32(attribute(RTA_OIF)) : 0,
-      .has_gateway = attribute(RTA_GATEWAY) != nullptr || attribute(RTA_VIA) != nullptr,
-      .is_local = static_cast<rtmsg*>(nlmsg_data(header))->rtm_type == RTN_LOCAL};
-  return NL_OK;
+KernelRoute parse_route(nlmsghdr& message) {
+  const auto find = [&](int type) { return nlmsg_find_attr(&message, sizeof(rtmsg), type); };
+  return {.interface = value_in<uint32_t>(find(RTA_OIF)).value_or(0),
+          .has_gateway = find(RTA_GATEWAY) != nullptr || find(RTA_VIA) != nullptr,
+          .is_local = static_cast<rtmsg*>(nlmsg_data(&message))->rtm_type == RTN_LOCAL};
 }
 
 // As `ip route get`. The interface is 0 if there is no route.
@@ -41,13 +40,12 @@ KernelRoute route_to(const IpAddress& peer, unsigned scope) {
   if (!socket || !request || nl_connect(socket.get(), NETLINK_ROUTE) < 0 ||
       nlmsg_append(request.get(), &header, sizeof header, NLMSG_ALIGNTO) < 0 ||
       nla_put(request.get(), RTA_DST, static_cast<int>(address.size()), address.data()) < 0 ||
-      nla_put_u32(request.get(), RTA_OIF, scope) < 0 ||
-      nl_send_auto(socket.get(), request.get()) < 0) {
+      nla_put_u32(request.get(), RTA_OIF, scope) < 0) {
     throw Error("cannot ask the kernel for a route; try ip route get");
   }
   KernelRoute route;
-  nl_socket_modify_cb(socket.get(), NL_CB_VALID, NL_CB_CUSTOM, note_route, &route);
-  nl_recvmsgs_default(socket.get());
+  netlink_query(socket.get(), request.get(),
+                [&](nlmsghdr& message) { route = parse_route(message); });
   return route;
 }
 

@@ -286,15 +286,27 @@ void TapMonitor::read_groups(TimePoint now) {
   });
 }
 
-bool TapMonitor::send_events(const MessageSocket& channel) {
+bool TapMonitor::send_events(const MessageSocket& channel, TimePoint now) {
+  try {
+    return send_due_events(channel);
+  } catch (const std::bad_alloc&) {
+    is_short_of_memory_ = true;
+    resume_at_ = std::max(resume_at_, now + kRetryPause);
+    look_again();
+    return true;
+  }
+}
+
+bool TapMonitor::send_due_events(const MessageSocket& channel) {
   if (is_short_of_memory_ && !failure_)
     failure_ = {"the helper cannot follow the interface: it is out of memory", true};
   is_short_of_memory_ = false;
   for (; !warnings_.empty(); warnings_.pop_front()) {
     if (!post(channel, warnings_.front())) return false;
   }
-  if (!post_once(channel, state_) || !post_once(channel, groups_) ||
-      !post_once(channel, failure_) || !post_changes(channel, neighbours_) ||
+  // A failure goes first, since a larger event may be what there is no memory for.
+  if (!post_once(channel, failure_) || !post_once(channel, state_) ||
+      !post_once(channel, groups_) || !post_changes(channel, neighbours_) ||
       !post_changes(channel, bridge_)) {
     return false;
   }

@@ -33,12 +33,13 @@ class TapMonitor {
   void poll(TimePoint now);
   TimePoint next_deadline() const;
   // False if the channel is full.
-  bool send_events(const MessageSocket& channel);
+  bool send_events(const MessageSocket& channel, TimePoint now);
 
  private:
   void take_notice(nlmsghdr& notice);
   void look_again() { interface_timer_.schedule(kAtOnce); }
   void do_due_work(TimePoint now);
+  bool send_due_events(const MessageSocket& channel);
   void follow_place(const NetworkNamespace& place);
   void read_interface(TimePoint now);
   void write_carrier();

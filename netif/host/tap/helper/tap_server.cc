@@ -78,8 +78,9 @@ void TapServer::turn() {
 }
 
 void TapServer::publish() {
-  monitor_->poll(clock_now());
-  const bool is_full = !monitor_->send_events(daemon_.events);
+  const TimePoint now = clock_now();
+  monitor_->poll(now);
+  const bool is_full = !monitor_->send_events(daemon_.events, now);
   if (std::exchange(awaits_room_, is_full) == is_full) return;
   poller_.change(daemon_.events.descriptor(), is_full ? EPOLLIN | EPOLLOUT : EPOLLIN);
 }
