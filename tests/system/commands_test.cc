@@ -177,11 +177,13 @@ TEST_F(Commands, UpReturnsWithCarrierAndDownWhenAllIsGone) {
 }
 
 TEST_F(Commands, AHealthyStartDropsNothing) {
+  // On any interface, Linux may send an MLD report before there is carrier, and count it.
+  a.set("ipv6/conf/default/disable_ipv6", 1);
   for (int round = 0; round < 10; ++round) {
-    ASSERT_EQ(a.ctl("up ib0 --address 192.0.2.1/24 --address 2001:db8::1/64" + hca).status, 0);
+    ASSERT_EQ(a.ctl("up ib0 --address 192.0.2.1/24" + hca).status, 0);
     const auto stats = [&] { return Json::parse(a.ctl("--json stats ib0").out); };
-    // The host's answers about its two addresses.
-    ASSERT_TRUE(eventually([&] { return stats().at("tx_local") >= 2; }));
+    // The host's answer about its address.
+    ASSERT_TRUE(eventually([&] { return stats().at("tx_local") >= 1; }));
     EXPECT_EQ(stats().at("tx_drop_host_queue"), 0) << "round " << round;
     ASSERT_EQ(a.ctl("down ib0").status, 0);
   }
