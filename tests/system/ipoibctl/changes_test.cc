@@ -269,6 +269,21 @@ TEST_F(Children, MadeForContainersLeakNothing) {
   EXPECT_TRUE(a.pings(b.v4()));
 }
 
+TEST_F(Children, AnIdleDaemonLetsGoOfADepartedPeersMemory) {
+  const auto maps_a_removed_file = [&] {
+    std::ifstream maps(fmt::format("/proc/{}/maps", parent.daemon.id()));
+    return contains(std::string(std::istreambuf_iterator(maps), {}), ".lanes (deleted)");
+  };
+  // So that the host's own IPv6 traffic does not wake it.
+  a.set("ipv6/conf/all/disable_ipv6", 1);
+  lab.start(b, "--datagram-only");
+  ASSERT_TRUE(a.pings(b.v4()));
+  a.ip("neighbour flush dev ib0");
+  std::this_thread::sleep_for(2s);
+  ASSERT_TRUE(done(b.ctl("down ib0")));
+  EXPECT_TRUE(eventually([&] { return !maps_a_removed_file(); }));
+}
+
 using OtherUser = SystemTest;
 
 TEST_F(OtherUser, MayLookButNotChangeOrCapture) {

@@ -169,6 +169,10 @@ bool LanePair::publish() {
   return has_written;
 }
 
+void LanePair::wake_peer() const {
+  std::ignore = ::write(doorbell_.get(), &kNoSeat, sizeof kNoSeat);
+}
+
 bool LanePair::prepare_to_sleep() {
   ours().wants_room = is_full() ? 1 : 0;
   ++ours().ticket;

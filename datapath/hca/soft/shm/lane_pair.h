@@ -47,6 +47,7 @@ class LanePair {
   size_t abandon_received();
 
   bool is_full() const { return tail_when_full_.has_value(); }
+  void wake_peer() const;
   // Takes a ticket. False if there is no need to wait for the doorbell.
   bool prepare_to_sleep();
 

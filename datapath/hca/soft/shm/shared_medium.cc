@@ -77,6 +77,11 @@ class SharedMedium final : public Medium {
         discards().add(Discard::kNoRoute, pair->abandon_sent());
       }
     }
+    // An idle peer would keep our file mapped until something else woke it.
+    subnet().vacate(seat().index);
+    for (const auto& pair : pairs_) {
+      if (pair) pair->wake_peer();
+    }
   }
 
   std::string name() const override { return name_; }
