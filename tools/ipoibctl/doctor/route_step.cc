@@ -37,15 +37,16 @@ KernelRoute route_to(const IpAddress& peer, unsigned scope) {
   rtmsg header{};
   header.rtm_family = peer.is_v6() ? AF_INET6 : AF_INET;
   header.rtm_dst_len = static_cast<uint8_t>(8 * address.size());
+  KernelRoute route;
+  const auto note_route = [&](nlmsghdr& message) { route = parse_route(message); };
+  // The kernel answers with an error where there is no route, so most errors mean only that.
   if (!socket || !request || nl_connect(socket.get(), NETLINK_ROUTE) < 0 ||
       nlmsg_append(request.get(), &header, sizeof header, NLMSG_ALIGNTO) < 0 ||
       nla_put(request.get(), RTA_DST, static_cast<int>(address.size()), address.data()) < 0 ||
-      nla_put_u32(request.get(), RTA_OIF, scope) < 0) {
+      nla_put_u32(request.get(), RTA_OIF, scope) < 0 ||
+      netlink_query(socket.get(), request.get(), note_route) == -NLE_NOMEM) {
     throw Error("cannot ask the kernel for a route; try ip route get");
   }
-  KernelRoute route;
-  netlink_query(socket.get(), request.get(),
-                [&](nlmsghdr& message) { route = parse_route(message); });
   return route;
 }
 
