@@ -11,6 +11,11 @@ bool answers(const SaMessage& reply, const SaMessage& request) {
          reply.method == request.reply_method() && reply.record.index() == request.record.index();
 }
 
+// The status's low byte comes from the MAD layer. It says that the SA is busy, or that nothing
+// there takes such requests, as Linux answers once its subnet manager has died. Neither is a
+// refusal, so the request is repeated as after silence.
+bool is_from_working_sa(SaStatus status) { return (raw(status) & 0xffU) == 0; }
+
 }  // namespace
 
 SaClient::SaClient(FabricContext& fabric, uint64_t seed)
@@ -46,8 +51,7 @@ void SaClient::receive(const MadPacket& packet, TimePoint now) {
   if (asked == requests_.end() || packet.peer != fabric_.port.info.sm_lid) {
     return fabric_.counters.add(Drop::kMadUnexpected);
   }
-  // A busy SA is asked again when the wait is over, like a silent one.
-  if (reply->status != SaStatus::kBusy) finish(asked->first, reply, now);
+  if (is_from_working_sa(reply->status)) finish(asked->first, reply, now);
 }
 
 void SaClient::poll(TimePoint now) {

@@ -1,5 +1,6 @@
 // Living with the subnet manager, and without it.
 #include "datapath/base/log.h"
+#include "datapath/hca/forwarding.h"
 #include "tests/engine/scene.h"
 #include "tests/engine/stranger.h"
 
@@ -155,6 +156,39 @@ TEST_F(Subnet, S5_KnownPeersLoseNothingWithNoSm) {
     EXPECT_GT(a[Count::kSaTimeouts], 0U);
     world.change_subnet().restart_sm();
   }
+}
+
+// Linux answers each request itself once the subnet manager on its port has died.
+struct PortOfDeadSm : ForwardingManagementPort {
+  using ForwardingManagementPort::ForwardingManagementPort;
+
+  std::optional<MadPacket> receive_mad() override {
+    auto packet = ForwardingManagementPort::receive_mad();
+    auto reply = packet && is_dead ? SaMessage::parse(packet->bytes()) : std::nullopt;
+    if (!reply) return packet;
+    reply->status = SaStatus::kUnsupported;
+    packet->mad = reply->encode();
+    return packet;
+  }
+
+  bool is_dead = false;
+};
+
+TEST_F(Subnet, S5_NorWhenTheKernelOfADeadSmAnswersInItsPlace) {
+  Node& a = add({.wrap = [](Port& port) {
+    port.management = std::make_unique<PortOfDeadSm>(std::move(port.management));
+  }});
+  Node& b = add();
+  warm_up(a, b);
+  dynamic_cast<PortOfDeadSm&>(*a.hca.management).is_dead = true;
+  world.change_subnet().readmit({Pkey{0x8123}});
+  for (int second = 0; second < 30; ++second) {
+    world.run_for(1s);
+    ASSERT_TRUE(a.host.has_carrier);
+    ASSERT_TRUE(reaches(a, b));
+    ASSERT_TRUE(reaches(a, b, {.to = kIpv4Broadcast}));
+  }
+  EXPECT_GT(a[Count::kSaTimeouts], 0U);
 }
 
 TEST_F(Subnet, S5_TrafficIsBackWithinTwoSecondsOfAnSmThatGivesNewLids) {
