@@ -11,8 +11,6 @@
 #include <cstring>
 
 #include "datapath/base/error.h"
-#include "netif/offload/gro.h"
-#include "netif/offload/virtio_header.h"
 
 namespace ipoib {
 namespace {
@@ -81,13 +79,9 @@ void throw_name_taken(const std::string& name) {
 
 TapDevice::TapDevice(const std::string& name, bool has_many_queues)
     : descriptor_(open_queue(name, IFF_TUN_EXCL | (has_many_queues ? IFF_MULTI_QUEUE : 0))) {
-  constexpr unsigned kOffloads = TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6 | TUN_F_TSO_ECN;
-  // TUN_F_USO4 and TUN_F_USO6, which Linux has since 6.2.
-  constexpr unsigned kUdpSegmentation = 0x20 | 0x40;
+  offer_offloads(descriptor());
   // The owner tells ipoibctl whose control socket to trust.
-  if ((::ioctl(descriptor(), TUNSETOFFLOAD, kOffloads | kUdpSegmentation) != 0 &&
-       ::ioctl(descriptor(), TUNSETOFFLOAD, kOffloads) != 0) ||
-      ::ioctl(descriptor(), TUNSETOWNER, ::geteuid()) != 0) {
+  if (::ioctl(descriptor(), TUNSETOWNER, ::geteuid()) != 0) {
     throw_system_error(errno, "set up the interface");
   }
   if (has_many_queues) writer_ = open_detached_queue(this->name());
@@ -154,27 +148,17 @@ bool TapDevice::read_frames(PacketPool& pool, PacketList& frames, Counters& coun
        ++count) {
     Packet frame = pool.take(PacketPool::kLargeFrame);
     if (!frame) break;
-    VirtioHeader header;
-    // It lands in the headroom, since readv() costs a short frame a sixth more than read().
-    static_assert(sizeof header <= PacketPool::kHeadroom);
-    uint8_t* const start = frame.bytes().data() - sizeof header;
-    const ssize_t result = ::read(descriptor(), start, sizeof header + frame.bytes().size());
-    // The kernel discards a frame that it has no header for, and says so with EINVAL.
-    if (result < 0 && errno != EINVAL) {
+    const TapFrames::Outcome outcome = frames_.read(descriptor(), frame);
+    if (outcome == TapFrames::Outcome::kEmpty) {
       may_have_frames_ = false;
       break;
     }
-    std::memcpy(&header, start, sizeof header);
-    const size_t size = static_cast<size_t>(result) - sizeof header;
-    const auto offload = header.offload();
-    if (size > frame.bytes().size() || !offload) {
+    if (outcome == TapFrames::Outcome::kMalformed) {
       counters.add(Drop::kTxMalformed);
       continue;
     }
-    frame.resize(size);
-    frame.meta().offload = *offload;
+    bytes += frame.bytes().size();
     frames.push(pool.compact(std::move(frame)));
-    bytes += size;
   }
   counters.add(Count::kTxHostFrames, count);
   return count > 0;
@@ -188,14 +172,7 @@ size_t TapDevice::write_frames(std::span<const HostFrame> frames) {
 }
 
 bool TapDevice::write(const HostFrame& frame) {
-  VirtioHeader header = VirtioHeader::describing(frame);
-  std::array<iovec, 1 + GroTable::kMaxFrames> parts;
-  int count = 0;
-  parts[count++] = {&header, sizeof header};
-  for (const Bytes piece : frame.pieces) {
-    parts[count++] = {const_cast<uint8_t*>(piece.data()), piece.size()};
-  }
-  return ::writev(writer_ ? writer_.get() : descriptor(), parts.data(), count) >= 0;
+  return frames_.write(writer_ ? writer_.get() : descriptor(), frame);
 }
 
 }  // namespace ipoib

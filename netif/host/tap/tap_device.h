@@ -4,6 +4,7 @@
 
 #include "netif/host/host_queue.h"
 #include "netif/host/tap/network_namespace.h"
+#include "netif/host/tap/tap_frames.h"
 
 namespace ipoib {
 
@@ -51,6 +52,7 @@ class TapDevice {
   // With many queues. The kernel moves a flow to the queue that its replies are written to, which
   // would reorder it, and in datagram mode bring all flows to the first. It ignores a detached one.
   FileDescriptor writer_;
+  TapFrames frames_;
   bool may_have_frames_ = true;
   bool is_carrier_frozen_ = false;
 };

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+
+namespace ipoib {
+
+// Work that one side of the host interface leaves to the other.
+struct Offload {
+  // If set, the checksum field holds only the pseudo-header's sum.
+  bool needs_checksum = false;
+  // Counted from the start of the IP header.
+  uint16_t checksum_start = 0;
+  uint16_t checksum_offset = 0;
+  // If not zero, this is a TCP or UDP GSO packet, whose segments have so much payload each.
+  uint16_t segment_size = 0;
+};
+
+}  // namespace ipoib
