@@ -83,6 +83,7 @@ _ipoibctl() {
         _ipoib_offer < <("$1" fabric --help 2>/dev/null | sed -En 's/^  ([a-z-]+)( .*|$)/\1/p')
         ;;
       4:fabric\ set\ *\ sm) _ipoib_offer_words on off restart ;;
+      4:fabric\ set\ *\ rate) _ipoib_offer_words off 100mbit 1gbit 10gbit ;;
       2:set\ *) _ipoib_offer_words mode mtu poll ;;
       3:set\ *\ mode) _ipoib_offer_words datagram connected ;;
       3:set\ *\ mtu) _ipoib_offer_words auto ;;

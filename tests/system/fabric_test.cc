@@ -161,6 +161,36 @@ TEST_F(FabricCommand, EveryFaultIsSetByItsNameAndCleared) {
   for (const auto& level : visit.subnet().faults.levels) EXPECT_EQ(level, 0U);
 }
 
+TEST_F(FabricCommand, RateNeedsAPlainUnitAndHasBounds) {
+  for (const std::string value :
+       {"", "100", "100m", "100mb", "100mbps", "1Gbps", "gbit", "-1gbit", "1e3mbit", "nangbit",
+        "1.2.3gbit", "999kbit", "100.1gbit", "1 gbit", "on"}) {
+    EXPECT_TRUE(refused(set("rate " + value), 1, "rate takes 1mbit to 100gbit")) << value;
+  }
+}
+
+TEST_F(FabricCommand, RateIsSetShownAndCleared) {
+  start();
+  const soft::FabricVisit visit(lab.fabric());
+  const auto expect_rate = [&](const std::string& change, uint32_t kbits,
+                               const std::string& shown) {
+    lab.set_fabric(change);
+    EXPECT_EQ(visit.subnet().rate, kbits) << change;
+    EXPECT_EQ(lab.show_fabric()["rate"], shown) << change;
+    const std::string part = kbits != 0 ? ", rate " + shown : "";
+    EXPECT_TRUE(contains(show().out, "mtu 2048" + part + ", discards")) << change;
+  };
+  expect_rate("rate 100mbit", 100'000, "100mbit");
+  expect_rate("rate off", 0, "off");
+  expect_rate("rate 2.5gbit", 2'500'000, "2.5gbit");
+  expect_rate("rate 0", 0, "off");
+  expect_rate("rate 1000kbit", 1'000, "1mbit");
+  expect_rate("rate 1gibit", 1'073'742, "1.073742gbit");
+  expect_rate("rate 100gbit", 100'000'000, "100gbit");
+  expect_rate("rate 10Gbit", 10'000'000, "10gbit");
+  expect_rate("clear", 0, "off");
+}
+
 TEST_F(FabricCommand, ChangeThatTheFabricCannotTakeIsRefused) {
   start();
   EXPECT_TRUE(refused(set("port 0x77 down"), 2, "no port 0x0000000000000077"));

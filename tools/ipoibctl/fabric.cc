@@ -100,6 +100,7 @@ Json describe(const std::string& name) {
   return {{"name", name},
           {"sm", subnet.sm_off != 0 ? "off" : "on"},
           {"mtu", decode_mtu(subnet.broadcast_mtu())},
+          {"rate", rate_text(subnet.limited_rate())},
           {"ports", describe_ports(subnet, occupancy)},
           {"groups", describe_groups(subnet, occupancy)},
           {"exclusions", describe_exclusions(subnet)},
@@ -143,8 +144,9 @@ std::string lay_out(const Json& fabric) {
     if (row.at("discards") == 0) return "";
     return fmt::format("{:22}{}\n", word(row, "name"), word(row, "discards"));
   };
-  return fmt::format("soft:{}: sm {}, mtu {}, discards {}\n", word(fabric, "name"),
-                     word(fabric, "sm"), word(fabric, "mtu"), word(fabric, "discards")) +
+  const std::string rate = fabric.at("rate") == "off" ? "" : ", rate " + word(fabric, "rate");
+  return fmt::format("soft:{}: sm {}, mtu {}{}, discards {}\n", word(fabric, "name"),
+                     word(fabric, "sm"), word(fabric, "mtu"), rate, word(fabric, "discards")) +
          section("GUID                LID   STATE  INTERFACES", fabric.at("ports"), port) +
          section("MLID    PKEY    MTU   MEMBERS  SENDERS  MGID", fabric.at("groups"), group) +
          section("PKEY    OFF FOR", fabric.at("exclusions"), exclusion) +

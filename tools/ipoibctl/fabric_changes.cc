@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cctype>
 #include <cmath>
 
 #include "datapath/base/error.h"
@@ -24,6 +25,8 @@ struct Setting {
   std::string_view values;
   std::string_view effect;
   FabricChange (*parse)(Values values);
+  // For an error, where `values` says too little.
+  std::string_view range{};
 };
 
 bool is_just(Values values, std::string_view word) {
@@ -106,6 +109,48 @@ FabricChange parse_partition(Values values) {
   };
 }
 
+struct RateUnit {
+  std::string_view name;
+  double kbits;
+};
+
+// As tc has them. Its mbps and the like are left out: they mean bytes, and most people mean bits.
+constexpr std::array<RateUnit, 7> kRateUnits = {{
+    {"bit", 1e-3},
+    {"kbit", 1},
+    {"mbit", 1e3},
+    {"gbit", 1e6},
+    {"kibit", 0x1p10 / 1e3},
+    {"mibit", 0x1p20 / 1e3},
+    {"gibit", 0x1p30 / 1e3},
+}};
+
+constexpr std::string_view kRateRange =
+    "1mbit to 100gbit, in bits a second with a unit of kbit, mbit or gbit, or 0 or off";
+static_assert(soft::kLeastRate == 1'000 && soft::kMostRate == 100'000'000);
+
+std::optional<uint32_t> parse_kbits(std::string text) {
+  if (text == "off" || text == "0") return 0;
+  for (char& letter : text) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+  const auto number = parse_number<double>(text.substr(0, digits), std::chars_format::fixed);
+  for (const RateUnit& unit : kRateUnits) {
+    if (!number || text.substr(digits) != unit.name) continue;
+    const double kbits = *number * unit.kbits;
+    if (kbits != 0 && (kbits < soft::kLeastRate || kbits > soft::kMostRate)) break;
+    return static_cast<uint32_t>(std::lround(kbits));
+  }
+  return std::nullopt;
+}
+
+FabricChange parse_rate(Values values) {
+  const auto kbits = values.size() == 1 ? parse_kbits(values[0]) : std::nullopt;
+  if (!kbits) return {};
+  return [kbits](Subnet& subnet) { subnet.set_rate(*kbits); };
+}
+
 void heal(Subnet& subnet) {
   bool restarts_sm = subnet.sm_off != 0 || subnet.broadcast_mtu() != soft::kDefaultGroupMtu;
   for (const soft::FaultInfo& info : soft::kFaults) {
@@ -113,6 +158,7 @@ void heal(Subnet& subnet) {
   }
   subnet.faults.clear();
   subnet.group_mtu = 0;
+  subnet.set_rate(0);
   for (Subnet::Port& port : subnet.ports) port.cable_pulled = 0;
   subnet.readmit_all();
   if (restarts_sm) subnet.restart_sm();
@@ -120,13 +166,14 @@ void heal(Subnet& subnet) {
 
 FabricChange parse_clear(Values values) { return values.empty() ? heal : FabricChange(); }
 
-constexpr std::array<Setting, 6> kSettings = {{
+constexpr std::array<Setting, 7> kSettings = {{
     {"sm", "off|on|restart", "the subnet manager; it starts with no memberships", parse_sm},
     {"port", "GUID down|up", "pull a port's cable, or plug it in", parse_port},
     {"mtu", "256|512|1024|2048|4096", "of broadcast groups; restarts a running SM", parse_mtu},
     {"lids", "renumber", "the SM starts afresh, and gives each port another LID", parse_lids},
     {"pkey", "KEY off|on [GUID]", "take a partition from every port or one, or give it back",
      parse_partition},
+    {"rate", "RATE", "the most that each port sends, such as 2.5gbit", parse_rate, kRateRange},
     {"clear", "", "heal everything", parse_clear},
 }};
 
@@ -196,7 +243,7 @@ FabricChange parse_fabric_change(std::span<const std::string> words) {
   for (const Setting& setting : kSettings) {
     if (setting.name != words[0]) continue;
     if (FabricChange change = setting.parse(values)) return change;
-    refuse(setting.name, setting.values, values);
+    refuse(setting.name, setting.range.empty() ? setting.values : setting.range, values);
   }
   for (const soft::FaultInfo& info : soft::kFaults) {
     if (info.name == words[0]) return parse_fault(info, values);
@@ -225,6 +272,7 @@ std::vector<InjectedFault> list_injected_faults(Subnet& subnet, Pkey partition) 
     const std::string where = port ? ' ' + guid_of(subnet[*port]) : "";
     add("pkey " + to_string(pkey), "off" + where, "on" + where);
   }
+  if (const uint32_t rate = subnet.limited_rate(); rate != 0) add("rate", rate_text(rate), "off");
   for (const soft::FaultInfo& info : soft::kFaults) {
     const uint32_t level = subnet.faults.levels[raw(info.fault)];
     if (level != 0) add(info.name, level_text(info.unit, level), "off");
@@ -242,7 +290,7 @@ std::string describe_fabric_changes() {
   for (const soft::FaultInfo& info : soft::kFaults) {
     add(info.name, kUnitWords[raw(info.unit)].placeholder, info.effect);
   }
-  text += '\n';
+  text += fmt::format("\nRATE is {}.\n", kRateRange);
   for (const FaultUnit unit : {FaultUnit::kChance, FaultUnit::kTime}) {
     const auto& [placeholder, range] = kUnitWords[raw(unit)];
     text += fmt::format("{} is {}.\n", placeholder, range);
@@ -262,6 +310,12 @@ std::string level_text(FaultUnit unit, uint32_t level) {
     case FaultUnit::kSwitch: break;
   }
   return "on";
+}
+
+std::string rate_text(uint32_t kbit_per_second) {
+  if (kbit_per_second == 0) return "off";
+  return kbit_per_second >= 1'000'000 ? fmt::format("{:.9g}gbit", kbit_per_second / 1e6)
+                                      : fmt::format("{:.9g}mbit", kbit_per_second / 1e3);
 }
 
 }  // namespace ipoib

@@ -29,5 +29,6 @@ std::string describe_fabric_changes();
 
 // In words that parse_fabric_change() takes.
 std::string level_text(soft::FaultUnit unit, uint32_t level);
+std::string rate_text(uint32_t kbit_per_second);
 
 }  // namespace ipoib

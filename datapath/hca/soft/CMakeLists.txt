@@ -1,4 +1,5 @@
 add_library(ipoib_soft STATIC
+  arbiter.cc
   connected_queue_pair.cc
   datagram_queue_pair.cc
   device.cc
@@ -11,6 +12,7 @@ add_library(ipoib_soft STATIC
   subnet_administrator.cc
   switch.cc
   train.cc
+  wire.cc
   shm/fabric_directory.cc
   shm/lane.cc
   shm/lane_pair.cc

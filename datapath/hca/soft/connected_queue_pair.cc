@@ -60,16 +60,23 @@ class ConnectedQueuePair final : public SoftQueuePair {
     return size_t{send.entries[0].length} + send.entries[1].length;
   }
 
-  // Returns how many have gone.
-  size_t forward(Opcode opcode, uint32_t psn, std::span<const Message> messages) {
+  FrameHeader header_for(Opcode opcode, uint32_t psn) const {
     FrameHeader header = header_to(opcode, settings_.path, settings_.remote_qpn);
     header.qkey_or_psn = psn;
     header.rnr_timer = settings_.rnr_timer;
-    return device_.fabric_switch.forward(header, messages, device_.now);
+    return header;
   }
 
+  // An acknowledgement never waits for the wire.
+  bool acknowledge(Opcode opcode) {
+    return device_.fabric_switch.forward(header_for(opcode, expected_psn_), std::array{Message{}},
+                                         device_.now) != 0;
+  }
+
+  bool has_unsent() const override { return sent_ < sends_.size() && resume_at_ == kNever; }
+
   bool transmit() override {
-    if (owed_ && forward(*owed_, expected_psn_, std::array{Message{}}) != 0) owed_.reset();
+    if (owed_ && acknowledge(*owed_)) owed_.reset();
     if (device_.now >= resume_at_) resume_at_ = kNever;
     if (device_.now >= timeout_at_) retry();
     if (!sends_.empty() && resume_at_ == kNever) {
@@ -78,6 +85,8 @@ class ConnectedQueuePair final : public SoftQueuePair {
       }
       while (sent_ < sends_.size() && send_batch()) {
       }
+      // The peer cannot be late with what has not left.
+      if (sent_ == 0 && waits_for_wire()) timeout_at_ = kNever;
     }
     return owed_.has_value();
   }
@@ -104,7 +113,7 @@ class ConnectedQueuePair final : public SoftQueuePair {
     }
     if (count == 0) return false;
 
-    const size_t gone = forward(Opcode::kSend, next_psn_, batch.first(count));
+    const size_t gone = send_out(header_for(Opcode::kSend, next_psn_), batch.first(count));
     for (const Message& message : batch.first(gone)) {
       window_used_ += lane_share(message.size());
       next_psn_ = (next_psn_ + packets_in(message.size())) & kPsnMask;
@@ -117,6 +126,7 @@ class ConnectedQueuePair final : public SoftQueuePair {
     sent_ = window_used_ = 0;
     next_psn_ = oldest_psn_;
     timeout_at_ = kNever;
+    forget_wire();
   }
 
   void retry() {
@@ -172,6 +182,8 @@ class ConnectedQueuePair final : public SoftQueuePair {
       if (sent_ != 0) {
         --sent_;
         window_used_ -= lane_share(size);
+      } else {
+        forget_wire();
       }
       acknowledged -= packets;
       oldest_psn_ = (oldest_psn_ + packets) & kPsnMask;

@@ -19,6 +19,8 @@ class DatagramQueuePair final : public SoftQueuePair {
     if ((mask & IBV_QP_QKEY) != 0) qkey_ = attributes.qkey;
   }
 
+  bool has_unsent() const override { return !sends_.empty(); }
+
   bool transmit() override {
     while (!sends_.empty() && send_batch()) {
     }
@@ -47,9 +49,11 @@ class DatagramQueuePair final : public SoftQueuePair {
     }
     FrameHeader header = header_to(Opcode::kDatagram, *path, first.remote_qpn);
     header.qkey_or_psn = (first.remote_qkey & kControlledQkey) != 0 ? qkey_ : first.remote_qkey;
-    const size_t gone = device_.fabric_switch.forward(header, batch.first(count), device_.now);
+    const size_t gone = send_out(header, batch.first(count));
     for (size_t left = gone; left > 0; --left) complete_oldest_send();
-    if (gone < count) blocked_until_ = device_.fabric_switch.discard_deadline();
+    if (gone < count) {
+      blocked_until_ = waits_for_wire() ? kNever : device_.fabric_switch.discard_deadline();
+    }
     return gone == count;
   }
 

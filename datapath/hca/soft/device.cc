@@ -7,6 +7,7 @@ Device::Device(Medium& seat_medium, DeviceProfile chosen)
       discards(medium.discards()),
       profile(chosen),
       fabric_switch(medium),
+      wire(medium.subnet(), medium.seat()),
       faults(medium.subnet().faults, medium.seat().incarnation),
       // The factor is odd, so a process that starts again gets other numbers, as on hardware.
       qpns_issued(static_cast<uint32_t>(medium.seat().incarnation * 0x9e37)) {

@@ -8,6 +8,7 @@
 #include "datapath/base/ring.h"
 #include "datapath/hca/soft/pkey_table.h"
 #include "datapath/hca/soft/switch.h"
+#include "datapath/hca/soft/wire.h"
 
 namespace ipoib::soft {
 
@@ -55,6 +56,7 @@ struct Device {
   Discards& discards;
   DeviceProfile profile;
   Switch fabric_switch;
+  Wire wire;
   FaultInjector faults;
   TimePoint now{};
   // Counts calls of advance().

@@ -5,6 +5,9 @@
 namespace ipoib::soft {
 namespace {
 
+// In bytes. A message is not kept waiting for a rounding error.
+constexpr double kTolerance = 1e-6;
+
 struct Transition {
   ibv_qp_type type;
   ibv_qp_state from;
@@ -168,6 +171,38 @@ size_t SoftQueuePair::deliver(const FrameHeader& header, std::span<const Bytes> 
   return device_.discards.add(Discard::kWrongKey, messages.size());
 }
 
+size_t SoftQueuePair::send_at_rate(const FrameHeader& header, std::span<const Message> messages) {
+  const auto size_at = [&](size_t index) { return static_cast<double>(messages[index].size()); };
+  size_t count = 0;
+  for (double left = allowance_ + kTolerance; count < messages.size() && size_at(count) <= left;) {
+    left -= size_at(count++);
+  }
+  const size_t gone =
+      count != 0 ? device_.fabric_switch.forward(header, messages.first(count), device_.now) : 0;
+  for (size_t index = 0; index < gone; ++index) allowance_ -= size_at(index);
+  if (gone != 0) last_sent_at_ = device_.now;
+  held_ = gone < count ? size_at(gone) : 0;
+  shortfall_ =
+      gone == count && gone < messages.size() ? size_at(gone) - allowance_ - kTolerance / 2 : 0;
+  return gone;
+}
+
+TimePoint SoftQueuePair::wants_wire_until() const {
+  if (waits_for_wire()) return kNever;
+  // A receiver that is off its CPU for a moment would not have held up an adapter.
+  return has_unsent() ? last_sent_at_ + Wire::kSlack : TimePoint::min();
+}
+
+double SoftQueuePair::use_wire(double bytes) {
+  allowance_ += bytes;
+  shortfall_ = held_ = 0;
+  transmit();
+  if (waits_for_wire()) return 0;
+  const double unused = allowance_ - held_;
+  allowance_ = held_;
+  return std::clamp(unused, 0.0, bytes);
+}
+
 bool SoftQueuePair::run() {
   is_busy_ = transmit() || !sends_.empty();
   return is_busy_;
@@ -228,6 +263,7 @@ void SoftQueuePair::fail_receive(uint64_t wr_id, ibv_wc_status status) {
 void SoftQueuePair::flush_sends() {
   while (!sends_.empty()) fail_send(IBV_WC_WR_FLUSH_ERR);
   forget_progress();
+  forget_wire();
 }
 
 void SoftQueuePair::flush_receives() {
@@ -253,6 +289,7 @@ void SoftQueuePair::reset() {
   sends_.clear();
   released_ = completed_;
   forget_progress();
+  forget_wire();
   while (own_ring_ && own_ring_->take() != nullptr) {
   }
 }

@@ -27,6 +27,15 @@ class SoftQueuePair : public QueuePair {
   bool run();
   virtual TimePoint deadline() const = 0;
 
+  // These are the arbiter's. The shortfall is how many more bytes the next message needs.
+  double shortfall() const { return shortfall_; }
+  bool waits_for_wire() const { return shortfall_ > 0; }
+  // How long it counts as having something to send, if nothing changes.
+  TimePoint wants_wire_until() const;
+  // Sends what these bytes complete. Returns those that it has no use for.
+  double use_wire(double bytes);
+  void forget_wire() { allowance_ = shortfall_ = held_ = 0; }
+
   void release_sends(uint64_t count) { released_ = std::max(released_, count); }
 
  protected:
@@ -50,12 +59,20 @@ class SoftQueuePair : public QueuePair {
   virtual size_t receive(const FrameHeader& header, std::span<const Bytes> messages) = 0;
   // True if there is work left besides uncompleted sends.
   virtual bool transmit() = 0;
+  // Whether a send has yet to leave, and would if there were room.
+  virtual bool has_unsent() const = 0;
   // The sends were flushed or discarded.
   virtual void forget_progress() {}
 
   // False if an entry is outside registered memory, or an injected fault fails the send.
   bool gather(const Send& send, Message& message) const;
   FrameHeader header_to(Opcode opcode, const AddressVector& path, Qpn destination) const;
+  // As Switch::forward(), but the rest may also wait for the wire.
+  size_t send_out(const FrameHeader& header, std::span<const Message> messages) {
+    if (device_.wire.is_limited()) [[unlikely]]
+      return send_at_rate(header, messages);
+    return device_.fabric_switch.forward(header, messages, device_.now);
+  }
   void become_busy() {
     if (!is_busy_) join_busy_list();
   }
@@ -84,6 +101,7 @@ class SoftQueuePair : public QueuePair {
 
  private:
   int check_send(const ibv_send_wr& request) const;
+  size_t send_at_rate(const FrameHeader& header, std::span<const Message> messages);
   void join_busy_list();
   void signal_oldest_send();
   void fail_send(ibv_wc_status status);
@@ -104,6 +122,13 @@ class SoftQueuePair : public QueuePair {
   uint64_t completed_ = 0;
   uint64_t released_ = 0;
   bool is_busy_ = false;
+
+  // While there is a rate: the bytes that the wire has carried of messages that have yet to leave.
+  double allowance_ = 0;
+  double shortfall_ = 0;
+  // The size of a message that has had its time on the wire, and waits for room.
+  double held_ = 0;
+  TimePoint last_sent_at_ = TimePoint::min();
 };
 
 inline bool SoftQueuePair::gather(const Send& send, Message& message) const {

@@ -6,6 +6,7 @@
 
 #include "datapath/base/check.h"
 #include "datapath/base/error.h"
+#include "datapath/hca/soft/arbiter.h"
 #include "datapath/hca/soft/delay_line.h"
 #include "datapath/hca/soft/queue_pair.h"
 #include "datapath/hca/soft/soft_management.h"
@@ -133,6 +134,7 @@ class SoftAdapter final : public Adapter {
     device_.now = now;
     ++device_.turn;
     device_.faults.refresh();
+    if (device_.wire.needs_advance()) advance_wire(device_);
     medium_->maintain(now);
     notice_port_changes();
     for (SoftCompletionQueue* queue : device_.completion_queues) queue->reveal(now);
@@ -140,6 +142,7 @@ class SoftAdapter final : public Adapter {
     release_late_arrivals();
     forward_mads();
     std::erase_if(device_.busy, [](SoftQueuePair* queue_pair) { return !queue_pair->run(); });
+    if (device_.wire.is_limited()) share_wire(device_);
     medium_->flush();
     if (std::exchange(must_wake_management_, false)) channel_->doorbell->ring();
   }
@@ -155,7 +158,7 @@ class SoftAdapter final : public Adapter {
         std::min({late_messages_.deadline(), mads_blocked_until_, medium_->maintenance_deadline()});
     for (auto* queue : device_.completion_queues) deadline = std::min(deadline, queue->deadline());
     for (const SoftQueuePair* busy : device_.busy) deadline = std::min(deadline, busy->deadline());
-    return deadline;
+    return device_.wire.is_limited() ? std::min(deadline, wire_deadline(device_)) : deadline;
   }
 
   int descriptor() const override { return medium_->descriptor(); }
@@ -191,7 +194,7 @@ class SoftAdapter final : public Adapter {
     return channel_ && !channel_->outbound.empty() && mads_blocked_until_ == kNever;
   }
 
-  // Like any datagram, a MAD waits for room on the wire.
+  // Like any datagram, a MAD waits for room. It has a virtual lane of its own, so no rate holds it.
   void forward_mads() {
     mads_blocked_until_ = kNever;
     for (size_t count = 0; count < kMessagesPerTurn && has_mads_to_send(); ++count) {

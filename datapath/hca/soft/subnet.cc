@@ -81,6 +81,11 @@ uint8_t Subnet::broadcast_mtu() const {
   return decode_mtu(code) != 0 ? static_cast<uint8_t>(code) : kDefaultGroupMtu;
 }
 
+uint32_t Subnet::limited_rate() const {
+  const uint32_t wanted = rate;
+  return wanted != 0 ? std::clamp(wanted, kLeastRate, kMostRate) : 0;
+}
+
 std::optional<PortIndex> Subnet::find_port(Guid guid) {
   for (uint16_t index = 0; index < kMaxPorts && raw(guid) != 0; ++index) {
     if (ports[index].guid == raw(guid)) return PortIndex{index};

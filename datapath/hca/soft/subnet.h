@@ -28,6 +28,10 @@ inline constexpr uint8_t kPortMtu = 5;          // 4096 bytes
 inline constexpr uint8_t kDefaultGroupMtu = 4;  // 2048 bytes, as OpenSM has it
 inline constexpr uint8_t kPortRate = 16;        // 100 Gbit/s
 
+// The bounds of a limit on what each port sends, in kbit/s.
+inline constexpr uint32_t kLeastRate = 1'000;
+inline constexpr uint32_t kMostRate = 100'000'000;
+
 // The join states that create a group and keep it alive.
 inline constexpr uint8_t kKeepsGroup = join_state::kFull | join_state::kSendOnlyFull;
 // Those that bring a group's frames to the port.
@@ -85,12 +89,16 @@ struct Subnet {
     std::atomic<uint32_t> cm_seat;
     // No membership at or past this index is in use.
     std::atomic<uint32_t> memberships_used;
+    // By all its seats, while there is a rate. It wraps.
+    std::atomic<uint32_t> bytes_sent;
   };
 
   struct SeatRecord {
     // Zero while the seat is empty.
     std::atomic<uint64_t> incarnation;
     std::atomic<uint32_t> port;
+    // Until this millisecond, the seat claims a share of the port's rate. It wraps.
+    std::atomic<uint32_t> busy_until;
   };
 
   struct Membership {
@@ -115,6 +123,9 @@ struct Subnet {
   std::array<std::atomic<uint32_t>, kMaxExclusions> exclusions;
   std::atomic<uint32_t> exclusion_changes;
 
+  // What each port may send, in kbit/s; zero for no limit.
+  std::atomic<uint32_t> rate;
+
   FaultSettings faults;
 
   std::array<Port, kMaxPorts> ports;
@@ -128,6 +139,10 @@ struct Subnet {
   Lid lid(PortIndex port) const { return lid_of(port, renumberings); }
   // Always a valid MTU code.
   uint8_t broadcast_mtu() const;
+  // In kbit/s, and zero ends the limit. Sleeping seats must then be woken.
+  void set_rate(uint32_t kbit_per_second) { rate = kbit_per_second; }
+  // Always zero, or within the bounds.
+  uint32_t limited_rate() const;
   std::optional<PortIndex> find_port(Guid guid);
   // The GUID's port, or a port that no GUID has had. Nothing once all have been taken.
   std::optional<PortIndex> claim_port(Guid guid);
@@ -170,5 +185,10 @@ struct Subnet {
   bool admits(PortIndex port, Pkey pkey) const;
   std::vector<Exclusion> list_exclusions() const;
 };
+
+// Release 0.2.0 has padding where `rate`, `bytes_sent` and `busy_until` are, and shares this
+// layout.
+static_assert(offsetof(Subnet, faults) == 296 && sizeof(Subnet::Port) == 24 &&
+              sizeof(Subnet::SeatRecord) == 16);
 
 }  // namespace ipoib::soft
