@@ -139,7 +139,8 @@ void SendQueue::build(Chain& chain) const {
           build_segment(header.subspan(kIpoibHeaderSize),
                         packet->contents.subspan(kIpoibHeaderSize), packet->meta.plan, segment);
       ibv_send_wr& request = next_request(*packet);
-      chain.add_entry(request, header, config_.lkey);
+      const size_t header_size = kIpoibHeaderSize + packet->meta.plan.header_size_of(segment);
+      chain.add_entry(request, header.first(header_size), config_.lkey);
       chain.add_entry(request, slice, config_.lkey);
     }
   }

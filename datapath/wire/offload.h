@@ -13,6 +13,15 @@ struct Offload {
   uint16_t checksum_offset = 0;
   // If not zero, this is a TCP or UDP GSO packet, whose segments have so much payload each.
   uint16_t segment_size = 0;
+
+  // Of a GSO packet inside a UDP tunnel, and otherwise zero. The fields above are then about the
+  // inner packet, though they still count from the outer IP header.
+  uint16_t outer_udp_at = 0;
+  uint16_t inner_ip_at = 0;
+  // If set, the outer UDP checksum field holds only its pseudo-header's sum too.
+  bool needs_outer_checksum = false;
+
+  bool is_tunnel_gso() const { return inner_ip_at != 0; }
 };
 
 }  // namespace ipoib

@@ -5,6 +5,7 @@
 #include "datapath/base/check.h"
 #include "datapath/wire/checksum.h"
 #include "datapath/wire/dhcp.h"
+#include "netif/offload/tunnel_gro.h"
 
 namespace ipoib {
 namespace {
@@ -19,6 +20,8 @@ bool same(Bytes one, Bytes other) {
 bool same_between(Bytes one, Bytes other, size_t from, size_t to) {
   return std::memcmp(&one[from], &other[from], to - from) == 0;
 }
+
+bool is_ipv6(Bytes packet) { return packet[0] >> 4U == 6; }
 
 // Data with no event in it, under an IP header with no options.
 bool is_plain_data(Bytes packet, const IpHeader& ip, size_t header_size) {
@@ -82,20 +85,40 @@ void GroTable::add(MutableBytes frame, const std::optional<IpHeader>& ip, bool i
       if (!ip->transport_checksum_is_valid(packet)) return counters_.add(Drop::kRxBadChecksum);
       is_verified = true;
     }
-    return add_segment(frame, *ip, ip->transport_at + tcp_size, is_verified);
+    return add_segment(frame, 0, *ip, ip->transport_at + tcp_size, is_verified);
+  }
+  if (const TunnelSocket* tunnel = find_tunnel(policy_, Mac::parse(frame, 0), packet, *ip)) {
+    return add_tunnelled(frame, *ip, *tunnel);
   }
   const bool is_udp = policy_.merges_udp && ip->protocol == IpProtocol::kUdp;
   if (is_udp && is_plain_datagram(frame, *ip)) {
-    return add_segment(frame, *ip, ip->transport_at + udp::kHeaderSize, is_verified);
+    return add_segment(frame, 0, *ip, ip->transport_at + udp::kHeaderSize, is_verified);
   }
   // It may be part of a flow that is open, and what follows must not pass it.
   if (is_udp || ip->is_fragment || ip->protocol == IpProtocol::kTcp) open_count_ = 0;
   start_entry(frame);
 }
 
-void GroTable::add_segment(MutableBytes frame, const IpHeader& ip, size_t header_size,
-                           bool is_verified) {
+// An adapter's word on the checksum says nothing of the inner one.
+void GroTable::add_tunnelled(MutableBytes frame, const IpHeader& outer,
+                             const TunnelSocket& tunnel) {
   const Bytes packet = frame.subspan(EthernetHeader::kSize);
+  std::optional<IpHeader> inner;
+  if (const size_t at = find_inner_tcp(packet, outer, tunnel, inner)) {
+    return add_segment(frame, at, *inner,
+                       inner->transport_at + inner->tcp_header_size(packet.subspan(at)), false);
+  }
+  // It may be part of any tunnelled flow.
+  for (size_t position = open_count_; position-- > 0;) {
+    if (open_[position]->outer_size != 0) flush_flow(position);
+  }
+  start_entry(frame);
+}
+
+void GroTable::add_segment(MutableBytes frame, size_t outer_size, const IpHeader& ip,
+                           size_t header_size, bool is_verified) {
+  const Bytes outer_packet = frame.subspan(EthernetHeader::kSize);
+  const Bytes packet = outer_packet.subspan(outer_size);
   const Bytes payload = packet.subspan(header_size);
   const bool is_tcp = ip.protocol == IpProtocol::kTcp;
   const bool is_plain = !is_tcp || is_plain_data(packet, ip, header_size);
@@ -110,7 +133,7 @@ void GroTable::add_segment(MutableBytes frame, const IpHeader& ip, size_t header
       continue;
     }
     const bool joins =
-        is_plain && continues(entry, frame, ip, header_size) &&
+        is_plain && outer_size == entry.outer_size && continues(entry, frame, ip, header_size) &&
         (entry.is_verified || entry.ip->transport_checksum_is_valid(entry.packet())) &&
         (is_verified || ip.transport_checksum_is_valid(packet));
     if (!joins || pushes || payload.size() < entry.segment_size) flush_flow(position);
@@ -122,12 +145,14 @@ void GroTable::add_segment(MutableBytes frame, const IpHeader& ip, size_t header
     ++entry.segments;
     entry.is_verified = true;
     entry.has_fixed_id = !ip.is_v6 && id_step(entry.packet(), packet) == 0;
+    entry.has_fixed_outer_id = outer_size != 0 && id_step(entry.outer_packet(), outer_packet) == 0;
     if (pushes) entry.packet()[ip.transport_at + tcp::kFlagsAt] |= tcp::kPsh;
     return counters_.add(Count::kRxCoalesced);
   }
 
   Entry& entry = start_entry(frame);
   entry.ip = ip;
+  entry.outer_size = static_cast<uint16_t>(outer_size);
   entry.is_verified = is_verified;
   entry.header_size = static_cast<uint16_t>(header_size);
   entry.segment_size = static_cast<uint16_t>(payload.size());
@@ -138,13 +163,15 @@ void GroTable::add_segment(MutableBytes frame, const IpHeader& ip, size_t header
 
 bool GroTable::continues(const Entry& entry, Bytes frame, const IpHeader& ip,
                          size_t header_size) const {
-  const Bytes packet = frame.subspan(EthernetHeader::kSize);
+  const Bytes outer_packet = frame.subspan(EthernetHeader::kSize);
+  const Bytes packet = outer_packet.subspan(entry.outer_size);
   const size_t payload_size = ip.length - header_size;
-  const size_t merged_size = entry.ip->length + payload_size;
+  const size_t merged_size = entry.outer_size + entry.ip->length + payload_size;
   return header_size == entry.header_size && payload_size <= entry.segment_size &&
          merged_size <= kLargestMergedPacket &&
-         merged_size < (ip.is_v6 ? policy_.ipv6_max_size : policy_.ipv4_max_size) &&
+         merged_size < (is_ipv6(outer_packet) ? policy_.ipv6_max_size : policy_.ipv4_max_size) &&
          same_between(entry.first, frame, 0, EthernetHeader::kSize) &&
+         (entry.outer_size == 0 || tunnel_continues(entry, outer_packet)) &&
          ip_headers_match(entry.packet(), packet, ip.is_v6) &&
          (ip.is_v6 || id_follows(entry.packet(), packet, entry.segments, entry.has_fixed_id)) &&
          (ip.protocol == IpProtocol::kUdp
@@ -152,6 +179,14 @@ bool GroTable::continues(const Entry& entry, Bytes frame, const IpHeader& ip,
               : tcp_headers_match(entry.packet().first(header_size).subspan(ip.transport_at),
                                   packet.first(header_size).subspan(ip.transport_at),
                                   entry.ip->length - header_size));
+}
+
+bool GroTable::tunnel_continues(const Entry& entry, Bytes outer_packet) {
+  const Bytes first = entry.outer_packet();
+  return ip_headers_match(first, outer_packet, is_ipv6(first)) &&
+         (is_ipv6(first) ||
+          id_follows(first, outer_packet, entry.segments, entry.has_fixed_outer_id)) &&
+         tunnel_headers_match(first, outer_packet, entry.outer_size);
 }
 
 uint8_t GroTable::add_piece(Bytes bytes) {
@@ -171,7 +206,7 @@ void GroTable::flush_flow(size_t position) {
 
 bool GroTable::passes_as_it_came(const Entry& entry) const {
   if (entry.segments > 1) return false;
-  if (!entry.ip || entry.ip->protocol == IpProtocol::kUdp) return true;
+  if (!entry.ip || entry.ip->protocol == IpProtocol::kUdp || entry.outer_size != 0) return true;
   if (policy_.host_verifies_checksums && entry.ip->length <= kLargestJumboPacket) return true;
   return !entry.is_verified && !entry.ip->transport_checksum_is_valid(entry.packet());
 }
@@ -188,10 +223,12 @@ Offload GroTable::seal(const Entry& entry) const {
   const uint16_t checksum_at = is_udp ? udp::kChecksumAt : tcp::kChecksumAt;
   store16(packet, ip.transport_at + checksum_at,
           fold(uint64_t{ip.pseudo_header_sum(packet)} + ip.length - ip.transport_at));
-  return {.needs_checksum = true,
-          .checksum_start = static_cast<uint16_t>(ip.transport_at),
-          .checksum_offset = checksum_at,
-          .segment_size = entry.segments > 1 ? entry.segment_size : uint16_t{0}};
+  const Offload offload{.needs_checksum = true,
+                        .checksum_start = static_cast<uint16_t>(ip.transport_at),
+                        .checksum_offset = checksum_at,
+                        .segment_size = entry.segments > 1 ? entry.segment_size : uint16_t{0}};
+  if (entry.outer_size == 0) return offload;
+  return seal_tunnel(entry.outer_packet(), entry.outer_size, entry.outer_size + ip.length, offload);
 }
 
 std::span<const HostFrame> GroTable::finish() {

@@ -1,7 +1,7 @@
 // Joins the TCP segments or UDP datagrams of one batch into frames of up to 64 KiB, without copying
 // them, so that the host's stack runs once for each. It joins only what the host could cut into the
 // same segments again, and only what Linux's GRO would join under the same GroPolicy. It keeps each
-// flow's order.
+// flow's order. TCP inside a tunnel is a flow like any other, whose outer headers must match too.
 #pragma once
 
 #include "datapath/datapath.h"
@@ -46,10 +46,13 @@ class GroTable {
   // One frame for the host, with the segments that were merged into it.
   struct Entry {
     MutableBytes first;
-    // Empty for a frame that passes as it came. Its length is that of the merged packet.
+    // Empty for a frame that passes as it came. Its length is that of the merged packet. In a
+    // tunnel, this and the two sizes are about the inner packet.
     std::optional<IpHeader> ip{};
     uint16_t header_size = 0;
     uint16_t segment_size = 0;
+    // From the outer IP header to the inner one, or 0 with no tunnel.
+    uint16_t outer_size = 0;
     uint8_t first_piece = 0;
     uint8_t last_piece = 0;
     uint8_t segments = 1;
@@ -57,15 +60,20 @@ class GroTable {
     bool is_verified = false;
     // Whether all its IPv4 IDs are the first one's. Otherwise they count up.
     bool has_fixed_id = false;
+    bool has_fixed_outer_id = false;
 
-    MutableBytes packet() const { return first.subspan(EthernetHeader::kSize); }
+    MutableBytes outer_packet() const { return first.subspan(EthernetHeader::kSize); }
+    MutableBytes packet() const { return first.subspan(EthernetHeader::kSize + outer_size); }
   };
 
   uint8_t add_piece(Bytes bytes);
   Entry& start_entry(MutableBytes frame);
-  void add_segment(MutableBytes frame, const IpHeader& ip, size_t header_size, bool is_verified);
+  void add_tunnelled(MutableBytes frame, const IpHeader& outer, const TunnelSocket& tunnel);
+  void add_segment(MutableBytes frame, size_t outer_size, const IpHeader& ip, size_t header_size,
+                   bool is_verified);
   void flush_flow(size_t position);
   bool continues(const Entry& entry, Bytes frame, const IpHeader& ip, size_t header_size) const;
+  static bool tunnel_continues(const Entry& entry, Bytes outer_packet);
   bool passes_as_it_came(const Entry& entry) const;
   Offload seal(const Entry& entry) const;
 

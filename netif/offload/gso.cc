@@ -1,6 +1,8 @@
 #include "netif/offload/gso.h"
 
 #include "datapath/wire/checksum.h"
+#include "netif/offload/tunnel_gso.h"
+#include "netif/offload/udp_gso.h"
 
 namespace ipoib {
 namespace {
@@ -67,6 +69,9 @@ std::optional<SegmentPlan> plan_fragments(Bytes packet, const IpHeader& header, 
 
 bool offload_suits(const Offload& offload, Bytes packet, const IpHeader& header) {
   if (offload.segment_size == 0 && !offload.needs_checksum) return true;
+  if (offload.is_tunnel_gso()) {
+    return !UdpGso::is_gso(offload) && plan_tunnel_segments(packet, header, offload);
+  }
   const bool is_tcp = header.tcp_header_size(packet) != 0;
   if (offload.segment_size != 0 && !is_tcp) return false;
   if (!offload.needs_checksum) return true;
@@ -82,6 +87,7 @@ std::optional<SegmentPlan> plan_segments(Bytes packet, const IpHeader& header,
                                          const Offload& offload, size_t mtu, bool to_group,
                                          uint16_t spare_id) {
   if (goes_whole(header, offload, mtu)) return SegmentPlan{};
+  if (offload.is_tunnel_gso()) return fit_tunnel_segments(packet, header, offload, mtu, to_group);
   if (const auto segments = plan_segments(packet, header, offload, mtu)) return segments;
   if (header.length <= mtu) return SegmentPlan{};
   if (header.is_v6) return std::nullopt;
@@ -99,7 +105,7 @@ bool adapter_can_checksum(const IpHeader& header, const Offload& offload, const 
 }
 
 void complete_checksum(MutableBytes packet, Offload& offload) {
-  if (!std::exchange(offload.needs_checksum, false)) return;
+  if (offload.is_tunnel_gso() || !std::exchange(offload.needs_checksum, false)) return;
   const MutableBytes covered = packet.subspan(offload.checksum_start);
   const uint16_t checksum = checksum_from(sum_of(covered));
   // To UDP, zero means "no checksum".

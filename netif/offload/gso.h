@@ -23,7 +23,7 @@ std::optional<SegmentPlan> plan_segments(Bytes packet, const IpHeader& header,
 // Whether an adapter with UD checksum offload can finish this packet's checksum, or its segments'.
 bool adapter_can_checksum(const IpHeader& header, const Offload& offload, const SegmentPlan& plan);
 
-// Does nothing to a checksum that is already complete.
+// Does nothing to a checksum that is already complete, or that a tunnel's segments will each get.
 void complete_checksum(MutableBytes packet, Offload& offload);
 
 }  // namespace ipoib

@@ -7,9 +7,10 @@ namespace {
 
 struct GsoPacket {
   IpHeader ip;
-  // Ethernet, IP and UDP.
+  // From Ethernet to the innermost transport.
   Bytes headers;
   Bytes payload;
+  std::optional<SegmentPlan> tunnel_plan{};
 };
 
 std::optional<GsoPacket> parse_gso(Bytes frame, const Offload& offload) {
@@ -17,6 +18,12 @@ std::optional<GsoPacket> parse_gso(Bytes frame, const Offload& offload) {
   if (!ethernet) return std::nullopt;
   const Bytes packet = frame.subspan(EthernetHeader::kSize);
   const auto ip = IpHeader::parse(packet, ethernet->type);
+  if (ip && offload.is_tunnel_gso()) {
+    const auto plan = plan_tunnel_segments(packet, *ip, offload);
+    if (!plan) return std::nullopt;
+    return GsoPacket{*ip, frame.first(EthernetHeader::kSize + plan->header_size),
+                     packet.first(ip->length).subspan(plan->header_size), plan};
+  }
   if (!ip || !ip->carries(IpProtocol::kUdp) || !offload.needs_checksum ||
       offload.checksum_start != ip->transport_at ||
       ip->transport(packet).size() <= udp::kHeaderSize) {
@@ -59,8 +66,14 @@ bool UdpGso::split_first(PacketList& frames, PacketList& datagrams, size_t limit
 
     store_bytes(frame.bytes(), 0, gso->headers);
     store_bytes(frame.bytes(), gso->headers.size(), slice);
-    patch_datagram(frame.bytes().subspan(EthernetHeader::kSize), gso->ip, made_);
-    frame.meta().offload = {true, offload.checksum_start, offload.checksum_offset};
+    const MutableBytes packet = frame.bytes().subspan(EthernetHeader::kSize);
+    if (gso->tunnel_plan) {
+      build_segment(packet, frames.front().bytes().subspan(EthernetHeader::kSize, gso->ip.length),
+                    *gso->tunnel_plan, made_);
+    } else {
+      patch_datagram(packet, gso->ip, made_);
+      frame.meta().offload = {true, offload.checksum_start, offload.checksum_offset};
+    }
     datagrams.push(std::move(frame));
     if (made_ > 0) counters_.add(Count::kTxGenerated);
     rest = rest.subspan(slice.size());

@@ -1,16 +1,19 @@
 // Splits a UDP GSO packet, as a program sends with UDP_SEGMENT, into a frame for each datagram.
 // Unlike TCP's segments they are copied, since each may yet be fragmented or found too big.
+// So are a tunnel's datagrams, and its TCP segments if their headers are unusually long.
 #pragma once
 
 #include "datapath/counters.h"
-#include "datapath/packet.h"
+#include "netif/offload/tunnel_gso.h"
 
 namespace ipoib {
 
 class UdpGso {
  public:
   static bool is_gso(const Offload& offload) {
-    return offload.segment_size != 0 && offload.checksum_offset == udp::kChecksumAt;
+    return offload.segment_size != 0 &&
+           (offload.checksum_offset == udp::kChecksumAt ||
+            (offload.is_tunnel_gso() && offload.checksum_start > kLatestInnerTcp));
   }
 
   UdpGso(PacketPool& pool, Counters& counters) : pool_(pool), counters_(counters) {}

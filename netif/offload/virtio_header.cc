@@ -5,10 +5,13 @@ namespace {
 
 // <linux/virtio_net.h> is not valid C++.
 constexpr uint8_t kNeedsChecksum = 1;
+constexpr uint8_t kNeedsOuterChecksum = 8;
 constexpr uint8_t kGsoNone = 0;
 constexpr uint8_t kGsoTcpv4 = 1;
 constexpr uint8_t kGsoTcpv6 = 4;
 constexpr uint8_t kGsoUdp = 5;
+constexpr uint8_t kGsoInIpv4Tunnel = 0x20;
+constexpr uint8_t kGsoInIpv6Tunnel = 0x40;
 constexpr uint8_t kGsoEcn = 0x80;
 
 // The kernel keeps this much of a frame in one piece, and the rest in pages.
@@ -25,11 +28,19 @@ VirtioHeader VirtioHeader::describing(const HostFrame& frame) {
         static_cast<uint16_t>(EthernetHeader::kSize + frame.offload.checksum_start);
     header.checksum_offset = frame.offload.checksum_offset;
   }
+  const auto is_ipv6_at = [first](size_t at) {
+    return first[EthernetHeader::kSize + at] >> 4U == 6;
+  };
   if (frame.offload.segment_size != 0) {
-    header.gso_type =
-        EthernetHeader::parse(first)->type == EtherType::kIpv6 ? kGsoTcpv6 : kGsoTcpv4;
+    header.gso_type = is_ipv6_at(frame.offload.inner_ip_at) ? kGsoTcpv6 : kGsoTcpv4;
     if (header.checksum_offset == udp::kChecksumAt) header.gso_type = kGsoUdp;
     header.gso_size = frame.offload.segment_size;
+  }
+  if (frame.offload.is_tunnel_gso()) {
+    header.gso_type |= is_ipv6_at(0) ? kGsoInIpv6Tunnel : kGsoInIpv4Tunnel;
+    if (frame.offload.needs_outer_checksum) header.flags |= kNeedsOuterChecksum;
+    header.outer_udp_at = static_cast<uint16_t>(EthernetHeader::kSize + frame.offload.outer_udp_at);
+    header.inner_ip_at = static_cast<uint16_t>(EthernetHeader::kSize + frame.offload.inner_ip_at);
   }
   return header;
 }
@@ -43,7 +54,17 @@ std::optional<Offload> VirtioHeader::offload() const {
     offload.checksum_offset = checksum_offset;
   }
   if (gso_type == kGsoNone) return offload;
-  const unsigned type = gso_type & ~unsigned{kGsoEcn};
+  constexpr unsigned kTunnelBits = kGsoInIpv4Tunnel | kGsoInIpv6Tunnel;
+  if (const unsigned tunnel = gso_type & kTunnelBits; tunnel != 0) {
+    if (tunnel == kTunnelBits || !offload.needs_checksum || outer_udp_at < EthernetHeader::kSize ||
+        inner_ip_at <= outer_udp_at) {
+      return std::nullopt;
+    }
+    offload.outer_udp_at = static_cast<uint16_t>(outer_udp_at - EthernetHeader::kSize);
+    offload.inner_ip_at = static_cast<uint16_t>(inner_ip_at - EthernetHeader::kSize);
+    offload.needs_outer_checksum = (flags & kNeedsOuterChecksum) != 0;
+  }
+  const unsigned type = gso_type & ~(kGsoEcn | kTunnelBits);
   const bool is_offered = offload.checksum_offset == udp::kChecksumAt
                               ? type == kGsoUdp
                               : type == kGsoTcpv4 || type == kGsoTcpv6;

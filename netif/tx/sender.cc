@@ -2,6 +2,7 @@
 
 #include "datapath/wire/icmp.h"
 #include "netif/offload/gso.h"
+#include "netif/offload/tunnel_gso.h"
 
 namespace ipoib {
 namespace {
@@ -100,6 +101,12 @@ std::optional<Verdict> Sender::plan_first(PacketList& packets, const Hop& hop,
   }
   if (connection != nullptr && !is_established(connection) && now < hop.misses_connection_until) {
     return drop_first(packets, Drop::kTxConnectionLost);
+  }
+  if (Packet refused = keep_last_segment(packet, mtu, queue_.datapath.pool())) {
+    handover_.punt(std::move(refused));
+    queue_.counters.add(Count::kTxGenerated);
+    queue_.counters.add(Drop::kTxTooBig);
+    return std::nullopt;
   }
   // The Interface writes the error, which quotes no more than this.
   meta.exceeded_mtu = static_cast<uint16_t>(mtu);

@@ -36,6 +36,7 @@ void set_host(Rig& rig, const Step& step) {
   HostState state = rig.node.host.state;
   state.takes_offloads = !step.has(1);
   state.gro.merges_udp = state.takes_offloads;
+  open_tunnels(state.gro, state.mac);
   state.receive_mtu = step.has(2) ? 576 : kConnectedMtu;
   rig.node.host.set_state(state);
 }
@@ -94,6 +95,9 @@ std::vector<Script> seeds() {
     }
     scripts.push_back(long_run);
   }
+  Script& tunnelled = scripts.emplace_back(Script{{kSetHost, kSettle}});
+  for (const Sample& sample : tunnelled_segments())
+    tunnelled.push_back(carrying(kUnicast, sample, 0));
   return scripts;
 }
 

@@ -3,6 +3,7 @@
 #include "netif/offload/virtio_header.h"
 #include "tests/fuzz/packets.h"
 #include "tests/fuzz/rig.h"
+#include "tests/unit/offload/tunnel.h"
 
 namespace ipoib::fuzz {
 namespace {
@@ -16,6 +17,13 @@ constexpr unsigned kPaddingShift = 5;
 // So many pieces show all that more would, and take less time.
 constexpr size_t kMostPieces = 256;
 
+void mend_tunnel(MutableBytes frame, const VirtioHeader& header, const Step& step) {
+  mend(frame, header.inner_ip_at, step);
+  if (step.has(kMendLength) && header.outer_udp_at + udp::kHeaderSize <= frame.size()) {
+    store16(frame, header.outer_udp_at + udp::kLengthAt, frame.size() - header.outer_udp_at);
+  }
+}
+
 void send_frame(Rig& rig, const Step& step) {
   VirtioHeader header;
   if (step.bytes.size() < sizeof header) return;
@@ -27,6 +35,7 @@ void send_frame(Rig& rig, const Step& step) {
   size_t padding = kPadding[step.options >> kPaddingShift];
   if (offload->segment_size != 0) padding = std::min(padding, kMostPieces * offload->segment_size);
   frame.resize(std::min(frame.size() + padding, PacketPool::kLargeFrame));
+  if (offload->is_tunnel_gso()) mend_tunnel(frame, header, step);
   mend(frame, EthernetHeader::kSize, step);
   rig.node.host.send_frame(std::move(frame), *offload);
 }
@@ -51,6 +60,29 @@ VirtioHeader leaving_checksum(const Sample& sample) {
   return {.flags = 1,
           .checksum_start = static_cast<uint16_t>(EthernetHeader::kSize + ip.transport_at),
           .checksum_offset = static_cast<uint16_t>(checksum_offset(ip.protocol).value_or(2))};
+}
+
+// GSO packets whose segments fit a datagram, and ones whose segments do not.
+std::vector<Step> tunnelled_frames(const Rig& rig) {
+  using testing::Tunnel;
+  std::vector<Step> steps;
+  for (const Tunnel& tunnel : {Tunnel{}, Tunnel{.has_checksum = false, .dont_fragment = true},
+                               Tunnel{.is_v6 = true}, Tunnel{.header = Buffer(272)}}) {
+    for (const Sample& inner : {tcp_segment(false, 1, 8), tcp_segment(true, 1, 8),
+                                udp_datagram(false), udp_datagram(true)}) {
+      const VirtioHeader plain = leaving_checksum(inner);
+      const Buffer packet = tunnel.around_gso(inner.packet);
+      const Buffer frame = testing::joined({Buffer(EthernetHeader::kSize), packet});
+      const std::array pieces{Bytes(frame)};
+      for (const uint16_t size : {uint16_t{1400}, uint16_t{4000}}) {
+        Offload offload = *plain.offload();
+        offload.segment_size = size;
+        steps.push_back(frame_of(rig, {tunnel.is_v6 ? EtherType::kIpv6 : EtherType::kIpv4, packet},
+                                 5, VirtioHeader::describing({tunnel.offload(offload), pieces})));
+      }
+    }
+  }
+  return steps;
 }
 
 }  // namespace
@@ -102,10 +134,12 @@ std::vector<Script> seeds() {
   const VirtioHeader udp_v4{1, 5, 0, 700, EthernetHeader::kSize + 20, udp::kChecksumAt};
   const VirtioHeader udp_v6{1, 5, 0, 3000, EthernetHeader::kSize + 40, udp::kChecksumAt};
 
-  for (const Step& step :
-       {frame_of(rig, udp_datagram(false), 6, udp_v4), frame_of(rig, udp_datagram(true), 6, udp_v6),
-        frame_of(rig, tcp_segment(false, 1, 8), 6, tcp_v4),
-        frame_of(rig, tcp_segment(true, 1, 8), 6, tcp_v6)}) {
+  std::vector<Step> gso = tunnelled_frames(rig);
+  gso.insert(gso.end(), {frame_of(rig, udp_datagram(false), 6, udp_v4),
+                         frame_of(rig, udp_datagram(true), 6, udp_v6),
+                         frame_of(rig, tcp_segment(false, 1, 8), 6, tcp_v4),
+                         frame_of(rig, tcp_segment(true, 1, 8), 6, tcp_v6)});
+  for (const Step& step : gso) {
     scripts.push_back({step});
     scripts.push_back(connected);
     scripts.back().push_back(step);

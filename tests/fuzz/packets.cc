@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "datapath/wire/checksum.h"
+#include "tests/unit/offload/tunnel.h"
 
 namespace ipoib::fuzz {
 namespace {
@@ -73,6 +74,25 @@ Sample tcp_segment(bool is_v6, uint32_t sequence, size_t payload_size) {
 Sample udp_datagram(bool is_v6) {
   const Buffer datagram = hex("1000 2000 0010 0000", 16);
   return is_v6 ? v6(17, datagram) : v4(17, datagram);
+}
+
+std::vector<Sample> tunnelled_segments() {
+  const Tunnel geneve{.has_checksum = false,
+                      .port = 6081,
+                      .header = hex("0100 6558 00002a00 01020300 020000000011 020000000022")};
+  std::vector<Sample> samples;
+  for (const Tunnel& tunnel : {Tunnel{}, Tunnel{.is_v6 = true}, geneve}) {
+    for (const Buffer& packet : tunnel.around_each(tcp_stream(3, {.is_v6 = !tunnel.is_v6}))) {
+      samples.push_back({tunnel.is_v6 ? EtherType::kIpv6 : EtherType::kIpv4, packet});
+    }
+  }
+  return samples;
+}
+
+void open_tunnels(GroPolicy& policy, const Mac& host) {
+  policy.tunnel_mac = host;
+  policy.tunnels = {
+      {{ip("192.0.2.2"), 4789}, {ip("fe80::2"), 4789}, {ip("192.0.2.2"), 6081, true}}};
 }
 
 std::vector<Sample> sample_packets(Bytes link_address) {

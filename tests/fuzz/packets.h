@@ -1,6 +1,7 @@
 // Sound packets to start from, and repairs that take a mutated one past lengths and checksums.
 #pragma once
 
+#include "netif/host/gro_policy.h"
 #include "tests/fuzz/target.h"
 
 namespace ipoib::fuzz {
@@ -26,5 +27,9 @@ struct Sample {
 std::vector<Sample> sample_packets(Bytes link_address);
 Sample tcp_segment(bool is_v6, uint32_t sequence, size_t payload_size);
 Sample udp_datagram(bool is_v6);
+
+// Sound TCP segments that GRO merges, inside the tunnels that open_tunnels() gives a host.
+std::vector<Sample> tunnelled_segments();
+void open_tunnels(GroPolicy& policy, const Mac& host);
 
 }  // namespace ipoib::fuzz

@@ -12,9 +12,10 @@
 
 namespace ipoib {
 
+inline auto fields(TunnelSocket& s) { return std::tie(s.address, s.port, s.is_geneve); }
 inline auto fields(GroPolicy& p) {
   return std::tie(p.is_enabled, p.merges_udp, p.host_verifies_checksums, p.ipv4_max_size,
-                  p.ipv6_max_size);
+                  p.ipv6_max_size, p.tunnel_mac, p.tunnels);
 }
 
 }  // namespace ipoib

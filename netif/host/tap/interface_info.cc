@@ -13,6 +13,9 @@ namespace {
 
 // IFLA_GRO_IPV4_MAX_SIZE, which the headers of Linux 6.1 lack.
 constexpr int kGroIpv4MaxSize = 64;
+// IFLA_GENEVE_LOCAL and IFLA_GENEVE_LOCAL6, likewise.
+constexpr int kGeneveLocal = 17;
+constexpr int kGeneveLocal6 = 18;
 
 std::string text_in(const nlattr* attribute) {
   return attribute != nullptr ? nla_get_string(attribute) : "";
@@ -28,6 +31,43 @@ bool has_chosen_multicast_router(nlattr* details) {
   const auto chosen = value_in<uint8_t>(
       nested(nested(details, IFLA_INFO_SLAVE_DATA), IFLA_BRPORT_MULTICAST_ROUTER));
   return chosen && *chosen != MDB_RTR_TYPE_TEMP_QUERY;
+}
+
+// Which attributes of a tunnel's kind hold what.
+struct TunnelAttributes {
+  int port, is_external, remote, remote6, local, local6;
+};
+
+std::optional<TunnelInfo> tunnel_in(nlattr* details, bool is_in_other_namespace) {
+  constexpr TunnelAttributes kVxlan{IFLA_VXLAN_PORT,  IFLA_VXLAN_COLLECT_METADATA,
+                                    IFLA_VXLAN_GROUP, IFLA_VXLAN_GROUP6,
+                                    IFLA_VXLAN_LOCAL, IFLA_VXLAN_LOCAL6};
+  constexpr TunnelAttributes kGeneve{IFLA_GENEVE_PORT,   IFLA_GENEVE_COLLECT_METADATA,
+                                     IFLA_GENEVE_REMOTE, IFLA_GENEVE_REMOTE6,
+                                     kGeneveLocal,       kGeneveLocal6};
+  const std::string kind = text_in(nested(details, IFLA_INFO_KIND));
+  nlattr* data = nested(details, IFLA_INFO_DATA);
+  const bool is_geneve = kind == "geneve";
+  if (!is_geneve && (kind != "vxlan" || nested(data, IFLA_VXLAN_GPE) != nullptr))
+    return std::nullopt;
+
+  const TunnelAttributes& types = is_geneve ? kGeneve : kVxlan;
+  const auto has = [data](int type) { return nested(data, type) != nullptr; };
+  const auto port = value_in<std::array<uint8_t, 2>>(nested(data, types.port));
+  if (!port) return std::nullopt;
+  // Geneve's is a flag, and VXLAN's a number.
+  const bool is_external =
+      has(types.is_external) && value_in<uint8_t>(nested(data, types.is_external)) != 0;
+  auto local = address_in(nested(data, types.local), AF_INET);
+  if (!local) local = address_in(nested(data, types.local6), AF_INET6);
+  return TunnelInfo{
+      .port = load16(*port, 0),
+      .is_geneve = is_geneve,
+      .has_ipv4 = is_external || has(types.remote) || has(types.local),
+      .has_ipv6 = is_external || has(types.remote6) || has(types.local6),
+      .local = local,
+      .lower = is_geneve ? 0 : value_in<int>(nested(data, IFLA_VXLAN_LINK)).value_or(0),
+      .is_in_other_namespace = is_in_other_namespace};
 }
 
 }  // namespace
@@ -55,7 +95,9 @@ InterfaceInfo InterfaceInfo::parse(nlmsghdr& message) {
           .promotes_secondaries = is_set(ipv4, IPV4_DEVCONF_PROMOTE_SECONDARIES - 1),
           .has_xdp_program = xdp && *xdp != XDP_ATTACHED_NONE,
           .gro_max_size = value_in<uint32_t>(find(IFLA_GRO_MAX_SIZE)),
-          .gro_ipv4_max_size = value_in<uint32_t>(find(kGroIpv4MaxSize))};
+          .gro_ipv4_max_size = value_in<uint32_t>(find(kGroIpv4MaxSize)),
+          .kind = text_in(nested(find(IFLA_LINKINFO), IFLA_INFO_KIND)),
+          .tunnel = tunnel_in(find(IFLA_LINKINFO), find(IFLA_LINK_NETNSID) != nullptr)};
 }
 
 }  // namespace ipoib

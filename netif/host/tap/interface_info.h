@@ -10,6 +10,20 @@ struct nlmsghdr;
 
 namespace ipoib {
 
+// The UDP socket that a VXLAN or Geneve device has while it is up.
+struct TunnelInfo {
+  uint16_t port = 0;
+  bool is_geneve = false;
+  // A VXLAN device with no address does not tell its family, and has neither.
+  bool has_ipv4 = false;
+  bool has_ipv6 = false;
+  std::optional<IpAddress> local{};
+  // The index of its underlying interface, or 0.
+  int lower = 0;
+  // The socket stays in the namespace that the device was made in.
+  bool is_in_other_namespace = false;
+};
+
 struct InterfaceInfo {
   int index = 0;
   std::string name{};
@@ -29,6 +43,10 @@ struct InterfaceInfo {
   // Linux has them since 5.17 and 6.3.
   std::optional<uint32_t> gro_max_size{};
   std::optional<uint32_t> gro_ipv4_max_size{};
+  // Such as "bridge". Empty for a physical interface.
+  std::string kind{};
+  // Nothing for VXLAN-GPE, whose header is another.
+  std::optional<TunnelInfo> tunnel{};
 
   // From an RTM_NEWLINK message.
   static InterfaceInfo parse(nlmsghdr& message);

@@ -90,6 +90,17 @@ std::optional<InterfaceInfo> RouteSocket::find_interface(const std::string& name
   return info;
 }
 
+std::vector<InterfaceInfo> RouteSocket::interfaces() {
+  std::vector<InterfaceInfo> all;
+  const auto add = [&](nlmsghdr& message) { all.push_back(InterfaceInfo::parse(message)); };
+  for (bool is_due = true; std::exchange(is_due, false);) {
+    all.clear();
+    const auto request = make_request(RTM_GETLINK, NLM_F_DUMP, ifinfomsg{});
+    check(netlink_query(socket_.get(), request.get(), add, &is_due), "list the interfaces");
+  }
+  return all;
+}
+
 void RouteSocket::change_interface(int index, const InterfaceChange& change) {
   const auto link = own<rtnl_link_put>(rtnl_link_alloc());
   const auto wanted = own<rtnl_link_put>(rtnl_link_alloc());
@@ -132,7 +143,7 @@ std::vector<IpPrefix> RouteSocket::usable_addresses(int index) {
   std::vector<IpPrefix> addresses;
   const auto add = [&](nlmsghdr& message) {
     const auto& header = *static_cast<const ifaddrmsg*>(nlmsg_data(&message));
-    if (std::cmp_not_equal(header.ifa_index, index) ||
+    if ((index != 0 && std::cmp_not_equal(header.ifa_index, index)) ||
         (header.ifa_flags & (IFA_F_TENTATIVE | IFA_F_DADFAILED)) != 0)
       return;
     // IPv6 has IFA_LOCAL only where IFA_ADDRESS is a peer's.

@@ -34,6 +34,7 @@ class RouteSocket {
   RouteSocket();
 
   std::optional<InterfaceInfo> find_interface(const std::string& name);
+  std::vector<InterfaceInfo> interfaces();
   void change_interface(int index, const InterfaceChange& change);
 
   // An IPv6 address is usable at once, with no duplicate address detection.
@@ -42,6 +43,7 @@ class RouteSocket {
   bool add_address(int index, const IpPrefix& prefix);
   // The interface need not have it.
   void remove_address(int index, const IpPrefix& prefix);
+  // An index of 0 stands for every interface.
   std::vector<IpPrefix> usable_addresses(int index);
   std::vector<NeighbourEntry> neighbours(int index);
 

@@ -80,6 +80,7 @@ void throw_name_taken(const std::string& name) {
 TapDevice::TapDevice(const std::string& name, bool has_many_queues)
     : descriptor_(open_queue(name, IFF_TUN_EXCL | (has_many_queues ? IFF_MULTI_QUEUE : 0))) {
   offer_offloads(descriptor());
+  frames_ = TapFrames(descriptor());
   // The owner tells ipoibctl whose control socket to trust.
   if (::ioctl(descriptor(), TUNSETOWNER, ::geteuid()) != 0) {
     throw_system_error(errno, "set up the interface");

@@ -45,7 +45,9 @@ class TapDevice {
 
  private:
   TapDevice(FileDescriptor descriptor, FileDescriptor writer)
-      : descriptor_(std::move(descriptor)), writer_(std::move(writer)) {}
+      : descriptor_(std::move(descriptor)),
+        writer_(std::move(writer)),
+        frames_(descriptor_.get()) {}
   bool write(const HostFrame& frame);
 
   FileDescriptor descriptor_;

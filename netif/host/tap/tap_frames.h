@@ -3,6 +3,7 @@
 #pragma once
 
 #include "netif/host/host_queue.h"
+#include "netif/offload/virtio_header.h"
 
 namespace ipoib {
 
@@ -13,10 +14,20 @@ class TapFrames {
  public:
   enum class Outcome { kFrame, kMalformed, kEmpty };
 
+  TapFrames() = default;
+  // A TAP keeps the header that it was made with, perhaps by an earlier release. Throws Error.
+  explicit TapFrames(int descriptor);
+
+  // Whether the header can describe GSO inside a tunnel.
+  bool has_tunnel_offloads() const { return header_size_ == sizeof(VirtioHeader); }
+
   // Fills `frame`, which has the room of PacketPool::kLargeFrame, and notes its Offload.
   Outcome read(int descriptor, const Packet& frame) const;
   // False if the host refused it.
   bool write(int descriptor, const HostFrame& frame) const;
+
+ private:
+  size_t header_size_ = VirtioHeader::kShortSize;
 };
 
 }  // namespace ipoib

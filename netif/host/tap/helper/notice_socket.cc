@@ -44,7 +44,7 @@ void NoticeSocket::open() {
   socket_ =
       FileDescriptor(::socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE));
   if (!socket_) throw_system_error(errno, kAction);
-  follow(0, 0);
+  follow(0, 0, false);
   set_option(descriptor(), SOL_SOCKET, SO_RCVBUF, kBufferSize);
   const sockaddr_nl groups{
       .nl_family = AF_NETLINK,
@@ -56,21 +56,45 @@ void NoticeSocket::open() {
   }
 }
 
-void NoticeSocket::follow(int index, int master) const {
+void NoticeSocket::follow(int index, int master, bool has_tunnels) const {
   constexpr uint32_t kTypeAt = offsetof(nlmsghdr, nlmsg_type);
   constexpr uint32_t kIndexAt = NLMSG_HDRLEN + offsetof(ifinfomsg, ifi_index);
   static_assert(offsetof(ifinfomsg, ifi_index) == offsetof(ifaddrmsg, ifa_index) &&
                 offsetof(ifinfomsg, ifi_index) == offsetof(ndmsg, ndm_ifindex));
   constexpr auto kFindAttribute = static_cast<uint32_t>(SKF_AD_OFF + SKF_AD_NLATTR);
+  constexpr auto kFindNested = static_cast<uint32_t>(SKF_AD_OFF + SKF_AD_NLATTR_NEST);
+  // "vxla" and "gene".
+  constexpr uint32_t kVxlan = 0x76786c61;
+  constexpr uint32_t kGeneve = 0x67656e65;
   // BPF loads big-endian numbers. A jump gives the instructions to skip if equal, and if not.
   auto program = std::to_array<sock_filter>({
       // Accept the loss of a namespace, and whatever is about our index.
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kIndexAt),
-      BPF_JUMP(BPF_JMP | BPF_JEQ, htonl(index), 14, 0),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, htonl(index), 31, 0),
       BPF_STMT(BPF_LD | BPF_H | BPF_ABS, kTypeAt),
-      BPF_JUMP(BPF_JMP | BPF_JEQ, htons(RTM_DELNSID), 12, 0),
-      BPF_JUMP(BPF_JMP | BPF_JEQ, htons(RTM_NEWNEIGH), 4, 0),
-      BPF_JUMP(BPF_JMP | BPF_JEQ, htons(RTM_DELNEIGH), 3, 0),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, htons(RTM_DELNSID), 29, 0),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, htons(RTM_NEWNEIGH), 21, 0),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, htons(RTM_DELNEIGH), 20, 0),
+      // With tunnels, accept any address, and the master's own link.
+      BPF_JUMP(BPF_JMP | BPF_JEQ, htons(RTM_NEWADDR), 1, 0),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, htons(RTM_DELADDR), 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, has_tunnels ? UINT32_MAX : 0),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kIndexAt),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, htonl(has_tunnels && master != 0 ? master : index), 22, 0),
+      // Look for the kind of a link,
+      BPF_STMT(BPF_LDX | BPF_IMM, IFLA_LINKINFO),
+      BPF_STMT(BPF_LD | BPF_IMM, NLMSG_SPACE(sizeof(ifinfomsg))),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kFindAttribute),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, 0, 8, 0),
+      BPF_STMT(BPF_LDX | BPF_IMM, IFLA_INFO_KIND),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kFindNested),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, 0, 5, 0),
+      // and accept if it is a tunnel.
+      BPF_STMT(BPF_MISC | BPF_TAX, 0),
+      BPF_STMT(BPF_LD | BPF_W | BPF_IND, NLA_HDRLEN),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, kVxlan, 1, 0),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, kGeneve, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
       // Look for the master of a link,
       BPF_STMT(BPF_LDX | BPF_IMM, IFLA_MASTER),
       BPF_STMT(BPF_LD | BPF_IMM, NLMSG_SPACE(sizeof(ifinfomsg))),

@@ -1,5 +1,6 @@
-// Hears netlink's notices about one interface, its addresses, its neighbours and its bridge. The
-// kernel discards all others before they wake us. It does not keep the interface's namespace alive.
+// Hears netlink's notices about one interface, its addresses, its neighbours and its bridge, and
+// about tunnel devices. The kernel discards all others before they wake us. It does not keep the
+// interface's namespace alive.
 #pragma once
 
 #include "datapath/os/netlink.h"
@@ -11,12 +12,13 @@ class NoticeSocket {
  public:
   static constexpr int kNoticesPerRead = 4096;
 
-  // It hears nothing until follow().
+  // It hears only of tunnel devices until follow().
   explicit NoticeSocket(const NetworkNamespace& place);
 
   int descriptor() const { return socket_.get(); }
-  // `master` is 0 for an interface with no bridge.
-  void follow(int index, int master) const;
+  // `master` is 0 for an interface with no bridge. A tunnel's socket may be reached through any of
+  // the host's addresses, so `has_tunnels` adds those, and all changes to the master itself.
+  void follow(int index, int master, bool has_tunnels) const;
   // False if notices were lost.
   bool read(const NetlinkVisitor& visit) const;
 

@@ -2,8 +2,10 @@
 
 #include <linux/rtnetlink.h>
 
+#include "netif/host/tap/helper/features.h"
 #include "netif/host/tap/helper/gro_settings.h"
 #include "netif/host/tap/helper/kernel_release.h"
+#include "netif/host/tap/helper/tunnel_sockets.h"
 #include "netif/host/tap/memberships.h"
 
 namespace ipoib::helper {
@@ -105,7 +107,7 @@ void TapMonitor::read_notices() {
     is_short_of_memory_ = true;
   }
   look_again();
-  is_bridge_stale_ = true;
+  is_bridge_stale_ = are_tunnels_stale_ = true;
   tables_timer_.schedule(tables_read_at_ + kTablesPause);
 }
 
@@ -122,6 +124,10 @@ void TapMonitor::take_notice(nlmsghdr& notice) {
     case RTM_DELLINK: {
       const InterfaceInfo link = InterfaceInfo::parse(notice);
       const bool is_new = notice.nlmsg_type == RTM_NEWLINK;
+      if (link.tunnel || (has_tunnels_ && link.index == master_)) {
+        are_tunnels_stale_ = true;
+        look_again();
+      }
       if (link.index == index_) {
         // The kernel has dropped its IPv6 addresses, even if the change is undone by now.
         if (is_new && !takes_ipv6(link)) had_ipv6_ = false;
@@ -197,17 +203,20 @@ void TapMonitor::read_interface(TimePoint now) {
   if (tap.place.inode() != namespace_inode_) throw InterfaceMoved();
   const InterfaceInfo& info = tap.info;
   if (info.index != index_ || info.master != master_) {
-    notices_->follow(info.index, info.master);
+    notices_->follow(info.index, info.master, has_tunnels_);
     index_ = info.index;
     master_ = info.master;
-    is_bridge_stale_ = true;
+    is_bridge_stale_ = are_tunnels_stale_ = true;
     tables_timer_.schedule(now);
     // A change before follow() has sent us no notice, so the reading starts again.
     tap.info = tap.socket.find_interface(info.name).value_or(InterfaceInfo{});
     if (info.index != index_ || info.master != master_) throw InterfaceMoved();
   }
   write_settings(tap);
-  warn_if_refused([&] { gro_ = read_gro_policy(tap.socket.descriptor(), info); });
+  warn_if_refused([&] {
+    gro_ = read_gro_policy(tap.socket.descriptor(), info);
+    settle_tunnel_features(tap.socket.descriptor(), info.name);
+  });
   state_ = {
       .name = info.name,
       .namespace_inode = namespace_inode_,
@@ -216,13 +225,29 @@ void TapMonitor::read_interface(TimePoint now) {
       .is_running = info.is_running,
       .mtu = static_cast<uint32_t>(info.mtu),
       .mac = info.mac,
-      .gro = gro_,
+      .gro = with_tunnels(gro_, tap),
       .needs_snooping = master_ != 0 || has_upper_listeners_ || tap.socket.has_further_macs(info),
       // Before, a subnet's first address was a broadcast address.
       .uses_subnet_addresses = is_linux_at_least("5.14"),
       .addresses = at_most(kMaxAddresses, tap.socket.usable_addresses(index_)),
       .mtu_changes = applied_.mtu_changes};
   groups_timer_.schedule(now);
+}
+
+// A host with no tunnel is spared the list of its interfaces.
+GroPolicy TapMonitor::with_tunnels(GroPolicy policy, TapVisit& tap) {
+  if (!has_tunnels_ && !are_tunnels_stale_) return policy;
+  warn_if_refused([&] {
+    if (!TapFrames(device_.descriptor()).has_tunnel_offloads()) return;
+    const std::vector<InterfaceInfo> all = tap.socket.interfaces();
+    const bool has_tunnels = std::ranges::any_of(all, has_open_tunnel);
+    // Before the addresses are read, so that no change to them is missed.
+    if (has_tunnels != has_tunnels_) notices_->follow(index_, master_, has_tunnels);
+    has_tunnels_ = has_tunnels;
+    if (has_tunnels) find_tunnel_sockets(policy, tap.socket, tap.info, all);
+  });
+  are_tunnels_stale_ = false;
+  return policy;
 }
 
 void TapMonitor::write_settings(TapVisit& tap) {

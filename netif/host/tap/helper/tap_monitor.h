@@ -42,6 +42,7 @@ class TapMonitor {
   bool send_due_events(const MessageSocket& channel);
   void follow_place(const NetworkNamespace& place);
   void read_interface(TimePoint now);
+  GroPolicy with_tunnels(GroPolicy policy, TapVisit& tap);
   void write_carrier();
   void write_settings(TapVisit& tap);
   void read_tables(TimePoint now);
@@ -62,7 +63,10 @@ class TapMonitor {
   bool had_ipv6_ = false;
   bool is_bridge_stale_ = false;
   bool has_upper_listeners_ = false;
+  // Without the tunnels, whose changes are all announced.
   GroPolicy gro_;
+  bool has_tunnels_ = false;
+  bool are_tunnels_stale_ = true;
 
   Settings wanted_;
   Settings applied_;
