@@ -18,6 +18,8 @@ constexpr Duration kActivityCheck = 10s;
 constexpr Duration kShortestWait = 100ms;
 constexpr Duration kLongestWait = 5s;
 constexpr Duration kDisconnectWait = 250ms;
+// A fence or its reply can be lost, like any datagram.
+constexpr Duration kFenceWait = 250ms;
 // A connection that is suspect is given up after this many looks in a row have found it stalled.
 // Counting looks leaves out any time for which we were not running ourselves.
 constexpr Duration kStallLook = 50ms;
@@ -69,6 +71,42 @@ const Connection* ConnectionTable::connect(uint32_t& id, Qpn endpoint, const Lin
   return &connection;
 }
 
+const Connection* ConnectionTable::find_established(uint32_t id) const {
+  const auto found = connections_.find(id);
+  const bool is_established = found != connections_.end() && found->second.is_outbound &&
+                              found->second.state == State::kEstablished;
+  return is_established ? &found->second : nullptr;
+}
+
+void ConnectionTable::send_fence(uint32_t id, TimePoint now) {
+  Connection& connection = connections_.at(id);
+  if (!connection.received.wants_fences) return;
+  connection.fenced_until = now + kFenceWait;
+  const Qpn endpoint = connection.cm_peer.local_endpoint;
+  owner_.send_cm({{CmTransport::kDatagram, connection.cm_peer.path, connection.peer.qpn, endpoint},
+                  {.kind = CmKind::kFence,
+                   .transaction = ++connection.fence,
+                   .local_id = id,
+                   .remote_id = connection.remote_id}});
+}
+
+// A fence comes from any of the peer's UD queue pairs, whichever transport made the connection.
+void ConnectionTable::handle_fence(const CmMessage& message, const CmPeer& from) {
+  const auto found = connections_.find(message.remote_id);
+  if (found == connections_.end() || found->second.remote_id != message.local_id ||
+      found->second.cm_peer.path.lid != from.path.lid) {
+    return counters_.add(Drop::kMadUnexpected);
+  }
+  Connection& connection = found->second;
+  if (message.kind == CmKind::kFenceReply) {
+    if (message.transaction == connection.fence) connection.fenced_until = {};
+    return;
+  }
+  const Qpn endpoint = connection.cm_peer.local_endpoint;
+  owner_.send_cm({{CmTransport::kDatagram, connection.cm_peer.path, connection.peer.qpn, endpoint},
+                  make_answer(CmKind::kFenceReply, message, endpoint)});
+}
+
 void ConnectionTable::open(const LocalPort& port, CmTransport standard, TimePoint now) {
   port_ = port;
   standard_transport_ = standard;
@@ -115,6 +153,7 @@ void ConnectionTable::close_with(const PeerId& peer, TimePoint now) {
 void ConnectionTable::receive(const CmPacket& packet, TimePoint now) {
   const auto& [from, message] = packet;
   if (message.kind == CmKind::kRequest) return handle_request(message, from, now);
+  if (is_fence(message.kind)) return handle_fence(message, from);
 
   const uint32_t id = message.remote_id;
   const auto found = connections_.find(id);
@@ -146,7 +185,9 @@ void ConnectionTable::receive(const CmPacket& packet, TimePoint now) {
     case CmKind::kDisconnectReply:
       if (connection.state == State::kClosing) erase(id, now);
       return;
-    case CmKind::kRequest: return;
+    case CmKind::kRequest:
+    case CmKind::kFence:
+    case CmKind::kFenceReply: return;
   }
 }
 
@@ -458,8 +499,12 @@ RcChannel* ConnectionTable::open_channel(Datapath::Role role, Qpn endpoint, cons
 }
 
 LocalEnd ConnectionTable::local_end(uint32_t id, const RcChannel& channel) {
-  return {id, channel.endpoint(), channel.qpn(), static_cast<uint32_t>(random_.next()) & kPsnMask,
-          datapath_.has_srq()};
+  return {id,
+          channel.endpoint(),
+          channel.qpn(),
+          static_cast<uint32_t>(random_.next()) & kPsnMask,
+          datapath_.has_srq(),
+          queue_.count > 1};
 }
 
 void ConnectionTable::send_and_await(Connection& connection, const CmMessage& message,

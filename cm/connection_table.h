@@ -53,6 +53,10 @@ struct Connection {
   unsigned stalled_looks = 0;
   TimePoint next_look_at{};
 
+  // Until then, or until the reply with that transaction ID comes, a fence holds packets back.
+  TimePoint fenced_until{};
+  uint64_t fence = 0;
+
   // Failures in a row towards this peer, and the reason for the last.
   unsigned failures = 0;
   std::string problem{};
@@ -88,6 +92,12 @@ class ConnectionTable {
   // The caller keeps `id` for next time, which spares the search.
   const Connection* connect(uint32_t& id, Qpn endpoint, const LinkAddress& peer,
                             const PathRecord& path, TimePoint now);
+
+  const Connection* find_established(uint32_t id) const;
+
+  // For a next hop that moves between UD and that connection, once its last send has completed.
+  // Does nothing unless the peer receives the two on different threads.
+  void send_fence(uint32_t id, TimePoint now);
 
   // While closed, requests are refused. `standard` reaches peers that have the RC flag.
   void open(const LocalPort& port, CmTransport standard, TimePoint now);
@@ -127,6 +137,7 @@ class ConnectionTable {
   bool is_repeated(const CmMessage& request, const CmPeer& from, TimePoint now);
   void make_room_for_inbound(TimePoint now);
   void handle_reply(uint32_t id, const CmMessage& reply, TimePoint now);
+  void handle_fence(const CmMessage& message, const CmPeer& from);
   void handle_unmatched(const CmMessage& message, const CmPeer& from);
   void step(uint32_t id, TimePoint now);
   bool has_stalled_while_suspect(Connection& connection, TimePoint now);

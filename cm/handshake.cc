@@ -80,6 +80,7 @@ CmMessage make_reply(const LocalPort& port, const LocalEnd& local, const CmMessa
   CmMessage reply = make_offer(CmKind::kReply, port, local);
   reply.transaction = request.transaction;
   reply.remote_id = request.local_id;
+  reply.wants_fences = local.has_many_queues;
   return reply;
 }
 

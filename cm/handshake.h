@@ -15,6 +15,7 @@ struct LocalEnd {
   Qpn qpn{};
   uint32_t receive_psn = 0;
   bool has_srq = true;
+  bool has_many_queues = false;
 };
 
 CmMessage make_request(const LocalPort& port, const LocalEnd& local, Qpn remote_endpoint,

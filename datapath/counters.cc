@@ -17,6 +17,13 @@ std::string_view name_of(Count count) {
     case Count::kTxSegmented: return "tx_segmented";
     case Count::kTxFragmented: return "tx_fragmented";
     case Count::kTxTooBigErrors: return "tx_too_big_errors";
+    case Count::kTxMarked: return "tx_marked";
+    case Count::kTxSteered: return "tx_queue_steered_flows";
+    case Count::kTxQueueFrames: return "tx_queue_frames";
+    case Count::kTxQueueDelay: return "tx_queue_delay_us";
+    case Count::kTxQueueDelayOver1ms: return "tx_queue_delay_over_1ms";
+    case Count::kTxQueueDelayOver10ms: return "tx_queue_delay_over_10ms";
+    case Count::kTxQueueDelayOver100ms: return "tx_queue_delay_over_100ms";
     case Count::kTxPosted: return "tx_posted";
     case Count::kTxCompleted: return "tx_completed";
     case Count::kTxDoorbells: return "tx_doorbells";
@@ -34,6 +41,7 @@ std::string_view name_of(Count count) {
     case Count::kRxFiltered: return "rx_filtered";
     case Count::kRxHostFrames: return "rx_host_frames";
     case Count::kRxCoalesced: return "rx_coalesced";
+    case Count::kRxSpread: return "rx_spread";
     case Count::kRxGenerated: return "rx_generated";
     case Count::kRxCut: return "rx_cut";
     case Count::kRxTooBigErrors: return "rx_too_big_errors";
@@ -81,6 +89,7 @@ std::string_view name_of(Drop drop) {
     case Drop::kTxTooBig: return "tx_drop_too_big";
     case Drop::kTxNeighbourQueueFull: return "tx_drop_neighbour_queue_full";
     case Drop::kTxPeerStalled: return "tx_drop_peer_stalled";
+    case Drop::kTxStandingQueue: return "tx_drop_standing_queue";
     case Drop::kTxConnectionLost: return "tx_drop_connection_lost";
     case Drop::kTxTableFull: return "tx_drop_table_full";
     case Drop::kTxNoBuffer: return "tx_drop_no_buffer";

@@ -216,10 +216,10 @@ void Datapath::close_connection(RcChannel& channel, TimePoint now) {
   timer_.schedule(now);
 }
 
-void Datapath::abandon_stalled_connections(TimePoint now) {
+void Datapath::abandon_stalled_connections(Duration patience, TimePoint now) {
   for (auto& [qpn, channel] : by_qpn_) {
     if (!channel->is_closing() && channel->queue() != nullptr &&
-        channel->queue()->has_made_no_progress_for(kPatience, now)) {
+        channel->queue()->has_made_no_progress_for(patience, now)) {
       fail_queue_pair(qpn, "it stalled while buffers were short");
     }
   }
@@ -364,9 +364,9 @@ void Datapath::recycle(TimePoint now) {
   to_refill_.clear();
 }
 
-void Datapath::arm() {
+void Datapath::arm(bool for_receives) {
   reaper_.completion_queue().arm();
-  receive_cq_->arm();
+  if (for_receives) receive_cq_->arm();
 }
 
 void Datapath::handle(const AdapterEvent& event) {

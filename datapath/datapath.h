@@ -76,8 +76,8 @@ class Datapath {
   void start_connection(RcChannel& channel, const ConnectedSettings& settings);
   // The caller must forget the channel, which is destroyed once it has drained.
   void close_connection(RcChannel& channel, TimePoint now);
-  // Fails every connection that is stalled, to get its buffers back.
-  void abandon_stalled_connections(TimePoint now);
+  // Fails every connection that has made no progress for so long, to get its buffers back.
+  void abandon_stalled_connections(Duration patience, TimePoint now);
   // Whether a connection has failed, or ceased to be busy, since the last call.
   bool take_connection_news() { return std::exchange(has_connection_news_, false); }
 
@@ -97,7 +97,8 @@ class Datapath {
   Batch receive();
   void recycle(TimePoint now);
 
-  void arm();
+  // The send CQ is always armed.
+  void arm(bool for_receives);
   void handle(const AdapterEvent& event);
   // Recovery, teardown and the watchdog.
   void maintain(TimePoint now);

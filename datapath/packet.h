@@ -6,6 +6,7 @@
 
 #include "datapath/base/check.h"
 #include "datapath/base/mapping.h"
+#include "datapath/base/time.h"
 #include "datapath/hca/adapter.h"
 #include "datapath/wire/ethernet.h"
 #include "datapath/wire/offload.h"
@@ -22,6 +23,12 @@ struct DatagramTarget {
 // What the stages of the send path note about a packet.
 struct PacketMeta {
   Offload offload{};
+  // When the host queued it, as far as we can tell, and when it joined its next hop's backlog.
+  TimePoint queued_at{};
+  TimePoint admitted_at{};
+  // Its flow's hash, and which of the scheduler's inputs it came by.
+  uint32_t flow = 0;
+  uint8_t input = 0;
   Qpn endpoint{};
   Mac next_hop{};
   // Empty for ARP.
@@ -93,6 +100,13 @@ class PacketList {
   const PacketBuffer* first_buffer() const { return first_.buffer_; }
   const PacketBuffer& last_buffer() const { return *last_; }
 
+  // Calls visit(packet) for each, in order. It must not change the list.
+  template <typename Visit>
+  void for_each(Visit visit) {
+    for (PacketBuffer* buffer = first_.buffer_; buffer != nullptr; buffer = buffer->next)
+      visit(*buffer);
+  }
+
   void push(Packet packet);
   Packet pop();
   // Returns how many it dropped.
@@ -128,6 +142,7 @@ class PacketPool {
   Packet compact(Packet packet);
 
   bool has_large() const { return free_large_ != nullptr; }
+  size_t large_left() const { return large_left_; }
   size_t in_use() const { return in_use_; }
   MutableBytes memory() const { return memory_.bytes(); }
 
@@ -143,6 +158,7 @@ class PacketPool {
   PacketBuffer* free_large_ = nullptr;
   PacketBuffer* free_small_ = nullptr;
   size_t in_use_ = 0;
+  size_t large_left_ = 0;
 };
 
 [[gnu::always_inline]] inline Packet::~Packet() {
@@ -177,6 +193,7 @@ inline Packet PacketPool::take_from(PacketBuffer*& free_list, size_t size) {
   buffer->contents = buffer->memory.subspan(kHeadroom, size);
   buffer->meta = kBlank;
   ++in_use_;
+  if (buffer->is_large) --large_left_;
   return Packet(buffer);
 }
 
@@ -184,6 +201,7 @@ inline void PacketPool::give_back(PacketBuffer* buffer) {
   PacketBuffer*& free_list = buffer->is_large ? free_large_ : free_small_;
   buffer->next = std::exchange(free_list, buffer);
   --in_use_;
+  if (buffer->is_large) ++large_left_;
 }
 
 }  // namespace ipoib

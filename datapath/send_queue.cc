@@ -10,6 +10,8 @@ namespace {
 constexpr size_t kLongestChain = 64;
 // Only a completion shows progress, and an RC peer may take its time over each message.
 constexpr uint32_t kRcSignalInterval = 8;
+// The byte limit also goes by completions.
+constexpr size_t kSignalBytes = 60000;
 
 size_t segment_count(const PacketBuffer& packet) {
   return packet.meta.plan.segment_count(packet.contents.size() - kIpoibHeaderSize);
@@ -56,6 +58,15 @@ struct SendQueue::Chain {
     sizes[length - 1] += size;
   }
 
+  void signal_now_and_then(size_t interval) {
+    for (size_t index = 0, count = 0, bytes = 0; index < length; ++index) {
+      bytes += sizes[index];
+      if (++count < interval && bytes < kSignalBytes) continue;
+      requests[index].send_flags |= IBV_SEND_SIGNALED;
+      count = bytes = 0;
+    }
+  }
+
   // Left uninitialised: most chains are short.
   std::array<ibv_send_wr, kLongestChain> requests;
   std::array<std::array<ibv_sge, kSendSges>, kLongestChain> entries;
@@ -70,15 +81,10 @@ SendQueue::SendQueue(QueuePair& qp, const Config& config, Counters& counters)
       slots_(std::bit_ceil(config.depth)),
       slot_mask_(std::bit_ceil(config.depth) - 1) {}
 
-Admission SendQueue::admission(TimePoint now) const {
-  // UD is shared by all peers and waits for none of them, so it never sheds.
-  const bool is_stalled =
-      config_.transport == IBV_QPT_RC && has_made_no_progress_for(kPatience, now);
-  return admit_to_share(backlog_.size(), backlog_.large_count() + large_in_ring_, is_stalled);
-}
-
 void SendQueue::push(Packet packet, TimePoint now) {
   if (is_idle()) progress_at_ = now;
+  bytes_.add(packet.bytes().size(), now);
+  if (packet.is_large()) ++large_packets_;
   backlog_.push(std::move(packet));
   ++pushed_;
 }
@@ -94,10 +100,7 @@ void SendQueue::pump() {
       break;
     }
     // One completion stands for all the sends before it.
-    const size_t interval = config_.transport == IBV_QPT_RC ? kRcSignalInterval : kLongestChain;
-    for (size_t count = interval; count < chain.length; count += interval) {
-      chain.requests[count - 1].send_flags |= IBV_SEND_SIGNALED;
-    }
+    chain.signal_now_and_then(config_.transport == IBV_QPT_RC ? kRcSignalInterval : kLongestChain);
     chain.requests[chain.length - 1].send_flags |= IBV_SEND_SIGNALED;
 
     ibv_send_wr* refused = chain.requests.data();
@@ -106,7 +109,8 @@ void SendQueue::pump() {
     const size_t accepted =
         error == 0 ? chain.length : static_cast<size_t>(refused - chain.requests.data());
     record_posted(chain, accepted);
-    if (accepted > 0) last_is_signalled_ = accepted == chain.length || accepted % interval == 0;
+    if (accepted > 0)
+      last_is_signalled_ = (chain.requests[accepted - 1].send_flags & IBV_SEND_SIGNALED) != 0;
     if (error != 0) drop_front(Drop::kTxPostFailed);
   }
   if (!last_is_signalled_) fault("a failed post left sends that will never complete");
@@ -154,7 +158,6 @@ void SendQueue::record_posted(const Chain& chain, size_t count) {
     if (++segments_posted_ < segment_count(*backlog_.first_buffer())) continue;
     segments_posted_ = 0;
     posted.packet = backlog_.pop();
-    if (posted.packet.is_large()) ++large_in_ring_;
   }
   counters_.add(Count::kTxPosted, count);
 }
@@ -164,8 +167,9 @@ void SendQueue::drop_front(Drop reason) {
   Packet packet = backlog_.pop();
   // The adapter may still be reading its earlier segments.
   if (std::exchange(segments_posted_, 0) > 0 && outstanding() > 0) {
-    if (packet.is_large()) ++large_in_ring_;
     slot(posted_ - 1).packet = std::move(packet);
+  } else {
+    release(std::move(packet));
   }
 }
 
@@ -179,6 +183,7 @@ bool SendQueue::complete(uint64_t wr_id, ibv_wc_status status, TimePoint now) {
   // Sends complete in order and failures always report, so the unsignalled ones succeeded.
   if (status == IBV_WC_SUCCESS) {
     retire_sent(sequence + 1);
+    bytes_.adjust(now);
   } else {
     retire_sent(sequence);
     retire_lost(status == IBV_WC_WR_FLUSH_ERR ? Drop::kTxFlushed : Drop::kTxCompletionError);
@@ -197,7 +202,7 @@ void SendQueue::retire_sent(uint32_t end) {
   for (uint32_t sequence = retired_; sequence != end; ++sequence) {
     Slot& sent = slot(sequence);
     bytes += sent.size;
-    vacate(sent);
+    release(std::move(sent.packet));
   }
   retired_ = end;
   counters_.add(Count::kTxCompleted, count);
@@ -210,14 +215,15 @@ void SendQueue::retire_sent(uint32_t end) {
 }
 
 void SendQueue::retire_lost(Drop reason) {
-  vacate(slot(retired_++));
+  release(std::move(slot(retired_++).packet));
   counters_.add(Count::kTxCompleted);
   counters_.add(reason);
 }
 
-void SendQueue::vacate(Slot& retired) {
-  const Packet packet = std::move(retired.packet);
-  if (packet && packet.is_large()) --large_in_ring_;
+void SendQueue::release(Packet packet) {
+  if (!packet) return;
+  bytes_.remove(packet.bytes().size());
+  if (packet.is_large()) --large_packets_;
 }
 
 Duration SendQueue::watch(TimePoint now, Duration tick) {

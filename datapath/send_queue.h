@@ -8,9 +8,9 @@
 
 #include <vector>
 
+#include "datapath/byte_limit.h"
 #include "datapath/counters.h"
 #include "datapath/packet.h"
-#include "datapath/share.h"
 
 namespace ipoib {
 
@@ -32,13 +32,20 @@ class SendQueue {
     uint32_t id = 0;
   };
 
+  // Each holds a large buffer, however short it is.
+  static constexpr size_t kMaxLargePackets = 32;
+
   SendQueue(QueuePair& qp, const Config& config, Counters& counters);
 
   static uint32_t id_in(uint64_t wr_id) { return static_cast<uint32_t>(wr_id >> 32U); }
   uint32_t id() const { return config_.id; }
   State state() const { return state_; }
 
-  Admission admission(TimePoint now) const;
+  // While it has none, a completion or a recovery is on its way.
+  bool has_room() const {
+    return bytes_.has_room() && large_packets_ < kMaxLargePackets && state_ != State::kStopped;
+  }
+  double time_per_byte() const { return bytes_.time_per_byte(); }
   // The packet starts with its IPoIB header, and its metadata holds its segment plan and target.
   void push(Packet packet, TimePoint now);
   // Posts as much of the backlog as the ring takes, in chains.
@@ -86,7 +93,8 @@ class SendQueue {
   // Each frees slots of the ring: those before `end`, or the oldest.
   void retire_sent(uint32_t end);
   void retire_lost(Drop reason);
-  void vacate(Slot& retired);
+  // It may be empty.
+  void release(Packet packet);
 
   QueuePair& qp_;
   Config config_;
@@ -103,7 +111,9 @@ class SendQueue {
   uint32_t slot_mask_;
   uint32_t posted_ = 0;
   uint32_t retired_ = 0;
-  size_t large_in_ring_ = 0;
+  // Of the backlog and the ring together.
+  ByteLimit bytes_;
+  size_t large_packets_ = 0;
   bool last_is_signalled_ = true;
   TimePoint progress_at_{};
   TimePoint watched_at_{};

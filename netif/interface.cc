@@ -142,7 +142,7 @@ bool Interface::handle_requests(unsigned queue, TimePoint now) {
       },
       [&](const CmPacket& packet) {
         packet.peer.transport == CmTransport::kDatagram
-            ? queues_.offer(QueueSet::kHome, CmDatagram{packet})
+            ? queues_.offer(kHomeQueue, CmDatagram{packet})
             : cm_.send(packet);
       },
       [&](const ForgetKernelExchange& exchange) { cm_.kernel()->forget(exchange.id); },

@@ -92,10 +92,10 @@ class Interface final : private FabricObserver {
   void destination_changed(const Gid& gid) override { hops_.invalidate(gid.hash()); }
   void set_qkey(uint32_t qkey) override { queues_.send_to_all(QkeyUpdate{qkey}); }
   void attach(const Attachment& attachment) override {
-    queues_.send(QueueSet::kHome, AttachGroup{attachment});
+    queues_.send(kHomeQueue, AttachGroup{attachment});
   }
   void detach(const Attachment& attachment) override {
-    queues_.send(QueueSet::kHome, DetachGroup{attachment});
+    queues_.send(kHomeQueue, DetachGroup{attachment});
   }
 
   bool poll_fabric(TimePoint now);

@@ -12,11 +12,11 @@ Link::Link(ManagementPort& management, HostControl& host, const Waker& waker,
   for (unsigned index = 0; index < queues.size(); ++index) {
     DatapathConfig datapath = config.datapath;
     // No peer knows the QPN of any other queue.
-    if (index != QueueSet::kHome) datapath.datagram_receive_depth = 2;
+    if (index != kHomeQueue) datapath.datagram_receive_depth = 2;
     queues_.emplace_back(queues[index].adapter, queues[index].host, rings_, index, datapath,
                          hash_combine(config.seed, index));
   }
-  Datapath& home = queues_[QueueSet::kHome].datapath();
+  Datapath& home = queues_[kHomeQueue].datapath();
   interface_.emplace(management, host, rings_,
                      InterfaceConfig{.mode = config.mode,
                                      .pkey = config.pkey,

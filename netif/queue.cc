@@ -9,6 +9,7 @@ namespace ipoib {
 namespace {
 
 constexpr size_t kEventsPerTurn = 32;
+constexpr size_t kMaxCmBacklog = 1024;
 
 }  // namespace
 
@@ -32,6 +33,8 @@ Queue::~Queue() {
 }
 
 bool Queue::poll(TimePoint now) {
+  now_ = now;
+  adapter_.pause_receiving(receiver_.awaits_other_queues());
   adapter_.advance(now);
   bool worked = datapath_.reap(now) > 0;
   datapath_.maintain(now);
@@ -39,6 +42,9 @@ bool Queue::poll(TimePoint now) {
   worked |= handle_messages(now);
   connections_.poll(now);
   worked |= receiver_.poll(now);
+  if (!fence_replies_.empty() && receiver_.is_drained()) {
+    for (const CmPacket& reply : std::exchange(fence_replies_, {})) rings_.requests.send(reply);
+  }
   worked |= scheduler_.poll(now);
   report_progress(now);
   rings_.requests.flush();
@@ -48,7 +54,7 @@ bool Queue::poll(TimePoint now) {
 TimePoint Queue::prepare_to_sleep(TimePoint now) {
   // A completion event disarms its CQ, so old events are consumed before arming.
   adapter_.take_completion_events();
-  datapath_.arm();
+  datapath_.arm(!receiver_.awaits_other_queues());
   // Completions from before the arming may raise no event, so poll once more.
   if (poll(now)) return kAtOnce;
 
@@ -79,9 +85,7 @@ bool Queue::handle_messages(TimePoint now) {
       [&](const HopAnswer& answer) { scheduler_.release(hops_.apply(answer, now), now); },
       [&](const HopInvalid& invalid) { hops_.apply(invalid); },
       [&](const SenderUpdate& update) { view_.apply(update); },
-      [&](const GuestRefused& guest) {
-        scheduler_.classifier().refuse_guest(guest.mac, guest.reason);
-      },
+      [&](const GuestRefused& guest) { scheduler_.refuse_guest(guest.mac, guest.reason); },
       [&](const CmPacket& packet) { connections_.receive(packet, now); },
       [&](const KernelCm::Answer& answer) { connections_.receive(answer, now); },
       [&](const CloseConnections& with) { connections_.close_with(with.peer, now); },
@@ -153,12 +157,15 @@ void Queue::apply(const MakeGuestQueuePair& /*request*/, TimePoint /*now*/) {
 
 void Queue::apply(const EndpointUpdate& update, TimePoint now) {
   view_.apply(update);
-  scheduler_.classifier().admit_guest(update.mac, now);
+  scheduler_.admit_guest(update.mac, now);
 }
 
 void Queue::send_cm(const CmPacket& packet) {
-  if (rings_.requests.backlog() >= kMaxMessageBacklog)
+  // It has to follow this queue's own datagrams.
+  if (packet.message.kind == CmKind::kFence) return apply(CmDatagram{packet}, now_);
+  if (rings_.requests.backlog() + fence_replies_.size() >= kMaxMessageBacklog)
     return counters_.add(Count::kQueueMessagesLost);
+  if (packet.message.kind == CmKind::kFenceReply) return fence_replies_.push_back(packet);
   rings_.requests.send(packet);
 }
 
@@ -166,9 +173,11 @@ void Queue::apply(const CmDatagram& datagram, TimePoint now) {
   const CmPeer& to = datagram.peer;
   counters_.add(Count::kTxGenerated);
   UdChannel* channel = datapath_.find_datagram_channel(to.local_endpoint);
+  if (channel == nullptr && datagram.message.kind == CmKind::kFence)
+    channel = &datapath_.datagram_channel();
   Packet packet = datapath_.pool().take(kIpoibHeaderSize + kMadSize);
-  // It may overdraw the share, or a saturated link could never open a connection.
-  if (channel == nullptr || !packet || channel->queue().backlog() >= 2 * kSharePackets) {
+  // It passes the byte limit, or a saturated link could never open a connection.
+  if (channel == nullptr || !packet || channel->queue().backlog() >= kMaxCmBacklog) {
     return counters_.add(Drop::kTxNoBuffer);
   }
   std::unique_ptr<AddressHandle> handle;

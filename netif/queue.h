@@ -26,6 +26,7 @@ class Queue final : private ConnectionTable::Owner {
   size_t backlog() const { return scheduler_.backlog() + datapath_.backlog(); }
   const Counters& counters() const { return counters_; }
   Datapath& datapath() { return datapath_; }
+  const HopCache& hops() const { return hops_; }
   ConnectionTable& connections() { return connections_; }
 
  private:
@@ -65,6 +66,10 @@ class Queue final : private ConnectionTable::Owner {
   std::optional<PortOpened> port_;
   std::optional<uint32_t> qkey_;
   std::map<Gid, Lid> attached_groups_;
+  // They wait for what the connections have left in the receive CQ.
+  std::vector<CmPacket> fence_replies_;
+  // Of the current turn.
+  TimePoint now_{};
   Phase ended_phase_ = Phase::kRunning;
 };
 

@@ -33,14 +33,25 @@ class SpscRing {
 
   // For the consumer: the oldest record, or an empty span.
   std::span<uint8_t> front() {
-    size_t start = head_.load(std::memory_order_relaxed);
+    size_t start = next_;
     if (start == tail_.load(std::memory_order_acquire)) return {};
     if (size_at(start) == kPadding) start += capacity() - offset_of(start);
     front_end_ = start + footprint(size_at(start));
     return record_at(start);
   }
-  // Frees the record that front() returned last.
-  void pop() { head_.store(front_end_, std::memory_order_release); }
+  // Goes on past the record that front() returned last, which stays valid until release().
+  void skip() { next_ = front_end_; }
+  void release() { head_.store(next_, std::memory_order_release); }
+  void pop() {
+    skip();
+    release();
+  }
+
+  // For the producer.
+  size_t free_bytes() const {
+    return capacity() -
+           (tail_.load(std::memory_order_relaxed) - head_.load(std::memory_order_acquire));
+  }
 
   // From either side.
   bool empty() const {
@@ -66,6 +77,7 @@ class SpscRing {
   alignas(64) std::atomic<size_t> tail_ = 0;
   size_t reserved_end_ = 0;
   alignas(64) std::atomic<size_t> head_ = 0;
+  size_t next_ = 0;
   size_t front_end_ = 0;
 };
 

@@ -33,7 +33,7 @@ void Poller::forget(int descriptor) {
 void Poller::dispatch(Duration longest) {
   const auto timeout =
       std::chrono::ceil<std::chrono::milliseconds>(std::clamp<Duration>(longest, 0s, 1h));
-  std::array<epoll_event, 16> ready;
+  std::array<epoll_event, 48> ready;
   const int count = ::epoll_wait(epoll_.get(), ready.data(), static_cast<int>(ready.size()),
                                  static_cast<int>(timeout.count()));
   for (int index = 0; index < count; ++index) {

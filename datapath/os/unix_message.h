@@ -12,8 +12,8 @@
 
 namespace ipoib {
 
-// Two for each of a TAP's 16 queues.
-inline constexpr size_t kMaxPassedDescriptors = 32;
+// A TAP's 128 rings, and its steering table.
+inline constexpr size_t kMaxPassedDescriptors = 129;
 
 struct UnixMessage {
   std::string_view bytes;

@@ -12,6 +12,10 @@ static_assert(raw(CmKind::kRequest) == UMAD_CM_ATTR_REQ &&
 
 constexpr uint8_t kCmClassVersion = 2;
 
+// In a REP's private data. It is four bytes long, so that no other stack's data is taken for it.
+constexpr size_t kFenceTagAt = 8;
+constexpr uint32_t kFenceTag = 0x66656e63;
+
 // Offsets from the end of the MAD header, as the tables of IBA 12.6 give them.
 constexpr size_t kLocalIdAt = 0;
 constexpr size_t kRemoteIdAt = 4;
@@ -48,6 +52,10 @@ constexpr size_t kPsnAt = 20;
 constexpr size_t kRnrAndSrqAt = 27;
 constexpr size_t kAdapterAt = 28;
 }  // namespace rep
+
+bool is_known(CmKind kind) {
+  return (kind >= CmKind::kRequest && kind <= CmKind::kDisconnectReply) || is_fence(kind);
+}
 
 size_t private_data_at(CmKind kind) {
   switch (kind) {
@@ -126,6 +134,7 @@ void parse_reply(Bytes body, CmMessage& message) {
   message.rnr_retries = field(body[rep::kRnrAndSrqAt], 5, 3);
   message.has_srq = field(body[rep::kRnrAndSrqAt], 4, 1) != 0;
   message.adapter = Guid{load64(body, rep::kAdapterAt)};
+  message.wants_fences = asks_for_fences(body.subspan(private_data_at(CmKind::kReply)));
 }
 
 void write_reply(MutableBytes body, const CmMessage& message) {
@@ -133,9 +142,14 @@ void write_reply(MutableBytes body, const CmMessage& message) {
   store24(body, rep::kPsnAt, message.starting_psn);
   store8(body, rep::kRnrAndSrqAt, shifted(message.rnr_retries, 5) | shifted(message.has_srq, 4));
   store64(body, rep::kAdapterAt, raw(message.adapter));
+  if (message.wants_fences) store32(body, private_data_at(CmKind::kReply) + kFenceTagAt, kFenceTag);
 }
 
 }  // namespace
+
+bool asks_for_fences(Bytes private_data) {
+  return private_data.size() >= kFenceTagAt + 4 && load32(private_data, kFenceTagAt) == kFenceTag;
+}
 
 std::string to_string(RejectReason reason) {
   const auto words = [reason] {
@@ -161,7 +175,7 @@ std::optional<CmMessage> CmMessage::parse(Bytes mad) {
   const auto header = MadHeader::parse(mad);
   if (!header || mad.size() < kMadSize || header->management_class != UMAD_CLASS_CM ||
       header->class_version != kCmClassVersion || header->method != UMAD_METHOD_SEND ||
-      header->attribute < UMAD_CM_ATTR_REQ || header->attribute > UMAD_CM_ATTR_DREP) {
+      !is_known(CmKind{header->attribute})) {
     return std::nullopt;
   }
   const Bytes body = mad.subspan(MadHeader::kSize);

@@ -15,7 +15,17 @@ enum class CmKind : uint16_t {
   kReadyToUse = 0x14,
   kDisconnectRequest = 0x15,
   kDisconnectReply = 0x16,
+  // Our own, and sent only by UD. The reply says that all which the sender's queue sent before the
+  // fence has reached the host.
+  kFence = 0xff10,
+  kFenceReply = 0xff11,
 };
+
+constexpr bool is_fence(CmKind kind) {
+  return kind == CmKind::kFence || kind == CmKind::kFenceReply;
+}
+// From the private data of a REP.
+bool asks_for_fences(Bytes private_data);
 
 enum class RejectReason : uint16_t {
   kNoQueuePair = 1,
@@ -53,7 +63,7 @@ struct CmPath {
   bool operator==(const CmPath&) const = default;
 };
 
-// One structure for all seven messages, which share most fields. Those that a kind lacks are zero.
+// One structure for all the messages, which share most fields. Those that a kind lacks are zero.
 struct CmMessage {
   CmKind kind{};
   uint64_t transaction = 0;
@@ -63,6 +73,8 @@ struct CmMessage {
   // The private data. The size counts the IPoIB header.
   Qpn ud_qpn{};
   uint32_t receive_size = 0;
+  // Ours, after the RFC's part. The sender of a REP receives UD and RC on different threads.
+  bool wants_fences = false;
 
   // REQ and REP: the sender's queue pair, and the first PSN that it expects to *receive*.
   // DREQ: the recipient's queue pair.

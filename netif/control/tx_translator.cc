@@ -95,7 +95,7 @@ void TxTranslator::translate_and_inject(const Endpoint& from, TimePoint now) {
   }
   const Bytes packet = buffer_.first(kIpoibHeaderSize + payload_size_);
   // This spares the queue a question, and lets unicast ARP or ND name an unknown MAC's neighbour.
-  resolver_.answer(QueueSet::kHome, HopRequest::of(meta_, packet), now);
+  resolver_.answer(kHomeQueue, HopRequest::of(meta_, packet), now);
   tables_.queues.inject(meta_, packet);
 }
 

@@ -4,6 +4,7 @@
 
 #include "datapath/counters.h"
 #include "datapath/packet.h"
+#include "netif/host/steering_table.h"
 
 namespace ipoib {
 
@@ -14,11 +15,32 @@ struct HostFrame {
   std::span<const Bytes> pieces;
 };
 
+// One bit for each of a queue's rings.
+using RingSet = uint32_t;
+constexpr RingSet bit_of(size_t ring) { return RingSet{1} << ring; }
+static_assert(SteeringTable::kMaxRingsPerQueue <= 8 * sizeof(RingSet));
+
 class HostQueue : public NonMovable {
  public:
-  // Appends a bounded batch of Ethernet frames, each with its Offload noted. Reads none without a
-  // large buffer to put it in. Counts each that it reads, and each that it drops; true if any.
-  virtual bool read_frames(PacketPool& pool, PacketList& frames, Counters& counters) = 0;
+  // Where the host's frames wait until we read them. Each ring is first in, first out.
+  struct Rings {
+    size_t count = 1;
+    // Null with one ring.
+    SteeringTable* steering = nullptr;
+    // A full ring makes the senders wait. Otherwise it drops.
+    bool push_back = true;
+  };
+
+  virtual Rings rings() const { return {}; }
+  // Those that may hold frames.
+  virtual RingSet readable_rings() const { return 1; }
+
+  // Appends a bounded batch of Ethernet frames, each with its Offload noted. It stops at the frame
+  // whose cost reaches `bytes`, if it can. Reads none without a large buffer to put it in. Counts
+  // each that it reads, and each that it drops; true if any.
+  virtual bool read_frames(size_t ring, size_t bytes, PacketPool& pool, PacketList& frames,
+                           Counters& counters) = 0;
+
   // Never waits. Returns how many the host refused.
   virtual size_t write_frames(std::span<const HostFrame> frames) = 0;
 

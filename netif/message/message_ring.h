@@ -23,8 +23,8 @@ class MessageRing {
   // The most messages that one call of receive() handles.
   static constexpr size_t kBudget = 128;
 
-  MessageRing(Waker producer, Waker consumer)
-      : wake_producer_(std::move(producer)), wake_consumer_(std::move(consumer)) {}
+  MessageRing(Waker producer, Waker consumer, size_t capacity = kCapacity)
+      : ring_(capacity), wake_producer_(std::move(producer)), wake_consumer_(std::move(consumer)) {}
 
   // For the producer. False if the ring is full. The producer is then woken once there is room.
   template <typename Message>
@@ -45,6 +45,12 @@ class MessageRing {
     encode(backlog_.emplace_back(size_of(message, payload)), message, payload);
     ++sent_;
   }
+  // If not, the producer is woken once there is more.
+  bool has_room(size_t bytes) {
+    if (ring_.free_bytes() >= bytes) return true;
+    wants_room_.exchange(true);
+    return ring_.free_bytes() >= bytes;
+  }
   size_t backlog() const { return backlog_.size(); }
 
   // Call it at the end of each turn, so that a batch costs one wake-up. True if the backlog shrank.
@@ -64,14 +70,23 @@ class MessageRing {
   // which leaves that message in the ring. The payload may be changed. True if any was consumed.
   template <typename Handler>
   bool receive(Handler handler) {
+    return receive(handler, [] {});
+  }
+
+  // The same, with every payload valid until `finish` has returned.
+  template <typename Handler, typename Finish>
+  bool receive(Handler handler, Finish finish) {
     size_t count = 0;
-    for (; count < kBudget; ++count, ring_.pop()) {
+    for (; count < kBudget; ++count, ring_.skip()) {
       const MutableBytes record = ring_.front();
       if (record.empty() || !(decode<Messages>(record, handler) || ...)) break;
     }
+    if (count == 0) return false;
+    finish();
+    ring_.release();
     received_ += count;
-    if (count > 0 && wants_room_.exchange(false)) wake_producer_();
-    return count > 0;
+    if (wants_room_.exchange(false)) wake_producer_();
+    return true;
   }
 
   // Each side counts its own messages. The first includes the backlog.
@@ -103,7 +118,7 @@ class MessageRing {
   static void encode(MutableBytes record, const Message& message, Bytes payload) {
     record[0] = tag_of<Message>();
     new (&record[kMessageAt]) Message(message);
-    std::ranges::copy(payload, record.subspan(kMessageAt + sizeof message).begin());
+    store_bytes(record, kMessageAt + sizeof message, payload);
   }
 
   template <typename Message, typename Handler>
@@ -127,7 +142,7 @@ class MessageRing {
     has_unannounced_ = true;
   }
 
-  SpscRing ring_{kCapacity};
+  SpscRing ring_;
   std::atomic<bool> wants_room_ = false;
   Waker wake_producer_;
   Waker wake_consumer_;

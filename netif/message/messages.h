@@ -10,6 +10,10 @@ namespace ipoib {
 
 enum class Mode { kDatagram, kConnected };
 
+// The queue that is given every endpoint's UD queue pair. Peers know one QPN for each, so that
+// queue receives all datagrams.
+inline constexpr unsigned kHomeQueue = 0;
+
 // A link stops in these steps. The Interface starts each once every queue has ended the last.
 enum class Phase {
   kRunning,
@@ -150,6 +154,13 @@ struct TooBigForEndpoint {
   size_t mtu;
 };
 
+// From the home queue to another. An Ethernet frame follows, which came as a datagram.
+struct SpreadFrame {
+  RxSource source;
+  IpHeader ip;
+  bool is_verified;
+};
+
 // In any direction. A packet follows, from its IPoIB header on.
 struct PacketTransfer {
   PacketMeta meta;
@@ -167,6 +178,10 @@ using RequestRing =
                 SourceSeen, CmPacket, ForgetKernelExchange, PhaseEnded>;
 using FabricPuntRing = MessageRing<PuntedFromFabric, TooBigForEndpoint>;
 using PacketRing = MessageRing<PacketTransfer>;
+using SpreadRing = MessageRing<SpreadFrame>;
+
+// One batch of the longest datagrams takes a little over half of it.
+inline constexpr size_t kSpreadRingCapacity = size_t{1024} * 1024;
 
 // Past this much backlog, a message that its protocol will repeat is counted and dropped.
 inline constexpr size_t kMaxMessageBacklog = 4096;
@@ -179,7 +194,8 @@ struct QueueRings {
         injected(interface, all[index]),
         requests(all[index], interface),
         host_punts(all[index], interface),
-        fabric_punts(all[index], interface) {
+        fabric_punts(all[index], interface),
+        spread(all[kHomeQueue], all[index], kSpreadRingCapacity) {
     for (const Waker& other : all) handovers.emplace_back(other, all[index]);
   }
 
@@ -188,6 +204,7 @@ struct QueueRings {
   RequestRing requests;
   PacketRing host_punts;
   FabricPuntRing fabric_punts;
+  SpreadRing spread;
   // From each queue, by index.
   std::deque<PacketRing> handovers;
   // Whether its queue on the host's side has held frames for so long that it may be full.

@@ -7,10 +7,6 @@ namespace ipoib {
 
 class QueueSet {
  public:
-  // The queue that is given every endpoint's UD queue pair. Peers know one QPN for each, so that
-  // queue receives all datagrams.
-  static constexpr unsigned kHome = 0;
-
   QueueSet(std::deque<QueueRings>& rings, Counters& counters)
       : rings_(rings), counters_(counters) {}
 
@@ -45,13 +41,14 @@ class QueueSet {
   // A frame that the link made. `origin` is the counter that explains it.
   void tell_host(Bytes frame, Count origin = Count::kRxGenerated) {
     counters_.add(origin);
-    deliver(kHome, frame, std::nullopt);
+    deliver(kHomeQueue, frame, std::nullopt);
   }
 
   // Call inject() only while this is true.
-  bool can_inject() const { return rings_[kHome].injected.backlog() == 0; }
+  bool can_inject() const { return rings_[kHomeQueue].injected.backlog() == 0; }
   void inject(const PacketMeta& meta, Bytes packet) {
-    rings_[kHome].injected.send(PacketTransfer{meta, rings_[kHome].to_queue.sent()}, packet);
+    rings_[kHomeQueue].injected.send(PacketTransfer{meta, rings_[kHomeQueue].to_queue.sent()},
+                                     packet);
   }
 
   // True if a backlog shrank.

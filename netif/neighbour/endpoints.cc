@@ -41,7 +41,7 @@ bool Endpoints::admit(const Mac& mac, TimePoint now) {
 
 Endpoint* Endpoints::make_room(TimePoint now) {
   if (now >= next_attempt_at_ && guests_.size() < guest_limit_) {
-    queues_.send(QueueSet::kHome, MakeGuestQueuePair{});
+    queues_.send(kHomeQueue, MakeGuestQueuePair{});
     return &*awaiting_queue_pairs_.emplace_back(guests_.emplace(guests_.end()));
   }
   const auto quietest = std::ranges::min_element(guests_, {}, &Endpoint::heard_at);
@@ -77,7 +77,7 @@ void Endpoints::publish(const Endpoint& endpoint) {
   if (!endpoint.has_queue_pair()) return;
   queues_.send_to_all(EndpointUpdate{.mac = endpoint.mac,
                                      .qpn = endpoint.address.id.qpn,
-                                     .queue = QueueSet::kHome,
+                                     .queue = kHomeQueue,
                                      .is_host = &endpoint == &host_,
                                      .is_snooped = endpoint.is_snooped,
                                      .mtu = endpoint.mtu});

@@ -30,15 +30,50 @@ RxSource source_of(const RxPacket& rx) {
 
 bool Receiver::poll(TimePoint now) {
   gro_.set_policy(queue_.view.link().gro);
+  bool worked = poll_spread();
+  worked |= pass_on_fences();
+  is_drained_ = false;
+  if (fences_.empty() && spreader_.has_room_for_batch()) worked |= poll_adapter(now);
+  queue_.rings.fabric_punts.flush();
+  return worked;
+}
+
+bool Receiver::poll_adapter(TimePoint now) {
   const Datapath::Batch batch = queue_.datapath.receive();
   for (const RxPacket& rx : batch.arrivals) {
     if (const auto drop = handle(rx)) queue_.counters.add(*drop);
   }
   last_rx_ = nullptr;
+  if (!batch.arrivals.empty()) spreader_.flush();
   flush();
   queue_.datapath.recycle(now);
-  queue_.rings.fabric_punts.flush();
+  is_drained_ = batch.completions < Datapath::kReceiveBudget;
   return batch.completions > 0;
+}
+
+bool Receiver::poll_spread() {
+  const auto deliver = [this](const SpreadFrame& message, MutableBytes frame) {
+    // The home queue may have heard of a guest before this one.
+    const CachedEndpoint* endpoint = queue_.view.find(message.source.endpoint);
+    if (endpoint == nullptr) return false;
+    if (message.ip.length <= mtu_for(*endpoint, message.source.is_to_group)) {
+      const bool may_merge = queue_.view.link().takes_offloads;
+      gro_.add(frame, may_merge ? std::optional(message.ip) : std::nullopt, message.is_verified);
+    } else if (const auto drop = deliver_oversized(message.source, frame, message.ip)) {
+      queue_.counters.add(*drop);
+    }
+    return true;
+  };
+  static_assert(SpreadRing::kBudget <= GroTable::kMaxFrames);
+  return queue_.rings.spread.receive(deliver, [this] { flush(); });
+}
+
+bool Receiver::pass_on_fences() {
+  if (fences_.empty() || !spreader_.has_all_been_delivered()) return false;
+  while (const auto fence = fences_.take()) {
+    if (const auto drop = punt(fence->source, fence->frame)) queue_.counters.add(*drop);
+  }
+  return true;
 }
 
 std::optional<Drop> Receiver::handle(const RxPacket& rx) {
@@ -56,12 +91,12 @@ std::optional<Drop> Receiver::handle(const RxPacket& rx) {
   MutableBytes frame(payload.data() - EthernetHeader::kSize,
                      EthernetHeader::kSize + payload.size());
   EthernetHeader{is_to_group(rx) ? kBroadcastMac : endpoint->mac, sender_of(rx), type}.write(frame);
-  if (type == EtherType::kConnectionManagement) return punt(rx, frame);
+  if (type == EtherType::kConnectionManagement) return handle_cm(rx, frame);
   if (type != EtherType::kArp && type != EtherType::kIpv4 && type != EtherType::kIpv6) {
     return Drop::kRxUnknownType;
   }
   if (!link.is_joined) return Drop::kRxNoCarrier;
-  if (type == EtherType::kArp) return punt(rx, frame);
+  if (type == EtherType::kArp) return punt(source_of(rx), frame);
 
   std::optional<IpHeader> ip;
   IpHeader::parse_into(ip, payload, type);
@@ -78,7 +113,11 @@ std::optional<Drop> Receiver::handle(const RxPacket& rx) {
     if (group.is_multicast()) store_bytes(frame, 0, multicast_mac(group).bytes);
   }
   if (DhcpMessage::may_be_in(payload, *ip) || is_neighbour_discovery(payload, *ip))
-    return punt(rx, frame);
+    return punt(source_of(rx), frame);
+  if (may_spread_ && rx.connected_peer == nullptr &&
+      spreader_.spread({source_of(rx), *ip, rx.is_verified}, frame)) {
+    return std::nullopt;
+  }
   if (ip->length > mtu_for(*endpoint, is_to_group(rx)))
     return deliver_oversized(source_of(rx), frame, *ip);
   if (!link.takes_offloads) ip.reset();
@@ -86,10 +125,19 @@ std::optional<Drop> Receiver::handle(const RxPacket& rx) {
   return std::nullopt;
 }
 
+std::optional<Drop> Receiver::handle_cm(const RxPacket& rx, Bytes frame) {
+  const auto header = MadHeader::parse(frame.subspan(EthernetHeader::kSize));
+  constexpr size_t kSize = sizeof(Fence::frame);
+  if (!header || header->attribute != raw(CmKind::kFence) || frame.size() != kSize) {
+    return punt(source_of(rx), frame);
+  }
+  fences_.push({source_of(rx), load_array<kSize>(frame, 0)});
+  return std::nullopt;
+}
+
 // Receiving cannot wait for the Interface. Each of these protocols asks again.
-std::optional<Drop> Receiver::punt(const RxPacket& rx, Bytes frame) {
-  if (queue_.rings.fabric_punts.try_send(PuntedFromFabric{source_of(rx)}, frame))
-    return std::nullopt;
+std::optional<Drop> Receiver::punt(const RxSource& source, Bytes frame) {
+  if (queue_.rings.fabric_punts.try_send(PuntedFromFabric{source}, frame)) return std::nullopt;
   return Drop::kRxHandoverFull;
 }
 

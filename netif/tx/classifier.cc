@@ -53,33 +53,38 @@ void encapsulate(const Packet& frame, Qpn endpoint, EtherType type) {
 
 }  // namespace
 
-bool Classifier::poll(TimePoint now) {
-  has_caught_up_ = false;
+bool Classifier::classify(PacketList& frames, UdpGso& udp_gso, PacketList& output, TimePoint now) {
   may_punt_ = handover_.has_room_for_punts();
   may_park_ = has_room_to_park();
   bool worked = false;
-  if (unclassified_.empty() && queue_.view.link().reads_host) {
-    worked = queue_.host.read_frames(queue_.datapath.pool(), unclassified_, queue_.counters);
-    has_caught_up_ = !worked;
-  }
   for (size_t budget = kUdpSegmentsPerTurn;; worked = true) {
-    classify_up_to_udp_gso(unclassified_, now);
+    const size_t before = frames.size();
+    classify_up_to_udp_gso(frames, output, now);
+    worked |= frames.size() != before;
+    if (frames.empty()) return worked;
+
+    const PacketMeta whole = frames.front().meta();
     PacketList datagrams;
-    if (unclassified_.empty() || !udp_gso_.split_first(unclassified_, datagrams, budget))
-      return worked;
+    if (!udp_gso.split_first(frames, datagrams, budget)) return worked;
     budget -= datagrams.size();
-    classify_up_to_udp_gso(datagrams, now);
+    datagrams.for_each([&](PacketBuffer& datagram) {
+      datagram.meta.queued_at = whole.queued_at;
+      datagram.meta.flow = whole.flow;
+      datagram.meta.input = whole.input;
+    });
+    classify_up_to_udp_gso(datagrams, output, now);
   }
 }
 
-void Classifier::classify_up_to_udp_gso(PacketList& frames, TimePoint now) {
+void Classifier::classify_up_to_udp_gso(PacketList& frames, PacketList& output, TimePoint now) {
   while (!frames.empty() && !UdpGso::is_gso(frames.front().meta().offload)) {
     const auto header = load_array<EthernetHeader::kSize>(frames.front().room(), 0);
-    if (PacketList* list = classify(frames.pop(), now)) classify_followers(header, frames, *list);
+    if (PacketList* list = classify(frames.pop(), output, now))
+      classify_followers(header, frames, *list);
   }
 }
 
-PacketList* Classifier::classify(Packet frame, TimePoint now) {
+PacketList* Classifier::classify(Packet frame, PacketList& output, TimePoint now) {
   if (frame.bytes().size() < EthernetHeader::kSize) {
     queue_.counters.add(Drop::kTxMalformed);
     return nullptr;
@@ -117,7 +122,7 @@ PacketList* Classifier::classify(Packet frame, TimePoint now) {
   // Receivers tell a guest, and the sender of multicast, by the source QPN.
   const bool needs_own_qpn = !from->is_host || meta.next_hop.is_multicast();
   PacketList& list =
-      needs_own_qpn && from->queue != queue_.index ? handover_.to_other_queues() : output_;
+      needs_own_qpn && from->queue != queue_.index ? handover_.to_other_queues() : output;
   list.push(std::move(frame));
   return is_plain ? &list : nullptr;
 }
@@ -183,7 +188,7 @@ void Classifier::admit_guest(const Mac& mac, TimePoint now) {
   if (!entry) return;
   unpark(entry.mapped());
   may_punt_ = true;
-  while (!entry.mapped().empty()) classify(entry.mapped().pop(), now);
+  while (!entry.mapped().empty()) classify(entry.mapped().pop(), unparked_, now);
 }
 
 void Classifier::refuse_guest(const Mac& mac, Drop reason) {

@@ -1,4 +1,4 @@
-// The first stage of the send path. It reads the host's Ethernet frames, gives each an IPoIB header
+// The first stage of the send path. It gives each of the host's Ethernet frames an IPoIB header
 // in place, and decides who sends it:
 //
 //   ARP, ND, DHCP, IGMP and MLD          punted to the Interface, which translates them
@@ -19,37 +19,31 @@ class Classifier {
   static constexpr size_t kSourcesPerPeriod = 32;
   static constexpr Duration kSourcePeriod = 1s;
 
-  // This queue's own packets are appended to `output`.
-  Classifier(const QueueContext& queue, Handover& handover, PacketList& output)
-      : queue_(queue),
-        handover_(handover),
-        output_(output),
-        udp_gso_(queue.datapath.pool(), queue.counters) {}
+  // `unparked` gets the packets of a guest that were waiting for it to be admitted.
+  Classifier(const QueueContext& queue, Handover& handover, PacketList& unparked)
+      : queue_(queue), handover_(handover), unparked_(unparked) {}
 
-  // True if it read a batch, or went on with the last. If the Interface was behind at the start, it
-  // drops what would have to wait for the Interface.
-  bool poll(TimePoint now);
+  // Takes a bounded part of `frames`, and appends this queue's own packets to `output`. `udp_gso`
+  // belongs to that list of frames. True if it took any. If the Interface was behind at the start,
+  // it drops what would have to wait for the Interface.
+  bool classify(PacketList& frames, UdpGso& udp_gso, PacketList& output, TimePoint now);
   bool is_interface_behind() const {
     return !handover_.has_room_for_punts() || !has_room_to_park();
   }
-  // Whether the last read found the host's queue empty.
-  bool has_caught_up() const { return has_caught_up_; }
 
   // The Interface has answered about a source MAC that was new.
   void admit_guest(const Mac& mac, TimePoint now);
   void refuse_guest(const Mac& mac, Drop reason);
 
-  size_t backlog() const { return unclassified_.size() + parked_count_; }
+  size_t backlog() const { return parked_count_; }
 
  private:
   using RawHeader = std::array<uint8_t, EthernetHeader::kSize>;
 
-  bool has_room_to_park() const {
-    return admit_to_share(parked_count_, parked_large_count_, false) == Admission::kAccept;
-  }
-  void classify_up_to_udp_gso(PacketList& frames, TimePoint now);
+  bool has_room_to_park() const { return is_within_share(parked_count_, parked_large_count_); }
+  void classify_up_to_udp_gso(PacketList& frames, PacketList& output, TimePoint now);
   // The list that a plain TCP or UDP packet went to, or else null.
-  PacketList* classify(Packet frame, TimePoint now);
+  PacketList* classify(Packet frame, PacketList& output, TimePoint now);
   void classify_followers(const RawHeader& header, PacketList& frames, PacketList& list);
   void drop_foreign(EtherType type);
   void punt(Packet packet);
@@ -59,11 +53,7 @@ class Classifier {
 
   QueueContext queue_;
   Handover& handover_;
-  PacketList& output_;
-  UdpGso udp_gso_;
-  // The rest of a batch.
-  PacketList unclassified_;
-  bool has_caught_up_ = true;
+  PacketList& unparked_;
   bool may_punt_ = true;
   bool may_park_ = true;
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "netif/message/queue_context.h"
+#include "netif/tx/admission.h"
 
 namespace ipoib {
 
@@ -16,9 +17,7 @@ class Handover {
 
   // Call it at the end of each turn. True if a packet left.
   bool flush();
-  bool has_room_for_punts() const {
-    return admit_to_share(punts_.size(), punts_.large_count(), false) == Admission::kAccept;
-  }
+  bool has_room_for_punts() const { return is_within_share(punts_.size(), punts_.large_count()); }
   bool awaits_other_queue() const { return !to_other_queues_.empty(); }
   size_t backlog() const { return punts_.size() + to_other_queues_.size(); }
 

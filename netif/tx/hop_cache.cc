@@ -13,9 +13,9 @@ Hop& HopCache::find_or_add(const NextHop& key) {
   if (found == hops_.end()) {
     if (hops_.size() >= kMaxHops) {
       for (auto& [other, hop] : hops_) {
-        if (!hop.is_listed) release_address_handle(hop);
+        if (!hop.turn.is_listed) release_address_handle(hop);
       }
-      std::erase_if(hops_, [](const auto& entry) { return !entry.second.is_listed; });
+      std::erase_if(hops_, [](const auto& entry) { return !entry.second.turn.is_listed; });
     }
     found = hops_.try_emplace(key).first;
   }

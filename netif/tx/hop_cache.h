@@ -5,33 +5,63 @@
 #include <memory_resource>
 
 #include "netif/message/queue_context.h"
+#include "netif/tx/flow_queues.h"
 
 namespace ipoib {
 
 // What every packet reads comes first.
 struct Hop {
+  enum class Transport : uint8_t { kNone, kUd, kRc };
+
+  // What has become of the packets that were meant for it.
+  struct Totals {
+    uint64_t frames = 0;
+    uint64_t bytes = 0;
+    uint64_t drops = 0;
+    uint64_t marks = 0;
+    // Of all those frames together.
+    Duration delay{};
+
+    Totals& operator+=(const Totals& other) {
+      frames += other.frames;
+      bytes += other.bytes;
+      drops += other.drops;
+      marks += other.marks;
+      delay += other.delay;
+      return *this;
+    }
+  };
+
+  bool is_empty() const { return backlog.packets == 0; }
+
   // kNever while the Interface has yet to answer.
   TimePoint ask_at = kAtOnce;
   // Both are set by HopCache::prepare(). A UD send queue lasts as long as the link.
   SendQueue* datagrams = nullptr;
   DatagramTarget target{};
-  // RC waits until the datagrams before this number have left, or it could overtake them.
-  uint64_t datagrams_end = 0;
-  PacketList waiting;
+  // What its data last went by, and how many packets that send queue had then been given. The other
+  // transport waits for those, or it could overtake them.
+  Transport transport = Transport::kNone;
+  bool has_sent_fence = false;
+  uint64_t transport_end = 0;
+  TimePoint sent_at{};
+  // A hop that the scheduler lists is never evicted.
+  Turn<Hop> turn;
+  Totals totals;
+
   ResolvedHop resolved{};
   std::unique_ptr<AddressHandle> address_handle;
-
   // For ConnectionTable::connect().
   uint32_t connection_id = 0;
   // Until then a lost connection is expected back. kNever while there is one.
   TimePoint misses_connection_until{};
 
-  // The scheduler's. A hop that it lists as waiting is never evicted.
-  bool is_listed = false;
-  // A bit for each flow that may have a packet in `waiting`, which later ones must not pass.
-  uint64_t waiting_flows = 0;
-  uint64_t waiting_since_mark = 0;
+  Backlog backlog;
+  // When the backlog began or last moved, and RecentFlows::mark() when it began.
   TimePoint progress_at{};
+  uint64_t waiting_since_mark = 0;
+  // A moving average of the time that packets spend in it.
+  Duration mean_wait{};
 };
 
 class HopCache {
@@ -61,6 +91,8 @@ class HopCache {
 
   Hop& apply(const HopAnswer& answer, TimePoint now);
   void apply(const HopInvalid& invalid);
+
+  const auto& entries() const { return hops_; }
 
  private:
   Hop& find_or_add(const NextHop& key);

@@ -6,15 +6,9 @@
 
 namespace ipoib {
 
-// Of an IP packet. Ports are left out, since a fragment has none.
-inline uint64_t flow_hash(const Packet& packet) {
-  const IpHeader& ip = *packet.meta().ip;
-  return hash_bytes(ip.addresses(payload_of(packet)), raw(ip.is_v6 ? IpProtocol{} : ip.protocol));
-}
-
 class RecentFlows {
  public:
-  // In a full bucket the oldest flow is forgotten. None is ever mistaken for another.
+  // In a full bucket the oldest flow is forgotten.
   static constexpr size_t kBuckets = 512;
   static constexpr size_t kBucketSize = 8;
 
@@ -48,7 +42,7 @@ class RecentFlows {
   using Bucket = std::array<Entry, kBucketSize>;
 
   static uint64_t key_of(const Packet& packet) {
-    return hash_combine(flow_hash(packet), packet.meta().next_hop.hash());
+    return hash_combine(packet.meta().flow, packet.meta().next_hop.hash());
   }
 
   std::vector<Bucket> buckets_ = std::vector<Bucket>(kBuckets);

@@ -7,65 +7,49 @@
 namespace ipoib {
 namespace {
 
+// A peer that has not delivered a packet by then would not answer a fence in time either.
+constexpr Duration kLongestFlight = 1s;
+
 bool is_established(const Connection* connection) {
   return connection != nullptr && connection->state == Connection::State::kEstablished;
 }
 
 }  // namespace
 
-Verdict Sender::send_first(PacketList& packets, Hop& hop, TimePoint now) {
+Egress Sender::find_egress(const Packet& packet, Hop& hop, TimePoint now) {
   using Kind = ResolvedHop::Kind;
-  const ResolvedHop& resolved = hops_.resolve(packets.front(), hop, now);
-  if (resolved.kind == Kind::kFabric && (hop.target.address_handle != nullptr ||
-                                         hops_.prepare(packets.front().meta().endpoint, hop))) {
-    return send_to_fabric(packets, hop, now);
+  const PacketMeta& meta = packet.meta();
+  const ResolvedHop& resolved = hops_.resolve(packet, hop, now);
+  if (resolved.kind != Kind::kFabric ||
+      (hop.target.address_handle == nullptr && !hops_.prepare(meta.endpoint, hop))) {
+    if (resolved.kind == Kind::kUnreachable || resolved.kind == Kind::kLocal)
+      return {Egress::Kind::kNowhere};
+    return {resolved.kind == Kind::kAlias ? Egress::Kind::kAlias : Egress::Kind::kPending};
   }
-  if (resolved.kind == Kind::kUnreachable) return drop_first(packets, resolved.loss);
-  if (resolved.kind == Kind::kLocal) return turn_back(packets.pop(), resolved.mac);
-  return resolved.kind == Kind::kAlias ? Verdict::kAliased : Verdict::kUnresolved;
-}
 
-Verdict Sender::drop_first(PacketList& packets, Drop reason) {
-  packets.pop();
-  queue_.counters.add(reason);
-  return Verdict::kConsumed;
-}
-
-Verdict Sender::send_to_fabric(PacketList& packets, Hop& hop, TimePoint now) {
-  const PacketMeta& meta = packets.front().meta();
   const Connection* connection = connection_for(meta, hop, now);
   const bool uses_rc = is_established(connection);
-  if (uses_rc && !hop.datagrams->has_finished_before(hop.datagrams_end))
-    return Verdict::kUnresolved;
-  SendQueue& queue = uses_rc ? *connection->channel->queue() : *hop.datagrams;
-  switch (queue.admission(now)) {
-    case Admission::kWait: return uses_rc ? Verdict::kRcFull : Verdict::kUdFull;
-    case Admission::kShed: return drop_first(packets, Drop::kTxPeerStalled);
-    case Admission::kAccept: break;
-  }
+  const Hop::Transport other = uses_rc ? Hop::Transport::kUd : Hop::Transport::kRc;
+  if (hop.transport == other && !meta.is_arp_or_nd && !may_change_transport(hop, now)) return {};
+  if (uses_rc)
+    return {Egress::Kind::kRc, connection->channel->queue(), connection, connection->mtu};
+  return {Egress::Kind::kUd, hop.datagrams, connection, resolved.datagram_mtu};
+}
 
-  const size_t mtu = uses_rc ? connection->mtu : hop.resolved.datagram_mtu;
-  if (meta.ip && !goes_whole(*meta.ip, meta.offload, mtu)) {
-    if (const auto verdict = plan_first(packets, hop, connection, mtu, now)) return *verdict;
+// What went by the old transport must reach the peer's host first.
+bool Sender::may_change_transport(Hop& hop, TimePoint now) {
+  // One that is no longer there has nothing on the way.
+  const Connection* connection = connections_.find_established(hop.connection_id);
+  if (connection != nullptr) {
+    const SendQueue& old =
+        hop.transport == Hop::Transport::kUd ? *hop.datagrams : *connection->channel->queue();
+    if (!old.has_finished_before(std::min(hop.transport_end, old.pushed()))) return false;
+    if (now < hop.sent_at + kLongestFlight && !std::exchange(hop.has_sent_fence, true))
+      connections_.send_fence(hop.connection_id, now);
+    if (now < connection->fenced_until) return false;
   }
-  const bool is_ip_data = !meta.is_arp_or_nd;
-  const Qpn endpoint = meta.endpoint;
-  const Mac next_hop = meta.next_hop;
-  post(packets.pop(), hop, queue, now);
-
-  // Following packets with the same next hop that need no segmenting skip the checks above.
-  const auto follows = [&](const PacketMeta& next) {
-    return next.next_hop == next_hop && next.endpoint == endpoint && !next.is_arp_or_nd &&
-           goes_whole(*next.ip, next.offload, mtu) && queue.admission(now) == Admission::kAccept;
-  };
-  if (is_ip_data && hop.waiting.empty() && NextHop::is_named_by(next_hop)) {
-    while (!packets.empty() && follows(packets.front().meta())) {
-      recent_flows_.note(packets.front());
-      post(packets.pop(), hop, queue, now);
-    }
-  }
-  if (is_ip_data && !uses_rc) hop.datagrams_end = queue.pushed();
-  return Verdict::kConsumed;
+  hop.transport = Hop::Transport::kNone;
+  return true;
 }
 
 // ARP and ND stay on UD (RFC 4755 7).
@@ -82,38 +66,63 @@ const Connection* Sender::connection_for(const PacketMeta& meta, Hop& hop, TimeP
   return connection;
 }
 
-std::optional<Verdict> Sender::plan_first(PacketList& packets, const Hop& hop,
-                                          const Connection* connection, size_t mtu, TimePoint now) {
-  const Packet& packet = packets.front();
+// The host would remember an error for ten minutes, and a first connection takes milliseconds.
+bool Sender::is_too_big_for_now(const Packet& packet, const Egress& egress) {
+  if (egress.connection->state != Connection::State::kConnecting ||
+      egress.connection->failures != 0) {
+    return false;
+  }
+  const PacketMeta& meta = packet.meta();
+  const auto plan = plan_segments(payload_of(packet), *meta.ip, meta.offload, egress.mtu, false, 0);
+  return !plan || plan->kind == SegmentPlan::Kind::kIpv4Fragments;
+}
+
+bool Sender::send(Packet packet, Hop& hop, const Egress& egress, TimePoint now) {
+  if (egress.kind == Egress::Kind::kNowhere) {
+    hop.resolved.kind == ResolvedHop::Kind::kLocal ? turn_back(std::move(packet), hop.resolved.mac)
+                                                   : count_drops(hop, hop.resolved.loss);
+    return false;
+  }
+
   PacketMeta& meta = packet.meta();
-  const auto plan = plan_segments(payload_of(packet), *meta.ip, meta.offload, mtu,
-                                  meta.next_hop.is_multicast(), spare_fragment_id_);
-  // The host would remember an error for ten minutes, and a first connection takes milliseconds.
-  const bool expects_connection = connection != nullptr &&
-                                  connection->state == Connection::State::kConnecting &&
-                                  connection->failures == 0;
-  if (expects_connection && (!plan || plan->kind == SegmentPlan::Kind::kIpv4Fragments)) {
-    return Verdict::kUnresolved;
+  if (meta.ip && !goes_whole(*meta.ip, meta.offload, egress.mtu)) {
+    const auto plan = plan_segments(payload_of(packet), *meta.ip, meta.offload, egress.mtu,
+                                    meta.next_hop.is_multicast(), spare_fragment_id_);
+    if (plan) {
+      meta.plan = *plan;
+    } else if (!refuse_as_too_big(packet, hop, egress, now)) {
+      return false;
+    }
   }
-  if (plan) {
-    meta.plan = *plan;
-    return std::nullopt;
+
+  if (!meta.is_arp_or_nd) {
+    hop.transport = egress.kind == Egress::Kind::kRc ? Hop::Transport::kRc : Hop::Transport::kUd;
+    hop.transport_end = egress.queue->pushed() + 1;
+    hop.sent_at = now;
+    hop.has_sent_fence = false;
   }
-  if (connection != nullptr && !is_established(connection) && now < hop.misses_connection_until) {
-    return drop_first(packets, Drop::kTxConnectionLost);
+  post(std::move(packet), hop, *egress.queue, now);
+  return true;
+}
+
+// True if a part of it is left that can be sent.
+bool Sender::refuse_as_too_big(Packet& packet, Hop& hop, const Egress& egress, TimePoint now) {
+  if (egress.connection != nullptr && egress.kind == Egress::Kind::kUd &&
+      now < hop.misses_connection_until) {
+    count_drops(hop, Drop::kTxConnectionLost);
+    return false;
   }
-  if (Packet refused = keep_last_segment(packet, mtu, queue_.datapath.pool())) {
+  count_drops(hop, Drop::kTxTooBig);
+  if (Packet refused = keep_last_segment(packet, egress.mtu, queue_.datapath.pool())) {
     handover_.punt(std::move(refused));
     queue_.counters.add(Count::kTxGenerated);
-    queue_.counters.add(Drop::kTxTooBig);
-    return std::nullopt;
+    return true;
   }
   // The Interface writes the error, which quotes no more than this.
-  meta.exceeded_mtu = static_cast<uint16_t>(mtu);
+  packet.meta().exceeded_mtu = static_cast<uint16_t>(egress.mtu);
   packet.resize(std::min(packet.bytes().size(), kIpoibHeaderSize + kLargestIcmpError));
-  handover_.punt(packets.pop());
-  queue_.counters.add(Drop::kTxTooBig);
-  return Verdict::kConsumed;
+  handover_.punt(std::move(packet));
+  return false;
 }
 
 [[gnu::always_inline, gnu::flatten]] inline void Sender::post(Packet packet, const Hop& hop,
@@ -140,10 +149,10 @@ std::optional<Verdict> Sender::plan_first(PacketList& packets, const Hop& hop,
 // A bridge floods to us what it has no port for, and has then delivered it already. But a guest
 // that has moved here still knows its new neighbours by their synthetic MACs. Its data is turned
 // back, and its ARP and ND are not, so that it soon asks again and learns their real MACs.
-Verdict Sender::turn_back(Packet packet, const Mac& to) {
+void Sender::turn_back(Packet packet, const Mac& to) {
   queue_.counters.add(Count::kTxLocal);
   PacketMeta& meta = packet.meta();
-  if (meta.next_hop == to || meta.is_arp_or_nd) return Verdict::kConsumed;
+  if (meta.next_hop == to || meta.is_arp_or_nd) return;
   if (meta.offload.segment_size == 0) complete_checksum(payload_of(packet), meta.offload);
   const MutableBytes frame(payload_of(packet).data() - EthernetHeader::kSize,
                            EthernetHeader::kSize + meta.ip->length);
@@ -151,7 +160,6 @@ Verdict Sender::turn_back(Packet packet, const Mac& to) {
   const std::array pieces{Bytes(frame)};
   queue_.counters.add(Count::kRxGenerated);
   queue_.host.deliver(std::array{HostFrame{meta.offload, pieces}}, queue_.counters);
-  return Verdict::kConsumed;
 }
 
 }  // namespace ipoib

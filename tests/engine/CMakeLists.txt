@@ -3,9 +3,11 @@ add_library(engine_cases OBJECT
   bridging_test.cc
   claims_test.cc
   connections_test.cc
+  fairness_test.cc
   host_test.cc
   limits_test.cc
   queues_test.cc
+  order_test.cc
   recovery_test.cc
   send_queue_test.cc
   subnet_test.cc)

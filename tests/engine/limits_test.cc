@@ -109,7 +109,7 @@ TEST_F(Limits, AnUnresolvedNeighbourShedsOnlyItsOwnExcess) {
   ASSERT_TRUE(reaches(a, b));
   world.change_subnet().sm_off = 1;
 
-  burst(a, {.to = c.host.address()}, kSharePackets + 100);
+  burst(a, beside(a, {.to = c.host.address()}, {.to = b.host.address()}), kSharePackets + 100);
   EXPECT_TRUE(all_arrive(burst(a, {.to = b.host.address()}, 10), b, 2 * kPatience));
   EXPECT_EQ(a[Drop::kTxNeighbourQueueFull], 100U);
   world.run_for(Scheduler::kLongestWait);

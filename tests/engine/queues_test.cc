@@ -132,7 +132,7 @@ TEST_F(Threads, AHostThatFloodsStoppedControlHoldsItsOwnFlowsUpOnlyBriefly) {
   guest.neighbours = a.host.neighbours;
   for (int count = 0; count < 5000; ++count) a.host.ask_for(numbered(1));
   for (int count = 0; count < 1000; ++count) guest.send({.to = b.host.address()});
-  EXPECT_TRUE(all_arrive(burst(a, {.to = b.host.address()}, 1), b, 2 * HostHold::kLongest));
+  EXPECT_TRUE(all_arrive(burst(a, {.to = b.host.address()}, 1), b, 2 * Admission::kLongestHold));
   EXPECT_GT(a[Drop::kTxHandoverFull], 0U);
   EXPECT_GT(a[Drop::kTxTooManyGuests], 0U);
   a.control.is_frozen = false;

@@ -50,6 +50,12 @@ class Scene : public ::testing::Test {
     world.run_for(2s);
   }
 
+  // With a port that makes `from` send it by the same queue as `other`.
+  static Message beside(const Node& from, Message message, const Message& other) {
+    while (from.host.queue_of(message) != from.host.queue_of(other)) ++message.port;
+    return message;
+  }
+
   static Ids burst(Node& from, const Message& message, size_t count) {
     Ids ids(count);
     for (MessageId& id : ids) id = from.host.send(message);

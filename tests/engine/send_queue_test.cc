@@ -236,28 +236,33 @@ TEST_F(Scene, S1_APeerThatStopsAcknowledgingHoldsUpNobody) {
   EXPECT_GT(server[Drop::kTxPeerStalled], 0U);
 }
 
-TEST_P(Sending, S1_AFloodToASlowOrFrozenPeerNeverFillsTheHostsQueue) {
-  constexpr size_t kTapQueue = 4096;
-  Node& server = add(in_mode(GetParam()));
-  Node& slow = add(in_mode(GetParam()));
-  Node& healthy = add(in_mode(GetParam()));
-  warm_up(server, slow);
-  warm_up(server, healthy);
+TEST_P(Sending, S1_AFloodToASlowOrFrozenPeerNeverFillsTheRingThatOthersUse) {
+  constexpr size_t kTapRing = 4096;
+  for (const size_t rings : {1, 8}) {
+    NodeConfig config = in_mode(GetParam());
+    config.kernel.rings = rings;
+    Node& server = add(config);
+    Node& slow = add(in_mode(GetParam()));
+    Node& healthy = add(in_mode(GetParam()));
+    warm_up(server, slow);
+    warm_up(server, healthy);
 
-  // 100,000 packets a second. The peer runs for a few turns every 70 ms, and later not at all.
-  Ids ids;
-  size_t longest_queue = 0;
-  for (int millisecond = 0; millisecond < 700; ++millisecond) {
-    burst(server, {.to = slow.host.address(), .size = 1000}, 100);
-    ids.push_back(server.host.send({.to = healthy.host.address()}));
-    longest_queue = std::max(longest_queue, server.host.queued());
-    slow.is_frozen = millisecond % 70 != 0 || millisecond > 400;
-    for (int turns = 0; turns < 4; ++turns) world.turn();
-    slow.is_frozen = true;
-    world.run_for(1ms);
+    // 100,000 packets a second. The peer runs for a few turns every 70 ms, and later not at all.
+    Ids ids;
+    size_t longest_queue = 0;
+    for (int millisecond = 0; millisecond < 700; ++millisecond) {
+      const Message probe{.to = healthy.host.address()};
+      burst(server, beside(server, {.to = slow.host.address(), .size = 1000}, probe), 100);
+      ids.push_back(server.host.send(probe));
+      longest_queue = std::max(longest_queue, server.host.queued_on_first_rings());
+      slow.is_frozen = millisecond % 70 != 0 || millisecond > 400;
+      for (int turns = 0; turns < 4; ++turns) world.turn();
+      slow.is_frozen = true;
+      world.run_for(1ms);
+    }
+    EXPECT_LT(longest_queue, kTapRing) << rings;
+    EXPECT_TRUE(all_arrive(ids, healthy, 20ms)) << rings;
   }
-  EXPECT_LT(longest_queue, kTapQueue);
-  EXPECT_TRUE(all_arrive(ids, healthy, 20ms));
 }
 
 TEST_F(Scene, S1_StalledPeersCannotHoldTheWholePool) {

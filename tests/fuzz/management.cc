@@ -144,7 +144,8 @@ std::vector<Script> seeds() {
     const Step packet{kHostSends, 100};
     const Step pause{kPause, static_cast<uint8_t>(14 | carrier)};
     for (const CmKind kind : {CmKind::kReceiptAcknowledgement, CmKind::kReject, CmKind::kReadyToUse,
-                              CmKind::kDisconnectRequest, CmKind::kDisconnectReply}) {
+                              CmKind::kDisconnectRequest, CmKind::kDisconnectReply, CmKind::kFence,
+                              CmKind::kFenceReply}) {
       scripts.push_back({request, answer(kind), pause});
       scripts.push_back({packet, answer(kind), pause});
     }

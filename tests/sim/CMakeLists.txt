@@ -1,4 +1,4 @@
-add_library(ipoib_sim STATIC host.cc ledger.cc outage.cc simulation.cc world.cc)
+add_library(ipoib_sim STATIC host.cc ledger.cc outage.cc contention.cc simulation.cc world.cc)
 target_link_libraries(ipoib_sim PUBLIC ipoib_netif ipoib_test_support)
 if(IPOIB_SANITIZE)
   target_compile_options(ipoib_sim PRIVATE -O1)

@@ -18,19 +18,12 @@ constexpr size_t kUdpLengthAt = 4;
 constexpr size_t kUdpChecksumAt = 6;
 constexpr size_t kUdpHeaderSize = 8;
 constexpr size_t kIcmpHeaderSize = 8;
+constexpr uint16_t kDiscardPort = 9;
 // Close to the top, so that sequence numbers wrap.
 constexpr uint32_t kFirstSequence = 0xfffff000;
 
 MutableBytes payload_of(std::vector<uint8_t>& frame) {
   return MutableBytes(frame).subspan(EthernetHeader::kSize);
-}
-
-uint64_t flow_of(Bytes frame) {
-  const auto ethernet = EthernetHeader::parse(frame);
-  if (!ethernet) return 0;
-  const Bytes packet = frame.subspan(EthernetHeader::kSize);
-  const auto ip = IpHeader::parse(packet, ethernet->type);
-  return ip ? hash_bytes(ip->addresses(packet), raw(ip->protocol)) : ethernet->source.hash();
 }
 
 }  // namespace
@@ -123,7 +116,7 @@ void Host::set_mtu(size_t mtu) {
 }
 
 void Host::lose_interface() {
-  for (Queue& each : queues_) each.frames.clear();
+  open_queues(queues_.size(), kernel_);
   neighbours.clear();
   has_carrier = false;
   frames_taken = frames_delivered = 0;
@@ -149,20 +142,68 @@ Mac Host::mac_for(const IpAddress& to) const {
 
 void Host::send_frame(std::vector<uint8_t> frame, const Offload& offload) {
   Host& owner = uplink_ != nullptr ? *uplink_ : *this;
-  Queue& chosen =
-      owner.queues_[owner.queues_.size() > 1 ? flow_of(frame) % owner.queues_.size() : 0];
-  chosen.frames.push_back({std::move(frame), offload});
-  chosen.has_new_frames = true;
+  const size_t bucket = SteeringTable::bucket_of(owner.hasher_.hash(frame));
+  Queue& chosen = owner.queues_[SteeringTable::queue_of(bucket, owner.queues_.size())];
+  const size_t ring = owner.steering_ ? owner.steering_->buckets[bucket].fetch_add(frame.size()) >>
+                                            SteeringTable::kRingShift
+                                      : 0;
+  if (ring == 0 && owner.qdisc_)
+    return owner.qdisc_->push_back({&chosen, {std::move(frame), offload}});
+  owner.enter_ring(chosen, ring, {std::move(frame), offload});
+}
+
+void Host::enter_ring(Queue& queue, size_t ring, Queue::Outgoing outgoing) {
+  if (steering_) {
+    steering_->rings.at(queue.index * queue.frames.size() + ring).arrived +=
+        cost_of(outgoing.frame.size());
+  }
+  queue.frames.at(ring).push_back(std::move(outgoing));
+  queue.readable |= bit_of(ring);
+  queue.has_new_frames = true;
+}
+
+void Host::release_first_rings(bool are_lost) {
+  for (auto& [queue, outgoing] : qdisc_.value()) {
+    if (!are_lost) enter_ring(*queue, 0, std::move(outgoing));
+  }
+  qdisc_.reset();
+}
+
+// A frame of that size, with what makes the message's flow.
+std::vector<uint8_t> Host::headers_of(const Message& message, size_t size) const {
+  const bool is_v6 = message.to.is_v6();
+  auto frame = start_frame(mac_for(message.to), is_v6 ? EtherType::kIpv6 : EtherType::kIpv4, size);
+  const MutableBytes packet = payload_of(frame);
+  const size_t transport_at =
+      write_ip_header(packet, address(is_v6), message.to, message.protocol, 0);
+  store16(packet, transport_at, message.port);
+  store16(packet, transport_at + 2, kDiscardPort);
+  return frame;
+}
+
+size_t Host::queue_of(const Message& message) const {
+  const uint32_t flow = FlowHasher().hash(headers_of(message, message.header_size()));
+  return SteeringTable::queue_of(SteeringTable::bucket_of(flow), queues_.size());
 }
 
 size_t Host::queued() const {
   size_t frames = 0;
-  for (const Queue& each : queues_) frames += each.frames.size();
+  for (const Queue& each : queues_) {
+    for (const auto& ring : each.frames) frames += ring.size();
+  }
   return frames;
 }
 
-void Host::open_queues(size_t count) {
-  while (queues_.size() > count) queues_.pop_back();
+size_t Host::queued_on_first_rings() const {
+  size_t frames = 0;
+  for (const Queue& each : queues_) frames += each.frames.front().size();
+  return frames;
+}
+
+void Host::open_queues(size_t count, const Kernel& kernel) {
+  kernel_ = kernel;
+  steering_ = kernel.rings > 1 ? std::make_unique<SteeringTable>() : nullptr;
+  queues_.clear();
   while (queues_.size() < count) queues_.emplace_back(*this, queues_.size());
 }
 
@@ -183,22 +224,21 @@ MessageId Host::send(const Message& message) {
   const MessageId id = ledger_.add(id_, message);
   const bool is_v6 = message.to.is_v6();
   const bool is_tcp = message.protocol == IpProtocol::kTcp;
-  auto frame =
-      start_frame(mac_for(message.to), is_v6 ? EtherType::kIpv6 : EtherType::kIpv4, message.size);
+  auto frame = headers_of(message, message.size);
   const MutableBytes packet = payload_of(frame);
-  const size_t transport_at =
-      write_ip_header(packet, address(is_v6), message.to, message.protocol, 0);
+  const size_t transport_at = is_v6 ? ipv6::kHeaderSize : ipv4::kHeaderSize;
   if (!is_v6) {
     // The TTL keeps the fragments of one run of the daemon apart from those of the next.
     packet[ipv4::kTtlAt] = restarts_;
     store16(packet, ipv4::kIdAt, id);
     store16(packet, ipv4::kFragmentAt, message.dont_fragment ? ipv4::kDontFragment : 0);
   }
+  if (message.is_ecn_capable) packet[1] |= is_v6 ? 0x20 : 0x02;
   set_ip_length(packet, message.size);
 
   const MutableBytes transport = packet.subspan(transport_at);
-  store32(transport, 0, id);
   if (is_tcp) {
+    store32(transport, tcp::kAcknowledgementAt, id);
     store32(transport, tcp::kSequenceAt, kFirstSequence);
     transport[tcp::kOffsetAt] = tcp::kHeaderSize / 4 << 4U;
     transport[tcp::kFlagsAt] = tcp::kAck | tcp::kPsh;
@@ -206,6 +246,11 @@ MessageId Host::send(const Message& message) {
     store16(transport, kUdpLengthAt, transport.size());
   }
   store_bytes(packet, message.header_size(), ledger_.payload(id));
+  const size_t step = message.segment_size != 0 ? message.segment_size : message.size;
+  for (size_t at = 0; !is_tcp && at < message.payload_size(); at += step) {
+    store32(packet, message.header_size() + at, id);
+    store32(packet, message.header_size() + at + 4, at);
+  }
 
   // The checksum is left to the link, as Linux leaves it.
   const auto checksum_at = static_cast<uint16_t>(is_tcp ? tcp::kChecksumAt : kUdpChecksumAt);
@@ -216,22 +261,26 @@ MessageId Host::send(const Message& message) {
   return id;
 }
 
-bool Host::Queue::read_frames(PacketPool& pool, PacketList& packets, Counters& counters) {
+bool Host::Queue::read_frames(size_t ring, size_t bytes, PacketPool& pool, PacketList& packets,
+                              Counters& counters) {
+  std::deque<Outgoing>& waiting = frames[ring];
   size_t count = 0;
-  for (; count < kFramesPerBatch && !frames.empty() && pool.has_large(); ++count) {
-    Packet packet = pool.take(frames.front().frame.size());
-    store_bytes(packet.bytes(), 0, frames.front().frame);
-    packet.meta().offload = frames.front().offload;
+  for (size_t read = 0;
+       count < kFramesPerBatch && read < bytes && !waiting.empty() && pool.has_large(); ++count) {
+    Packet packet = pool.take(waiting.front().frame.size());
+    store_bytes(packet.bytes(), 0, waiting.front().frame);
+    packet.meta().offload = waiting.front().offload;
+    read += cost_of(packet.bytes().size());
     packets.push(std::move(packet));
-    frames.pop_front();
+    waiting.pop_front();
   }
+  if (waiting.empty()) readable &= ~bit_of(ring);
   host.frames_taken += count;
   counters.add(Count::kTxHostFrames, count);
   return count > 0;
 }
 
-size_t Host::deliver(std::span<const HostFrame> frames, size_t queue) {
-  ledger_.note_delivering_queue(queue);
+size_t Host::deliver(std::span<const HostFrame> frames) {
   if (refuses_frames || !state.is_up) return frames.size();
   for (const HostFrame& frame : frames) {
     ++frames_delivered;
@@ -327,10 +376,12 @@ void Host::take_ip(MutableBytes packet, EtherType type, const Offload& offload) 
               ? sum_is_valid(sum_of(transport))
               : header->transport_checksum_is_valid(packet),
           "checksums are complete and right");
+  if ((packet[1] >> (header->is_v6 ? 4U : 0U) & 3U) == 3) ++marks_seen;
   if (header->protocol == IpProtocol::kUdp) {
-    ledger_.note_arrival(id_, load32(transport, 0), 0, transport.subspan(kUdpHeaderSize));
+    const Bytes payload = transport.subspan(kUdpHeaderSize);
+    ledger_.note_arrival(id_, load32(payload, 0), load32(payload, 4), payload);
   } else if (header->protocol == IpProtocol::kTcp) {
-    ledger_.note_arrival(id_, load32(transport, 0),
+    ledger_.note_arrival(id_, load32(transport, tcp::kAcknowledgementAt),
                          load32(transport, tcp::kSequenceAt) - kFirstSequence,
                          transport.subspan(tcp::kHeaderSize));
   } else if (is_neighbour_discovery(packet, *header)) {
@@ -365,7 +416,8 @@ void Host::take_error(Bytes packet, const IpHeader& header) {
                        : error[0] == ICMP_DEST_UNREACH && error[1] == ICMP_FRAG_NEEDED,
           "the only error is \"too big\"");
   const size_t ports_at = kIcmpHeaderSize + (header.is_v6 ? ipv6::kHeaderSize : ipv4::kHeaderSize);
-  ledger_.note_too_big(id_, load32(error, ports_at), load32(error, 4));
+  // UDP's payload starts where TCP has its acknowledgement number.
+  ledger_.note_too_big(id_, load32(error, ports_at + kUdpHeaderSize), load32(error, 4));
 }
 
 void Host::take_fragment(Bytes packet, const IpHeader& header) {

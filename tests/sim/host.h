@@ -16,6 +16,14 @@ namespace ipoib::sim {
 
 class Host final : public HostControl {
  public:
+  // How its frames wait for the link.
+  struct Kernel {
+    // With more than one, it steers flows as a TAP's program does.
+    size_t rings = 8;
+    // The rings have no limit either way. This only tells the link whether it may drop for CoDel.
+    bool pushes_back = true;
+  };
+
   // As a multi-queue TAP's, it gets each flow whole.
   struct Queue final : HostQueue {
     struct Outgoing {
@@ -23,15 +31,21 @@ class Host final : public HostControl {
       Offload offload;
     };
 
-    Queue(Host& owner, size_t number) : host(owner), index(number) {}
-    bool read_frames(PacketPool& pool, PacketList& packets, Counters& counters) override;
-    size_t write_frames(std::span<const HostFrame> batch) override {
-      return host.deliver(batch, index);
+    Queue(Host& owner, size_t number) : host(owner), index(number), frames(owner.kernel_.rings) {}
+
+    Rings rings() const override {
+      return {frames.size(), host.steering_.get(), host.kernel_.pushes_back};
     }
+    RingSet readable_rings() const override { return readable; }
+    bool read_frames(size_t ring, size_t bytes, PacketPool& pool, PacketList& packets,
+                     Counters& counters) override;
+    size_t write_frames(std::span<const HostFrame> batch) override { return host.deliver(batch); }
 
     Host& host;
     size_t index;
-    std::deque<Outgoing> frames;
+    // By ring.
+    std::vector<std::deque<Outgoing>> frames;
+    RingSet readable = 0;
     // What wakes its thread.
     bool has_new_frames = false;
   };
@@ -57,10 +71,17 @@ class Host final : public HostControl {
   // The neighbour of a unicast message must be in `neighbours`.
   MessageId send(const Message& message);
   void send_frame(std::vector<uint8_t> frame, const Offload& offload = {});
+  // Which of the link's queues would get it.
+  size_t queue_of(const Message& message) const;
+  // While it is set, frames that are steered to a first ring wait before it, as in a qdisc. When it
+  // is cleared they go on, or are lost.
+  void hold_before_first_rings() { qdisc_.emplace(); }
+  void release_first_rings(bool are_lost);
   size_t queued() const;
+  size_t queued_on_first_rings() const;
 
   // Call it before a link is made.
-  void open_queues(size_t count);
+  void open_queues(size_t count, const Kernel& kernel);
   Queue& queue(size_t index) { return queues_[index]; }
   std::map<Mac, size_t> port_mtus() const;
 
@@ -97,6 +118,8 @@ class Host final : public HostControl {
   uint64_t frames_taken = 0;
   uint64_t frames_delivered = 0;
   uint64_t membership_reports = 0;
+  // Packets that came with ECN's mark of congestion.
+  uint64_t marks_seen = 0;
   // The last one, whole.
   std::vector<uint8_t> last_frame;
 
@@ -108,7 +131,9 @@ class Host final : public HostControl {
   };
 
   std::vector<uint8_t> start_frame(const Mac& to, EtherType type, size_t size) const;
-  size_t deliver(std::span<const HostFrame> frames, size_t queue);
+  std::vector<uint8_t> headers_of(const Message& message, size_t size) const;
+  void enter_ring(Queue& queue, size_t ring, Queue::Outgoing outgoing);
+  size_t deliver(std::span<const HostFrame> frames);
   Mac mac_for(const IpAddress& to) const;
   bool has(const IpAddress& address) const;
   bool answers_for(const IpAddress& address) const;
@@ -130,7 +155,11 @@ class Host final : public HostControl {
   std::vector<Host*> guests_;
   std::set<IpAddress> groups_;
   std::set<IpAddress> proxied_;
+  Kernel kernel_;
+  FlowHasher hasher_;
+  std::unique_ptr<SteeringTable> steering_;
   std::deque<Queue> queues_;
+  std::optional<std::vector<std::pair<Queue*, Queue::Outgoing>>> qdisc_;
   std::map<std::tuple<IpAddress, IpAddress, uint8_t, uint16_t>, Reassembly> reassemblies_;
   uint8_t restarts_ = 0;
 };

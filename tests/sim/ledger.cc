@@ -42,8 +42,10 @@ void Ledger::note_arrival(HostId at, MessageId id, size_t offset, Bytes bytes) {
   require(id < entries_.size(), "only what was sent arrives");
   Entry& entry = entries_[id];
   require(entry.from != at, "a host does not hear its own echo");
+  const size_t label = entry.message.protocol == IpProtocol::kUdp ? kLabelSize : 0;
   require(offset + bytes.size() <= payload(id).size() &&
-              std::memcmp(bytes.data(), payload(id).data() + offset, bytes.size()) == 0,
+              std::ranges::equal(bytes.subspan(label),
+                                 payload(id).subspan(offset + label, bytes.size() - label)),
           "nothing is corrupted");
   for (const Part& part : entry.parts) {
     require(
@@ -52,11 +54,10 @@ void Ledger::note_arrival(HostId at, MessageId id, size_t offset, Bytes bytes) {
   }
   entry.parts.push_back({at, offset, bytes.size()});
 
-  Newest& newest = newest_[{entry.from, at, entry.message.to, entry.message.protocol}];
-  // A datagram may still be in the home queue's CQ when RC brings a later packet to another queue.
-  const bool has_moved_to_rc = delivering_queue_ == 0 && newest.queue != 0;
-  if (id < newest.id && !has_moved_to_rc) ++overtaken_;
-  if (id >= newest.id) newest = {id, delivering_queue_};
+  auto& newest =
+      newest_[{entry.from, at, entry.message.to, entry.message.protocol, entry.message.port}];
+  if (std::pair(id, offset) < newest) ++overtaken_;
+  newest = std::max(newest, std::pair(id, offset));
   digest_ = hash_combine(hash_combine(digest_, at), uint64_t{id} << 32U | offset);
 }
 

@@ -19,8 +19,11 @@ class Violation : public std::runtime_error {
 void require(bool holds, const char* promise);
 
 using HostId = size_t;
-// It travels in the two port numbers.
+// It travels in the acknowledgement number of TCP, and at the start of each UDP payload.
 using MessageId = uint32_t;
+
+// The ID, and where in its message the datagram starts.
+inline constexpr size_t kLabelSize = 8;
 
 // One IP packet.
 struct Message {
@@ -29,8 +32,11 @@ struct Message {
   size_t size = 100;
   IpProtocol protocol = IpProtocol::kUdp;
   bool dont_fragment = true;
-  // For TCP: it is handed over as a GSO packet with segments of this size.
+  // It is handed over as a GSO packet with segments of this size.
   uint16_t segment_size = 0;
+  // With the address and the protocol, this makes its flow.
+  uint16_t port = 0;
+  bool is_ecn_capable = false;
 
   size_t header_size() const;
   size_t payload_size() const { return size - header_size(); }
@@ -40,11 +46,10 @@ class Ledger {
  public:
   MessageId add(HostId from, const Message& message);
   size_t size() const { return entries_.size(); }
-  // Differs from one message to the next.
+  // Differs from one message to the next. A UDP datagram's label takes the place of some of it.
   Bytes payload(MessageId id) const;
 
   // Both throw for what was never sent, was altered, or has come before.
-  void note_delivering_queue(size_t queue) { delivering_queue_ = queue; }
   void note_arrival(HostId at, MessageId id, size_t offset, Bytes bytes);
   void note_too_big(HostId at, MessageId id, size_t mtu);
 
@@ -57,11 +62,6 @@ class Ledger {
   uint64_t digest() const { return digest_; }
 
  private:
-  struct Newest {
-    MessageId id = 0;
-    size_t queue = 0;
-  };
-
   struct Part {
     HostId at;
     size_t offset;
@@ -75,11 +75,11 @@ class Ledger {
     size_t refused_at = 0;
   };
 
-  using Flow = std::tuple<HostId, HostId, IpAddress, IpProtocol>;
+  using Flow = std::tuple<HostId, HostId, IpAddress, IpProtocol, uint16_t>;
 
   std::vector<Entry> entries_;
-  std::map<Flow, Newest> newest_;
-  size_t delivering_queue_ = 0;
+  // The latest message and offset of each.
+  std::map<Flow, std::pair<MessageId, size_t>> newest_;
   size_t overtaken_ = 0;
   uint64_t digest_ = 0;
 };

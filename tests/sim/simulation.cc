@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "datapath/base/log.h"
+#include "tests/sim/contention.h"
 #include "tests/sim/outage.h"
 
 namespace ipoib::sim {
@@ -21,6 +22,8 @@ constexpr std::array<Fault, 4> kHarmlessFaults = {Fault::kLateCompletion, Fault:
                                                   Fault::kEagerArming, Fault::kMadDuplicate};
 // With those alone, no host is sent more datagrams than it has buffers for.
 constexpr uint32_t kAmpleReceives = 2048;
+// A link that is kept full costs as much as several other runs.
+constexpr uint64_t kContentionInterval = 32;
 constexpr size_t kSmallestPiece = 200;
 // The longest backoff of a join or a path, the SA's timeouts, and the watchdog's.
 constexpr Duration kHealingTime = 45s;
@@ -133,6 +136,7 @@ class Simulation {
                       .profile = {.event_for_queued_entries = one_in(2)}};
     // A fabric has a limited number of seats.
     config.queues = run_.hosts > 100 ? 1 : any_of({1U, 1U, 2U, 3U, 4U});
+    config.kernel = {.rings = any_of<size_t>({1, 2, 8}), .pushes_back = one_in(2)};
     if (index % 2 == 1) config.profile.shared_receives = soft::ReceiveOrder::kOldestFirst;
     DatapathConfig& queues = config.link.datapath;
     queues.send_depth = any_of({2U, 3U, 4U, 16U, 64U});
@@ -147,14 +151,19 @@ class Simulation {
             *config.quirks->job_time / 1us, config.quirks->has_srq,
             config.quirks->checksums_datagrams);
     }
-    trace("host {}: {} queues, {}, rings {} {} {}{}", index, *config.queues,
-          config.link.mode == Mode::kConnected ? "connected" : "datagram", queues.send_depth,
-          queues.datagram_receive_depth, queues.connected_receive_depth,
+    trace("host {}: {} queues of {} host rings, {}, rings {} {} {}{}", index, *config.queues,
+          config.kernel.rings, config.link.mode == Mode::kConnected ? "connected" : "datagram",
+          queues.send_depth, queues.datagram_receive_depth, queues.connected_receive_depth,
           config.guid ? ", on the port of host 0" : "");
     return config;
   }
 
   void turn_a_knob() {
+    if (one_in(6)) {
+      const uint32_t rate = any_of({0U, 1'000'000U, 10'000'000U});
+      trace("rate {} kbit/s", rate);
+      return world_.change_subnet().set_rate(rate);
+    }
     const soft::FaultInfo& info =
         soft::kFaults[is_gentle_ ? raw(kHarmlessFaults[below(kHarmlessFaults.size())])
                                  : below(soft::kFaultCount)];
@@ -251,7 +260,7 @@ class Simulation {
   }
 
   Message draw_message(const Node& from, const IpAddress& to) {
-    Message message{.to = to};
+    Message message{.to = to, .port = static_cast<uint16_t>(below(4)), .is_ecn_capable = one_in(2)};
     const bool is_unicast = !to.is_multicast() && to != kIpv4Broadcast;
     if (is_unicast && one_in(3)) message.protocol = IpProtocol::kTcp;
     const size_t mtu = from.host.state.mtu;
@@ -261,6 +270,12 @@ class Simulation {
       message.size = 64 + below(0xffff - 64);
       message.segment_size =
           static_cast<uint16_t>(any_of<size_t>({kSmallestPiece, 1460, mtu - 60}));
+    }
+    // A run of datagrams, as UDP_SEGMENT hands it over. Each has room for its label.
+    if (message.protocol == IpProtocol::kUdp && one_in(6)) {
+      message.segment_size = static_cast<uint16_t>(any_of<size_t>({kSmallestPiece, 900}));
+      message.size =
+          message.header_size() + (1 + below(50)) * message.segment_size + 2 * kLabelSize;
     }
     message.dont_fragment = !is_unicast || one_in(2);
     return message;
@@ -311,6 +326,7 @@ class Simulation {
     trace("healing");
     soft::Subnet& subnet = world_.change_subnet();
     subnet.faults.clear();
+    subnet.set_rate(0);
     // A subnet manager that was only out of reach comes back with no event.
     if (subnet.sm_off != 0 && one_in(2)) subnet.restart_sm();
     subnet.sm_off = 0;
@@ -342,7 +358,8 @@ class Simulation {
     }
     // A slow peer's excess is shed for the sake of the others.
     for (const Node& node : world_.nodes()) {
-      require(missing[node.id] <= node[Drop::kTxPeerStalled] + node[Drop::kTxNeighbourQueueFull],
+      require(missing[node.id] <= node[Drop::kTxPeerStalled] + node[Drop::kTxNeighbourQueueFull] +
+                                      node[Drop::kTxStandingQueue],
               "with no harmful fault, a packet arrives, draws an error, or is counted as shed");
     }
     require(ledger.overtaken() == 0, "with no harmful fault, each flow keeps its order");
@@ -462,6 +479,7 @@ Outcome simulate(const Run& run) {
   std::string failure;
   try {
     simulation.play();
+    if (run.seed % kContentionInterval == 0) check_contention(run.seed, run.is_traced);
   } catch (const std::exception& error) {
     simulation.trace_counters();
     failure = fmt::format("{}; replay it with: simulate --trace --seed {}{}", error.what(),

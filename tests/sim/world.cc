@@ -65,7 +65,8 @@ bool Node::has_messages_in_flight() const {
     return rings.to_queue.empty() && rings.to_queue.backlog() == 0 && rings.injected.empty() &&
            rings.injected.backlog() == 0 && rings.requests.empty() &&
            rings.requests.backlog() == 0 && rings.host_punts.empty() &&
-           rings.fabric_punts.empty() && std::ranges::all_of(rings.handovers, &PacketRing::empty);
+           rings.fabric_punts.empty() && rings.spread.empty() &&
+           std::ranges::all_of(rings.handovers, &PacketRing::empty);
   });
 }
 
@@ -112,7 +113,7 @@ void World::start(Node& node) {
   };
   node.control = new_thread();
   node.queues.clear();
-  node.host.open_queues(count);
+  node.host.open_queues(count, node.config.kernel);
   std::vector<QueueParts> parts;
   for (unsigned index = 0; index < count; ++index) {
     node.queues.push_back(new_thread());

@@ -24,6 +24,7 @@ struct NodeConfig {
   std::optional<testing::Quirks> quirks{};
   // With none, the world's number.
   std::optional<unsigned> queues{};
+  Host::Kernel kernel{};
   // Puts something between the link and its port.
   std::function<void(Port&)> wrap{};
 };

@@ -151,7 +151,7 @@ class MemoryFabric::SeatedMedium final : public soft::Medium {
     return std::make_unique<FlagDoorbell>(int{kMaxSeats} + descriptor(), was_management_rung_);
   }
 
-  soft::Reservation reserve(SeatIndex to, size_t size) override {
+  soft::Reservation reserve_behind(SeatIndex to, size_t size, size_t most_unread) override {
     IPOIB_CHECK(size != 0 && size <= soft::kLargestFrame);
     const SeatedMedium* receiver = fabric_.seats_.at(raw(to));
     if (receiver == nullptr) return {Passage::kNobodyThere};
@@ -159,7 +159,7 @@ class MemoryFabric::SeatedMedium final : public soft::Medium {
     Lane& lane = lanes_[raw(to)];
     pool_.give_back(std::exchange(lane.reserved, nullptr));
     const bool fits = lane.bytes == 0 || lane.bytes + lane_bytes(size) <= fabric_.lane_capacity_;
-    if (lane.state == Lane::State::kFull || !fits) {
+    if (lane.state == Lane::State::kFull || !fits || lane.bytes > most_unread) {
       set_state(lane, Lane::State::kFull);
       return {Passage::kFull};
     }

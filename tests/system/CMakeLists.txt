@@ -11,9 +11,13 @@ target_compile_definitions(ipoib_lab PRIVATE IPOIBD_PATH="$<TARGET_FILE:ipoibd>"
                                              IPOIBCTL_PATH="$<TARGET_FILE:ipoibctl>")
 add_dependencies(ipoib_lab ipoibd ipoibctl)
 
+add_library(no_back_pressure MODULE no_back_pressure.cc)
+
 file(GLOB system_cases CONFIGURE_DEPENDS *_test.cc ipoibctl/*.cc)
 ipoib_add_tests(system
   SOURCES ${system_cases} ../stress/streams.cc ../stress/stress_test.cc
   LIBRARIES ipoib_lab ipoib_daemon seccomp)
 target_compile_definitions(system_tests PRIVATE CMAKE_PATH="${CMAKE_COMMAND}"
-                                                BUILD_DIRECTORY="${PROJECT_BINARY_DIR}")
+                                                BUILD_DIRECTORY="${PROJECT_BINARY_DIR}"
+                                                NO_BACK_PRESSURE="$<TARGET_FILE:no_back_pressure>")
+add_dependencies(system_tests no_back_pressure)

@@ -279,12 +279,18 @@ TEST_F(Commands, ReportsAgreeInJsonAndText) {
 
 TEST_F(Commands, FramesThatTheKernelDropsAreCounted) {
   Interface& at_a = lab.start(a);
-  a.ip("link set ib0 txqueuelen 100");
+  a.ip("link set ib0 txqueuelen 90");
+  // With back-pressure it is the qdisc that drops.
+  ASSERT_EQ(a.run("tc qdisc replace dev ib0 root pfifo limit 10").status, 0);
   const UdpSocket sender(a.name(), a.v4());
   at_a.daemon.pause();
   for (int count = 0; count < 300; ++count) sender.send_to("192.0.2.255", "x");
   at_a.daemon.resume();
-  EXPECT_GE(at_a.count("tx_drop_host_queue"), 200);
+  const uint64_t dropped = at_a.count("tx_drop_host_queue");
+  EXPECT_GE(dropped, 200);
+  EXPECT_LE(dropped, 300);
+  ASSERT_EQ(a.run("tc qdisc delete dev ib0 root").status, 0);
+  EXPECT_GE(at_a.count("tx_drop_host_queue"), dropped);
 }
 
 TEST_F(Commands, InstalledPairRunsFromItsPrefix) {

@@ -288,7 +288,7 @@ class HelperRequests : public SystemTest {
 TEST_F(HelperRequests, OnlyItsOwnInterfaceAndAddressesAreServed) {
   expect_refusal(helper::CountDrops{}, "before it has an interface");
   expect_refusal(helper::Create{kBroadcastMac}, "a MAC that no interface can have");
-  expect_refusal(helper::Adopt{}, "without its descriptor");
+  expect_refusal(helper::Adopt{}, "without the descriptors");
   const FileDescriptor no_tap(::open("/dev/null", O_RDONLY));
   expect_refusal(helper::Adopt{}, "cannot examine the interface", std::array{no_tap.get()});
   create();

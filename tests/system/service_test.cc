@@ -2,6 +2,10 @@
 #include <filesystem>
 #include <fstream>
 
+#include <sys/mman.h>
+
+#include "netif/host/steering_table.h"
+#include "netif/host/tap/tap_device.h"
 #include "tests/system/fixture.h"
 #include "tests/system/lab/service_stand_in.h"
 
@@ -172,7 +176,7 @@ TEST_F(Unit, RestartAndCrashKeepTheInterfaceAndItsConnections) {
       return ::recv(connection.receiver.get(), arrived.data(), arrived.size(), MSG_DONTWAIT) > 0;
     }));
     EXPECT_EQ(arrived, "meanwhile");
-    EXPECT_EQ(systemd.stored(), 2);
+    EXPECT_EQ(systemd.stored(), 1 + SteeringTable::kMaxRingsPerQueue);
   }
   EXPECT_EQ(link_in(a)["ifindex"], index);
   EXPECT_EQ(link_in(a)["mtu"], 65520);
@@ -267,8 +271,18 @@ TEST_F(Unit, RestartTakesBackAnMtuThatTheLastDaemonSet) {
 }
 
 TEST_F(Unit, RestartTakesOverFromRelease020) {
-  start(in_a);
+  {
+    // Its TAP has one ring.
+    const NamespaceVisit visit(NetworkNamespace::named(a.name()));
+    std::vector<TapDevice> tap = TapDevice::create("ib0", 1, 1);
+    systemd.store("tap", FileDescriptor(::dup(tap.front().descriptor())));
+    systemd.store("settings", FileDescriptor(::memfd_create("settings", 0)));
+    systemd.rewrite("settings", "[IPoIB]\n" + in_a);
+    a.ip("link set ib0 up");
+  }
   const Json index = link_in(a)["ifindex"];
+  start(in_a);
+  EXPECT_EQ(Json::parse(a.ctl("--json show ib0").out)[0]["host_rings"], 1);
   for (const auto& [left, expected] : {std::pair{2044, 65520}, {4092, 65520}, {9000, 9000}}) {
     systemd.end();
     a.ip(fmt::format("link set ib0 mtu {}", left));
@@ -325,7 +339,7 @@ TEST_F(Unit, RestartKeepsEveryQueueUnlessTheirNumberChanges) {
 
   systemd.end();
   start(addressed + "Queues=2\n");
-  EXPECT_EQ(systemd.stored(), 5);
+  EXPECT_EQ(systemd.stored(), 1 + 2 * SteeringTable::kMaxRingsPerQueue);
   EXPECT_TRUE(a.pings(b.v4()));
   EXPECT_EQ(systemd.end().status, 0);
 }
@@ -350,7 +364,7 @@ TEST_F(Unit, RestartReplacesAnInterfaceThatItCannotUse) {
   systemd.end();
   start("NetworkNamespace=" + b.name());
   EXPECT_NE(a.run("ip link show ib0").status, 0);
-  EXPECT_EQ(systemd.stored(), 2);
+  EXPECT_EQ(systemd.stored(), 1 + SteeringTable::kMaxRingsPerQueue);
 
   Process down({ipoibctl(), "down", "ib0"}, {b.name()});
   ASSERT_TRUE(systemd.listen_until([&] { return down.has_ended(); }));

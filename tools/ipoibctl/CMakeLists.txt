@@ -15,6 +15,7 @@ add_executable(ipoibctl
   metrics.cc
   monitor.cc
   private_file.cc
+  rates.cc
   request.cc
   screen.cc
   terminal.cc

@@ -15,8 +15,13 @@ struct Metric {
   std::string name;
   std::string help;
   Labels labels;
-  uint64_t value = 0;
+  Json value;
+  // For the parts of a histogram, such as "_sum".
+  std::string_view suffix{};
 };
+
+// What the counters of the queueing delay start with.
+constexpr std::string_view kDelayPrefix = "tx_queue_delay_";
 
 std::string label_value(std::string_view value) {
   std::string text = "\"";
@@ -44,6 +49,24 @@ Metric from_counter(const std::string& key, uint64_t value) {
   return {key + (is_level ? "" : "_total"), key + " of ipoibctl stats.", {}, value};
 }
 
+void add_delay_histogram(std::vector<Metric>& metrics, const Json& stats) {
+  const auto add = [&](std::string_view suffix, Labels labels, Json value) {
+    metrics.push_back({"tx_queue_delay_seconds", "How long frames waited to be sent.",
+                       std::move(labels), std::move(value), suffix});
+  };
+  const auto count = [&](std::string_view key) {
+    return stats.at(std::string(kDelayPrefix).append(key)).get<uint64_t>();
+  };
+  const auto frames = stats.at("tx_queue_frames").get<uint64_t>();
+  for (const auto& [bound, key] :
+       {std::pair{"0.001", "over_1ms"}, {"0.01", "over_10ms"}, {"0.1", "over_100ms"}}) {
+    add("_bucket", {{"le", bound}}, frames - count(key));
+  }
+  add("_bucket", {{"le", "+Inf"}}, frames);
+  add("_sum", {}, static_cast<double>(count("us")) / 1e6);
+  add("_count", {}, frames);
+}
+
 std::vector<Metric> measure(const std::string& name) {
   const Json show = ask(name, "show");
   Labels facts;
@@ -58,8 +81,10 @@ std::vector<Metric> measure(const std::string& name) {
   const Json stats = ask(name, "stats");
   for (const auto& item : stats.items()) {
     if (!is_metric_name(item.key())) control::throw_other_version(name);
-    metrics.push_back(from_counter(item.key(), item.value().get<uint64_t>()));
+    if (!item.key().starts_with(kDelayPrefix))
+      metrics.push_back(from_counter(item.key(), item.value().get<uint64_t>()));
   }
+  if (stats.contains("tx_queue_frames")) add_delay_histogram(metrics, stats);
   return metrics;
 }
 
@@ -69,14 +94,16 @@ class Exposition {
   void add(const std::string& interface, const Metric& metric) {
     std::string& lines = families_[metric.name];
     if (lines.empty()) {
+      const char* type = metric.name.ends_with("_total") ? "counter" : "gauge";
       lines = fmt::format("# HELP ipoib_{0} {1}\n# TYPE ipoib_{0} {2}\n", metric.name, metric.help,
-                          metric.name.ends_with("_total") ? "counter" : "gauge");
+                          metric.suffix.empty() ? type : "histogram");
     }
-    lines += fmt::format("ipoib_{}{{interface={}", metric.name, label_value(interface));
+    lines +=
+        fmt::format("ipoib_{}{}{{interface={}", metric.name, metric.suffix, label_value(interface));
     for (const auto& [label, value] : metric.labels) {
       lines += fmt::format(",{}={}", label, label_value(value));
     }
-    lines += fmt::format("}} {}\n", metric.value);
+    lines += fmt::format("}} {}\n", metric.value.dump());
   }
 
   std::string text() const {

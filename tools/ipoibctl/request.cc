@@ -90,6 +90,7 @@ class Grammar {
     for_one("guests", "The MACs behind a bridged interface, each with its IPoIB address");
     for_one("queues", "What each datapath thread has carried");
     for_one("neigh", "The IPoIB address behind each neighbour's MAC");
+    for_one("peers", "What was sent, dropped and marked for each peer, and what waits");
     for_one("paths", "The way to each port that we send to");
     for_one("groups", "Multicast groups");
     for_one("conns", "Connected mode's connections");

@@ -17,6 +17,9 @@ const std::map<std::string_view, Row> kColumns = {
     {"guests", {"mac", "addresses", "mtu", "idle_seconds", "hwaddr"}},
     {"queues", {"queue", "cpu", "tx_packets", "tx_bytes", "rx_packets", "rx_bytes", "drops"}},
     {"neigh", {"addresses", "mac", "lid", "hwaddr"}},
+    {"peers",
+     {"address", "mac", "frames", "bytes", "drops", "marks", "backlog", "backlog_bytes",
+      "mean_delay_us"}},
     {"ports",
      {"hca", "state", "physical_state", "rate_gbps", "base_lid", "sm_lid", "port_guid",
       "link_layer", "mtu"}},
@@ -65,6 +68,10 @@ std::string interface(const Json& report) {
   text += fmt::format("    mac {} poll {} queues {} send-queue {} recv-queue {} pid {}\n",
                       field("mac"), field("poll"), field("queues"), field("send_queue"),
                       field("recv_queue"), field("pid"));
+  if (report.contains("host_rings")) {
+    text += fmt::format("    host-rings {} back-pressure {}\n", field("host_rings"),
+                        report.value("back_pressure", false) ? "on" : "off");
+  }
   return text;
 }
 

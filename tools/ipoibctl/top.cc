@@ -1,9 +1,11 @@
 #include <fmt/chrono.h>
 
+#include <ranges>
 #include <thread>
 
 #include "datapath/base/error.h"
 #include "datapath/os/clock.h"
+#include "tools/ipoibctl/rates.h"
 #include "tools/ipoibctl/screen.h"
 #include "tools/ipoibctl/text.h"
 #include "tools/ipoibctl/watch.h"
@@ -11,54 +13,8 @@
 namespace ipoib {
 namespace {
 
-struct Sample {
-  Json show;
-  Json stats;
-  TimePoint taken_at;
-};
-
-using Samples = std::map<std::string, Sample>;
-
-// A daemon that is listed and does not answer has a null sample.
-Samples take_samples(const std::optional<std::string>& only) {
-  Samples samples;
-  visit_each(interfaces_meant_by(only), [&](const std::string& name) {
-    Sample& sample = samples[name];
-    Json show = ask(name, "show");
-    sample.stats = ask(name, "stats");
-    sample.taken_at = clock_now();
-    sample.show = std::move(show);
-  });
-  return samples;
-}
-
-// Rates are null until one daemon has given two samples.
-Json rates_of(const std::string& name, const Sample& now, const Sample& before) {
-  const auto shown = [](const Sample& sample, const char* key) {
-    return sample.show.is_object() ? sample.show.value(key, Json()) : Json();
-  };
-  const bool is_known = !shown(now, "pid").is_null() && shown(now, "pid") == shown(before, "pid");
-  const auto rate = [&](const std::string& counter, double scale = 1) -> Json {
-    if (!is_known) return nullptr;
-    const double growth = now.stats.value(counter, 0.0) - before.stats.value(counter, 0.0);
-    return scale * std::max(growth, 0.0) /
-           std::chrono::duration<double>(now.taken_at - before.taken_at).count();
-  };
-  Json drops = Json::object();
-  for (const auto& item : now.stats.items()) {
-    if (is_drop_counter(item.key()) && rate(item.key()) > 0) drops[item.key()] = rate(item.key());
-  }
-  return {{"name", name},
-          {"mode", shown(now, "mode")},
-          {"carrier", shown(now, "carrier")},
-          {"reason", now.show.is_null() ? "its daemon does not answer" : shown(now, "reason")},
-          {"rx_bits_per_second", rate("rx_bytes", 8)},
-          {"tx_bits_per_second", rate("tx_bytes", 8)},
-          {"rx_packets_per_second", rate("rx_packets")},
-          {"tx_packets_per_second", rate("tx_packets")},
-          {"drops_per_second", drops},
-          {"tx_backlog", now.stats.is_object() ? now.stats.value("tx_backlog", Json()) : Json()}};
-}
+// `ipoibctl peers` has the rest.
+constexpr size_t kPeersShown = 10;
 
 std::string amount(const Json& rate, std::string_view unit) {
   if (rate.is_null()) return "-";
@@ -67,13 +23,39 @@ std::string amount(const Json& rate, std::string_view unit) {
   return text;
 }
 
+std::string alarm(double rate) { return rate > 0 ? paint(Style::kRed, amount(rate, "")) : "0"; }
+
+std::string delay(const Json& rates) {
+  const Json& seconds = rates.at("delay_seconds");
+  return seconds.is_null() ? "-" : fmt::format("{:.2f} ms", seconds.get<double>() * 1000);
+}
+
+// Wide enough for any rate, so that columns stand still.
+std::string bits_heading(const char* text) { return fmt::format("{:>11}", text); }
+
+std::string table(std::vector<Row> rows) {
+  for (std::string& heading : rows.front()) heading = paint(Style::kBold, heading);
+  return align(rows, 2);
+}
+
+std::string lay_out_peers(const Json& interfaces) {
+  std::vector<Row> rows = {
+      {"NAME", "PEER", bits_heading("TX"), "DROPS/S", "MARKS/S", "BACKLOG", "DELAY"}};
+  for (const Json& rates : interfaces) {
+    for (const Json& peer : rates.at("peers") | std::views::take(kPeersShown)) {
+      rows.push_back(
+          {cell(rates, "name"), cell(peer, peer.at("address").is_null() ? "mac" : "address"),
+           amount(peer.at("tx_bits_per_second"), "bit/s"), alarm(peer.at("drops_per_second")),
+           amount(peer.at("marks_per_second"), ""), cell(peer, "backlog"), delay(peer)});
+    }
+  }
+  return rows.size() > 1 ? "\n" + table(rows) : "";
+}
+
 std::string lay_out(const Json& interfaces) {
   if (interfaces.empty()) return "No ipoibd serves this network namespace.\n";
-  // Wide enough for any rate, so that columns stand still.
-  const auto bits_heading = [](const char* text) { return fmt::format("{:>11}", text); };
   std::vector<Row> rows = {{"NAME", "MODE", bits_heading("RX"), bits_heading("TX"), "RX_PPS",
-                            "TX_PPS", "DROPS/S", "BACKLOG"}};
-  for (std::string& heading : rows.front()) heading = paint(Style::kBold, heading);
+                            "TX_PPS", "DROPS/S", "BACKLOG", "DELAY"}};
   std::string troubles;
   for (const Json& rates : interfaces) {
     const std::string name = cell(rates, "name");
@@ -90,17 +72,10 @@ std::string lay_out(const Json& interfaces) {
     rows.push_back({name, cell(rates, "mode"), amount(rates.at("rx_bits_per_second"), "bit/s"),
                     amount(rates.at("tx_bits_per_second"), "bit/s"),
                     amount(rates.at("rx_packets_per_second"), ""),
-                    amount(rates.at("tx_packets_per_second"), ""),
-                    drops > 0 ? paint(Style::kRed, amount(drops, "")) : "0",
-                    cell(rates, "tx_backlog")});
+                    amount(rates.at("tx_packets_per_second"), ""), alarm(drops),
+                    cell(rates, "tx_backlog"), delay(rates)});
   }
-  return align(rows, 2) + (troubles.empty() ? "" : "\n" + troubles);
-}
-
-Json rates_between(const Samples& now, Samples before) {
-  Json interfaces = Json::array();
-  for (const auto& [name, sample] : now) interfaces.push_back(rates_of(name, sample, before[name]));
-  return interfaces;
+  return table(rows) + (troubles.empty() ? "" : "\n" + troubles) + lay_out_peers(interfaces);
 }
 
 std::string title(Duration interval) {

@@ -1,7 +1,7 @@
 // systemd's file descriptor store, in which the interface outlasts a restart. It holds each of its
-// descriptors as "tap", and "settings": what the interface was made with, as a configuration file
-// whose comments say what the daemon itself has set. The next release reads what this one stores,
-// so these names are frozen.
+// descriptors as "tap", or as "ring-0" and so on if its flows are steered, and "settings": what the
+// interface was made with, as a configuration file whose comments say what the daemon itself has
+// set. The next release reads what this one stores, so these names are frozen.
 #pragma once
 
 #include "netif/host/tap/tap_port.h"
@@ -42,6 +42,7 @@ class DescriptorStore {
   const Privileges& privileges_;
   bool is_available_;
   std::optional<size_t> inherited_mtu_;
+  int stored_rings_ = 0;
   FileDescriptor settings_;
   // What `settings_` says, once we have written it.
   std::optional<OwnSettings> stored_own_;

@@ -53,6 +53,12 @@ Json to_json(const std::vector<IpAddress>& addresses) {
   return copy_each(addresses, [](const IpAddress& ip) { return to_string(ip); });
 }
 
+std::optional<IpAddress> address_of(const Interface& interface, const Mac& peer) {
+  const Neighbour* neighbour = interface.neighbours().find(peer);
+  if (neighbour == nullptr || neighbour->ips.empty()) return std::nullopt;
+  return std::ranges::min(neighbour->ips);
+}
+
 // What `show`, `health` and a child need of the Interface.
 struct Summary {
   Mode mode;
@@ -121,6 +127,10 @@ Json show(const Subject& subject) {
   report["send_queue"] = subject.config.datapath.send_depth;
   report["recv_queue"] = subject.config.datapath.datagram_receive_depth;
   report["queues"] = subject.options.queues;
+  const HostQueue::Rings rings =
+      subject.driver.with_queue(0, [](Queue& /*queue*/, FrontQueue& host) { return host.rings(); });
+  report["host_rings"] = rings.count;
+  report["back_pressure"] = rings.push_back;
   report["pid"] = ::getpid();
   return report;
 }
@@ -203,6 +213,58 @@ Json neigh(const Subject& subject) {
   return rows;
 }
 
+struct PeerRow {
+  Hop::Totals totals{};
+  size_t backlog = 0;
+  size_t backlog_bytes = 0;
+  // Empty for a peer that the link knows only by its MAC.
+  std::optional<IpAddress> address{};
+};
+
+// By MAC and, where that says too little, address. Each is of all queues and endpoints together.
+std::map<std::pair<Mac, IpAddress>, PeerRow> copy_peers(const Subject& subject) {
+  std::map<std::pair<Mac, IpAddress>, PeerRow> rows;
+  for (unsigned index = 0; index < subject.driver.queue_count(); ++index) {
+    const auto hops = subject.driver.with_queue(index, [](Queue& queue, FrontQueue& /*host*/) {
+      return copy_each(queue.hops().entries(), [](const auto& entry) {
+        const auto& [key, hop] = entry;
+        return std::pair(key, PeerRow{hop.totals, hop.backlog.packets, hop.backlog.bytes});
+      });
+    });
+    for (const auto& [key, hop] : hops) {
+      if (hop.totals.frames + hop.totals.drops + hop.backlog == 0) continue;
+      PeerRow& row = rows[{key.mac, key.ip}];
+      row.totals += hop.totals;
+      row.backlog += hop.backlog;
+      row.backlog_bytes += hop.backlog_bytes;
+    }
+  }
+  subject.driver.with_interface([&](const Interface& interface) {
+    for (auto& [key, row] : rows) {
+      row.address = NextHop::is_named_by(key.first) ? address_of(interface, key.first) : key.second;
+    }
+  });
+  return rows;
+}
+
+Json peers(const Subject& subject) {
+  Json rows = Json::array();
+  for (const auto& [key, peer] : copy_peers(subject)) {
+    Json& row = rows.emplace_back();
+    row["address"] = peer.address ? Json(to_string(*peer.address)) : Json();
+    row["mac"] = to_string(key.first);
+    row["frames"] = peer.totals.frames;
+    row["bytes"] = peer.totals.bytes;
+    row["drops"] = peer.totals.drops;
+    row["marks"] = peer.totals.marks;
+    row["backlog"] = peer.backlog;
+    row["backlog_bytes"] = peer.backlog_bytes;
+    row["delay_us"] = peer.totals.delay / 1us;
+    row["mean_delay_us"] = peer.totals.delay / 1us / std::max<uint64_t>(peer.totals.frames, 1);
+  }
+  return rows;
+}
+
 Json paths(const Subject& subject) {
   const auto paths = subject.driver.with_interface([](const Interface& interface) {
     return copy_each(interface.control().paths().entries(), [](const auto& entry) {
@@ -279,11 +341,7 @@ std::vector<ConnectionRow> copy_connections(const Subject& subject) {
   std::ranges::sort(rows, {},
                     [](const ConnectionRow& row) { return std::pair(row.queue, row.id); });
   subject.driver.with_interface([&](const Interface& interface) {
-    for (ConnectionRow& row : rows) {
-      const Neighbour* neighbour = interface.neighbours().find(peer_mac(row.peer));
-      if (neighbour != nullptr && !neighbour->ips.empty())
-        row.address = std::ranges::min(neighbour->ips);
-    }
+    for (ConnectionRow& row : rows) row.address = address_of(interface, peer_mac(row.peer));
   });
   return rows;
 }
@@ -327,11 +385,12 @@ Json health(const Subject& subject) {
   return report;
 }
 
-constexpr std::array<std::pair<std::string_view, Json (*)(const Subject&)>, 10> kReports = {
+constexpr std::array<std::pair<std::string_view, Json (*)(const Subject&)>, 11> kReports = {
     {{"show", show},
      {"stats", stats},
      {"guests", guests},
      {"neigh", neigh},
+     {"peers", peers},
      {"queues", queues},
      {"paths", paths},
      {"groups", groups},

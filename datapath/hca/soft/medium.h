@@ -50,7 +50,9 @@ class Medium : public NonMovable {
 
   // Once kFull, it stays so until the receiver takes a frame. A reservation that is not
   // committed before the next one to that seat is forgotten.
-  virtual Reservation reserve(SeatIndex to, size_t size) = 0;
+  Reservation reserve(SeatIndex to, size_t size) { return reserve_behind(to, size, SIZE_MAX); }
+  // The lane also counts as full if more than `most_unread` bytes are in it.
+  virtual Reservation reserve_behind(SeatIndex to, size_t size, size_t most_unread) = 0;
   virtual void commit(SeatIndex to) = 0;
 
   // The next frame, or an empty span. The sender can still write to it: copy, then check.

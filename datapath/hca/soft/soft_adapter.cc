@@ -138,8 +138,10 @@ class SoftAdapter final : public Adapter {
     medium_->maintain(now);
     notice_port_changes();
     for (SoftCompletionQueue* queue : device_.completion_queues) queue->reveal(now);
-    receive_frames();
-    release_late_arrivals();
+    if (!is_paused_) {
+      receive_frames();
+      release_late_arrivals();
+    }
     forward_mads();
     std::erase_if(device_.busy, [](SoftQueuePair* queue_pair) { return !queue_pair->run(); });
     if (device_.wire.is_limited()) share_wire(device_);
@@ -147,15 +149,18 @@ class SoftAdapter final : public Adapter {
     if (std::exchange(must_wake_management_, false)) channel_->doorbell->ring();
   }
 
+  void pause_receiving(bool is_paused) override { is_paused_ = is_paused; }
+
   unsigned take_completion_events() override { return std::exchange(device_.completion_events, 0); }
 
   TimePoint prepare_to_sleep() override {
     if (device_.completion_events != 0 || !device_.events.empty() || has_mads_to_send() ||
-        status_ != read_status() || (!late_messages_.full() && !medium_->prepare_to_sleep())) {
+        status_ != read_status() ||
+        (!is_paused_ && !late_messages_.full() && !medium_->prepare_to_sleep())) {
       return kAtOnce;
     }
-    TimePoint deadline =
-        std::min({late_messages_.deadline(), mads_blocked_until_, medium_->maintenance_deadline()});
+    TimePoint deadline = std::min({is_paused_ ? kNever : late_messages_.deadline(),
+                                   mads_blocked_until_, medium_->maintenance_deadline()});
     for (auto* queue : device_.completion_queues) deadline = std::min(deadline, queue->deadline());
     for (const SoftQueuePair* busy : device_.busy) deadline = std::min(deadline, busy->deadline());
     return device_.wire.is_limited() ? std::min(deadline, wire_deadline(device_)) : deadline;
@@ -329,6 +334,7 @@ class SoftAdapter final : public Adapter {
   Worker worker_;
   TimePoint mads_blocked_until_ = kNever;
   bool must_wake_management_ = false;
+  bool is_paused_ = false;
   // As last reported by an event.
   PortStatus status_;
 

@@ -46,12 +46,19 @@ Switch::Switch(Medium& medium)
 
 bool Switch::forward_to_seat(SeatIndex seat, const FrameHeader& header,
                              std::span<const Message> messages, TimePoint now) {
-  const Reservation reservation = medium_.reserve(seat, frame_size(messages));
-  const bool must_wait = header.opcode == Opcode::kDatagram || header.opcode == Opcode::kManagement
+  const size_t size = frame_size(messages);
+  const bool is_datagram = header.opcode == Opcode::kDatagram;
+  size_t& run = datagram_runs_[raw(seat)];
+  const Reservation reservation = medium_.reserve_behind(
+      seat, size, is_datagram && run > kDatagramBuffer ? kDatagramBuffer : SIZE_MAX);
+  const bool must_wait = is_datagram || header.opcode == Opcode::kManagement
                              ? datagram_must_wait(seat, reservation.passage, now)
                              : reservation.passage == Passage::kFull;
-  if (!must_wait) deliver(seat, reservation, header, messages);
-  return !must_wait;
+  if (must_wait) return false;
+  deliver(seat, reservation, header, messages);
+  if (is_datagram) run += size;
+  if (header.opcode == Opcode::kSend) run = 0;
+  return true;
 }
 
 std::optional<SeatIndex> Switch::unicast_seat(const FrameHeader& header) {

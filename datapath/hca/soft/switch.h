@@ -14,6 +14,9 @@ class Switch {
   // Like a real switch's head-of-queue lifetime. A datagram waits this long for a receiver that
   // takes nothing; then it and those after it are discarded, so that other receivers get theirs.
   static constexpr Duration kHeadOfQueueLife = 20ms;
+  // A real switch holds little, and nothing can pass what it holds. The rest of a lane is for the
+  // windows of connections.
+  static constexpr size_t kDatagramBuffer = size_t{256} * 1024;
 
   explicit Switch(Medium& medium);
 
@@ -49,6 +52,8 @@ class Switch {
   Seat seat_;
   Gid gid_;
   std::vector<TimePoint> full_since_;
+  // For each seat, the bytes of unicast datagrams since the last message of a connection.
+  std::vector<size_t> datagram_runs_ = std::vector<size_t>(kMaxSeats);
   std::vector<GroupRoute> group_routes_;
   TimePoint discard_deadline_ = kNever;
 };

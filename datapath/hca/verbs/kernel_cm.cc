@@ -152,10 +152,11 @@ class RdmaCm final : public KernelCm {
         rdma_init_qp_attr(exchange.id.get(), &sending, &mask) != 0) {
       return false;
     }
-    const Bytes data(static_cast<const uint8_t*>(terms.private_data), kPrivateDataSize);
+    const Bytes data(static_cast<const uint8_t*>(terms.private_data), terms.private_data_len);
     answer(exchange, {.message = {.kind = CmKind::kReply,
                                   .ud_qpn = Qpn{load24(data, 1)},
                                   .receive_size = load32(data, 4),
+                                  .wants_fences = asks_for_fences(data),
                                   .qpn = Qpn{receiving.dest_qp_num},
                                   .starting_psn = sending.sq_psn & kPsnMask,
                                   .rnr_retries = sending.rnr_retry},

@@ -30,7 +30,8 @@ class EthdevQueue final : public FrontQueue {
   }
   ~EthdevQueue() override { free_mbufs(unread_); }
 
-  bool read_frames(PacketPool& pool, PacketList& frames, Counters& counters) override {
+  bool read_frames(size_t /*ring*/, size_t /*bytes*/, PacketPool& pool, PacketList& frames,
+                   Counters& counters) override {
     counters.add(Count::kRxClientAbsent, std::exchange(lost_to_absence_, 0));
     counters.add(Count::kRxClientFull, std::exchange(lost_to_fullness_, 0));
     counters.add(Count::kClientChanges, std::exchange(client_changes_, 0));

@@ -156,7 +156,8 @@ size_t RingPort::withdraw() {
   return std::exchange(taken_, 0);
 }
 
-bool RingPort::read_frames(PacketPool& pool, PacketList& frames, Counters& counters) {
+bool RingPort::read_frames(size_t /*ring*/, size_t /*bytes*/, PacketPool& pool, PacketList& frames,
+                           Counters& counters) {
   counters.add(Count::kRxClientFull, std::exchange(lost_to_fullness_, 0));
   if (offered_.empty()) {
     empty(*spent_);

@@ -47,7 +47,8 @@ class RingPort final : public FrontQueue {
   void watch(Poller& poller) override;
   void update(TimePoint now) override;
   void note_failure() override;
-  bool read_frames(PacketPool& pool, PacketList& frames, Counters& counters) override;
+  bool read_frames(size_t ring, size_t bytes, PacketPool& pool, PacketList& frames,
+                   Counters& counters) override;
   size_t write_frames(std::span<const HostFrame> frames) override;
 
  private:

@@ -30,14 +30,16 @@ inline constexpr size_t kMaxBridgeEntries = 16384;
 // The entries of one Neighbours or PortMtus.
 inline constexpr size_t kMaxChanges = 512;
 
-// Makes the TAP. The reply carries its descriptors.
+// Makes the TAP. The reply carries its descriptors, and then its steering table if its number is 1.
+// Its text says why there is none.
 struct Create {
   Mac mac;
   friend auto fields(Create& m) { return std::tie(m.mac); }
 };
-// Asks for the MTU of the TAP whose descriptor comes with it.
+// Asks for the MTU of the TAP whose descriptors come with it.
 struct Examine {};
-// Takes over the TAP whose descriptor comes with it. The members are as in KeptTap.
+// Takes over the TAP whose descriptors come with it. The members are as in KeptTap, and the reply
+// has a steering table as for Create.
 struct Adopt {
   std::vector<IpPrefix> addresses;
   std::optional<int> master;

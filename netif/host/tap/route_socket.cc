@@ -5,6 +5,7 @@
 #include <linux/ip.h>
 #include <linux/neighbour.h>
 #include <linux/net_namespace.h>
+#include <linux/pkt_sched.h>
 #include <netlink/msg.h>
 #include <netlink/netlink.h>
 #include <netlink/route/addr.h>
@@ -16,6 +17,7 @@
 
 #include "datapath/base/error.h"
 #include "datapath/os/netlink.h"
+#include "netif/host/steering_table.h"
 #include "netif/host/tap/netlink_attribute.h"
 
 namespace ipoib {
@@ -61,6 +63,14 @@ ifinfomsg link_header(uint8_t family, int index = 0) {
   ifinfomsg header{};
   header.ifi_family = family;
   header.ifi_index = index;
+  return header;
+}
+
+tcmsg qdisc_header(int index, const Qdisc& qdisc) {
+  tcmsg header{};
+  header.tcm_ifindex = index;
+  header.tcm_handle = qdisc.handle;
+  header.tcm_parent = qdisc.parent;
   return header;
 }
 
@@ -189,6 +199,45 @@ std::vector<InterfaceInfo> RouteSocket::ports_of(int bridge) {
   const auto add = [&](nlmsghdr& message) { ports.push_back(InterfaceInfo::parse(message)); };
   check(netlink_query(socket_.get(), request.get(), add), kAction);
   return ports;
+}
+
+std::vector<Qdisc> RouteSocket::qdiscs(int index) {
+  std::vector<Qdisc> found;
+  const auto add = [&](nlmsghdr& message) {
+    const auto& header = *static_cast<const tcmsg*>(nlmsg_data(&message));
+    const nlattr* kind = nlmsg_find_attr(&message, sizeof header, TCA_KIND);
+    if (header.tcm_ifindex != index || kind == nullptr) return;
+    tc_stats stats{};
+    nla_memcpy(&stats, nlmsg_find_attr(&message, sizeof header, TCA_STATS), sizeof stats);
+    found.push_back({nla_get_string(kind), header.tcm_handle, header.tcm_parent, stats.drops});
+  };
+  const auto request = make_request(RTM_GETQDISC, NLM_F_DUMP, qdisc_header(index, {}));
+  check(netlink_query(socket_.get(), request.get(), add), "list the interface's qdiscs");
+  return found;
+}
+
+bool RouteSocket::add_qdisc(int index, const Qdisc& qdisc, std::optional<uint32_t> limit) {
+  const std::string action = "give the interface the qdisc " + qdisc.kind;
+  auto request = make_request(RTM_NEWQDISC, NLM_F_CREATE | NLM_F_EXCL, qdisc_header(index, qdisc));
+  check(nla_put_string(request.get(), TCA_KIND, qdisc.kind.c_str()), action);
+  if (limit) {
+    check(nla_put_u32(request.get(), TCA_OPTIONS, *limit), action);
+    tc_sizespec sizes{};
+    sizes.overhead = kFrameOverhead;
+    nlattr* table = nla_nest_start(request.get(), TCA_STAB);
+    check(nla_put(request.get(), TCA_STAB_BASE, sizeof sizes, &sizes), action);
+    nla_nest_end(request.get(), table);
+  }
+  const int result = nl_send_sync(socket_.get(), request.release());
+  const bool is_outdated =
+      result == -NLE_EXIST || (result == -NLE_OBJ_NOTFOUND && qdisc.parent != TC_H_ROOT);
+  if (!is_outdated) check(result, action);
+  return !is_outdated;
+}
+
+void RouteSocket::remove_qdisc(int index, const Qdisc& qdisc) {
+  auto request = make_request(RTM_DELQDISC, 0, qdisc_header(index, qdisc));
+  check(nl_send_sync(socket_.get(), request.release()), "remove the qdisc " + qdisc.kind);
 }
 
 std::map<std::string, uid_t> RouteSocket::tap_owners() {

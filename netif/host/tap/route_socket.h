@@ -29,6 +29,14 @@ struct InterfaceChange {
   const NetworkNamespace* move_to = nullptr;
 };
 
+struct Qdisc {
+  std::string kind;
+  uint32_t handle = 0;
+  uint32_t parent = 0;
+  // Its children's too.
+  uint32_t drops = 0;
+};
+
 class RouteSocket {
  public:
   RouteSocket();
@@ -54,6 +62,12 @@ class RouteSocket {
   std::vector<InterfaceInfo> ports_of(int bridge);
   // Of one interface, or of every port of one bridge. The other index is 0.
   std::vector<NeighbourEntry> forwarding_entries(int interface, int bridge);
+
+  std::vector<Qdisc> qdiscs(int index);
+  // Only in place of a default. False if the user has meanwhile put another there, or has removed
+  // the parent. `limit` is for a bfifo, in which a frame then counts for its cost_of().
+  bool add_qdisc(int index, const Qdisc& qdisc, std::optional<uint32_t> limit = {});
+  void remove_qdisc(int index, const Qdisc& qdisc);
 
   // Each TAP that has an owner, by name.
   std::map<std::string, uid_t> tap_owners();

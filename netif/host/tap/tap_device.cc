@@ -5,19 +5,18 @@
 #include <linux/if.h>
 #include <linux/if_tun.h>
 #include <sys/ioctl.h>
-#include <sys/uio.h>
 
+#include <algorithm>
 #include <cerrno>
-#include <cstring>
 
 #include "datapath/base/error.h"
+#include "netif/host/tap/tap_frames.h"
 
 namespace ipoib {
 namespace {
 
-// One batch: enough to share a doorbell, and little enough to be still in cache when it is sent.
-constexpr size_t kFramesPerBatch = 32;
-constexpr size_t kBytesPerBatch = size_t{128} * 1024;
+// IFF_BACKPRESSURE. Older kernels ignore it.
+constexpr unsigned kBackPressure = 0x80;
 
 constexpr std::string_view kPrivilegeRemedy = "run as root, or with CAP_NET_ADMIN";
 
@@ -34,7 +33,8 @@ FileDescriptor open_queue(const std::string& name, unsigned flags) {
         errno == EACCES || errno == EPERM ? kPrivilegeRemedy : "load it with modprobe tun");
   }
   ifreq request{};
-  request.ifr_flags = static_cast<short>(IFF_TAP | IFF_NO_PI | IFF_VNET_HDR | flags);
+  request.ifr_flags =
+      static_cast<short>(IFF_TAP | IFF_NO_PI | IFF_VNET_HDR | kBackPressure | flags);
   name.copy(request.ifr_name, IFNAMSIZ - 1);
   if (::ioctl(queue.get(), TUNSETIFF, &request) != 0) {
     if (errno == EBUSY || errno == EEXIST) throw_name_taken(name);
@@ -77,45 +77,55 @@ void throw_name_taken(const std::string& name) {
       "an interface named {} exists already; choose another name, or remove that one", name));
 }
 
-TapDevice::TapDevice(const std::string& name, bool has_many_queues)
-    : descriptor_(open_queue(name, IFF_TUN_EXCL | (has_many_queues ? IFF_MULTI_QUEUE : 0))) {
-  offer_offloads(descriptor());
-  frames_ = TapFrames(descriptor());
+std::vector<TapDevice> TapDevice::create(const std::string& name, size_t queues, size_t rings) {
+  std::vector<FileDescriptor> descriptors;
+  descriptors.push_back(
+      open_queue(name, IFF_TUN_EXCL | (queues * rings > 1 ? IFF_MULTI_QUEUE : 0)));
+  offer_offloads(descriptors.front().get());
   // The owner tells ipoibctl whose control socket to trust.
-  if (::ioctl(descriptor(), TUNSETOWNER, ::geteuid()) != 0) {
+  if (::ioctl(descriptors.front().get(), TUNSETOWNER, ::geteuid()) != 0) {
     throw_system_error(errno, "set up the interface");
   }
-  if (has_many_queues) writer_ = open_detached_queue(this->name());
-  set_carrier(false);
+
+  // `name` may have been a pattern.
+  const std::string given_name = describe(descriptors.front()).ifr_name;
+  while (descriptors.size() < queues * rings)
+    descriptors.push_back(open_queue(given_name, IFF_MULTI_QUEUE));
+  while (queues > 1 && descriptors.size() < 2 * queues)
+    descriptors.push_back(open_detached_queue(given_name));
+  std::vector<TapDevice> made = reassemble(std::move(descriptors), queues);
+  // Each new descriptor turns it on.
+  made.front().set_carrier(false);
+  return made;
 }
 
-TapDevice TapDevice::add_queue() const {
-  TapDevice queue(open_queue(name(), IFF_MULTI_QUEUE), open_detached_queue(name()));
-  // Each new queue turns it on.
-  set_carrier(false);
-  return queue;
-}
+std::vector<TapDevice> TapDevice::reassemble(std::vector<FileDescriptor> descriptors,
+                                             size_t queues) {
+  const auto writers = std::ranges::stable_partition(descriptors, [](const FileDescriptor& each) {
+    return (describe(each).ifr_flags & IFF_DETACH_QUEUE) == 0;
+  });
+  const size_t rings = (descriptors.size() - writers.size()) / queues;
+  if (rings == 0 || rings > SteeringTable::kMaxRingsPerQueue ||
+      rings * queues > SteeringTable::kMaxRings ||
+      rings * queues + writers.size() != descriptors.size()) {
+    return {};
+  }
 
-std::vector<TapDevice> TapDevice::reassemble(std::vector<FileDescriptor> descriptors) {
-  std::vector<TapDevice> queues;
-  std::vector<FileDescriptor> writers;
-  for (FileDescriptor& descriptor : descriptors) {
-    if ((describe(descriptor).ifr_flags & IFF_DETACH_QUEUE) != 0) {
-      writers.push_back(std::move(descriptor));
-    } else {
-      queues.push_back({std::move(descriptor), {}});
-    }
+  std::vector<TapDevice> all;
+  for (size_t index = 0; index < queues; ++index) {
+    TapDevice queue;
+    for (FileDescriptor& ring : std::span(descriptors).subspan(index * rings, rings))
+      queue.rings_.push_back(std::move(ring));
+    if (index < writers.size()) queue.writer_ = std::move(writers[static_cast<ptrdiff_t>(index)]);
+    all.push_back(std::move(queue));
   }
-  for (size_t index = 0; index < std::min(queues.size(), writers.size()); ++index) {
-    queues[index].writer_ = std::move(writers[index]);
-  }
-  return queues;
+  return all;
 }
 
 std::vector<int> TapDevice::descriptors_of(std::span<const TapDevice> queues) {
   std::vector<int> all;
   for (const TapDevice& queue : queues) {
-    all.push_back(queue.descriptor());
+    for (const FileDescriptor& ring : queue.rings_) all.push_back(ring.get());
     if (queue.writer_) all.push_back(queue.writer_.get());
   }
   return all;
@@ -123,10 +133,10 @@ std::vector<int> TapDevice::descriptors_of(std::span<const TapDevice> queues) {
 
 TapDevice::~TapDevice() {
   const int off = 0;
-  if (descriptor_ && !is_carrier_frozen_) ::ioctl(descriptor(), TUNSETCARRIER, &off);
+  if (!rings_.empty() && !is_carrier_frozen_) ::ioctl(descriptor(), TUNSETCARRIER, &off);
 }
 
-std::string TapDevice::name() const { return describe(descriptor_).ifr_name; }
+std::string TapDevice::name() const { return describe(rings_.front()).ifr_name; }
 
 NetworkNamespace TapDevice::network_namespace() const {
   FileDescriptor found(::ioctl(descriptor(), TUNGETDEVNETNS));
@@ -143,37 +153,8 @@ void TapDevice::set_carrier(bool carrier) const {
   }
 }
 
-bool TapDevice::read_frames(PacketPool& pool, PacketList& frames, Counters& counters) {
-  size_t count = 0;
-  for (size_t bytes = 0; may_have_frames_ && count < kFramesPerBatch && bytes < kBytesPerBatch;
-       ++count) {
-    Packet frame = pool.take(PacketPool::kLargeFrame);
-    if (!frame) break;
-    const TapFrames::Outcome outcome = frames_.read(descriptor(), frame);
-    if (outcome == TapFrames::Outcome::kEmpty) {
-      may_have_frames_ = false;
-      break;
-    }
-    if (outcome == TapFrames::Outcome::kMalformed) {
-      counters.add(Drop::kTxMalformed);
-      continue;
-    }
-    bytes += frame.bytes().size();
-    frames.push(pool.compact(std::move(frame)));
-  }
-  counters.add(Count::kTxHostFrames, count);
-  return count > 0;
-}
-
-size_t TapDevice::write_frames(std::span<const HostFrame> frames) {
-  // The host's stack runs inside write(), so its answer is often there already.
-  may_have_frames_ = true;
-  return static_cast<size_t>(
-      std::ranges::count_if(frames, [this](const HostFrame& frame) { return !write(frame); }));
-}
-
-bool TapDevice::write(const HostFrame& frame) {
-  return frames_.write(writer_ ? writer_.get() : descriptor(), frame);
+bool TapDevice::pushes_back() const {
+  return (describe(rings_.front()).ifr_flags & kBackPressure) != 0;
 }
 
 }  // namespace ipoib

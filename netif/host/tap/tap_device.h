@@ -1,10 +1,9 @@
-// One queue of a TAP: frames with virtio-net headers, and the few things set by ioctl. Closing the
-// last copy of the last queue removes the interface.
+// One queue's part of a TAP: a descriptor for each of its rings, and the few things set by ioctl.
+// Closing the last copy of the last descriptor removes the interface.
 #pragma once
 
 #include "netif/host/host_queue.h"
 #include "netif/host/tap/network_namespace.h"
-#include "netif/host/tap/tap_frames.h"
 
 namespace ipoib {
 
@@ -15,12 +14,12 @@ bool is_interface_name(std::string_view name);
 
 class TapDevice {
  public:
-  // Made in the calling thread's namespace, down, with no carrier, and owned by our user.
-  TapDevice(const std::string& name, bool has_many_queues);
-  // Call it in the namespace that the interface is in.
-  TapDevice add_queue() const;
-  // The queues that another process made, from their descriptors in any order.
-  static std::vector<TapDevice> reassemble(std::vector<FileDescriptor> descriptors);
+  // Makes a TAP in the calling thread's namespace: down, with no carrier, and owned by our user.
+  // With more than one ring for each queue, it needs a steering program.
+  static std::vector<TapDevice> create(const std::string& name, size_t queues, size_t rings);
+  // The queues that another process made. With one ring each, their descriptors may come in any
+  // order. Nothing if they cannot be those of so many queues.
+  static std::vector<TapDevice> reassemble(std::vector<FileDescriptor> descriptors, size_t queues);
   static std::vector<int> descriptors_of(std::span<const TapDevice> queues);
   TapDevice(TapDevice&&) = default;
   // Drops carrier, in case the interface outlasts us with nobody to serve it.
@@ -35,27 +34,20 @@ class TapDevice {
   // The destructor then leaves carrier as it is.
   void freeze_carrier() { is_carrier_frozen_ = true; }
 
-  // Watch it edge-triggered, and call note_readable() at each edge.
-  int descriptor() const { return descriptor_.get(); }
-  void note_readable() { may_have_frames_ = true; }
+  // Whether a full ring stops the kernel's queue before it, as on a NIC. Linux can since 7.3.
+  bool pushes_back() const;
 
-  // As HostQueue's.
-  bool read_frames(PacketPool& pool, PacketList& frames, Counters& counters);
-  size_t write_frames(std::span<const HostFrame> frames);
+  size_t ring_count() const { return rings_.size(); }
+  int descriptor(size_t ring = 0) const { return rings_[ring].get(); }
+  int writing_descriptor() const { return writer_ ? writer_.get() : descriptor(); }
 
  private:
-  TapDevice(FileDescriptor descriptor, FileDescriptor writer)
-      : descriptor_(std::move(descriptor)),
-        writer_(std::move(writer)),
-        frames_(descriptor_.get()) {}
-  bool write(const HostFrame& frame);
+  TapDevice() = default;
 
-  FileDescriptor descriptor_;
-  // With many queues. The kernel moves a flow to the queue that its replies are written to, which
-  // would reorder it, and in datagram mode bring all flows to the first. It ignores a detached one.
+  std::vector<FileDescriptor> rings_;
+  // With many queues and no steering program. The kernel then moves a flow to the queue that its
+  // replies are written to, which would reorder it. It ignores a detached one.
   FileDescriptor writer_;
-  TapFrames frames_;
-  bool may_have_frames_ = true;
   bool is_carrier_frozen_ = false;
 };
 

@@ -14,7 +14,6 @@ class TapFrames {
  public:
   enum class Outcome { kFrame, kMalformed, kEmpty };
 
-  TapFrames() = default;
   // A TAP keeps the header that it was made with, perhaps by an earlier release. Throws Error.
   explicit TapFrames(int descriptor);
 

@@ -17,16 +17,32 @@ constexpr int kEventsPerUpdate = 512;
 TapPort::TapPort(const FrontConfig& config, const helper::Channels& helper,
                  std::optional<KeptTap> kept)
     : helper_(helper), guest_mtu_(config.guest_mtu) {
+  // Each reply ends with the steering table, if there is one.
+  std::vector<FileDescriptor> descriptors;
+  FileDescriptor table;
+  const auto take_table = [&](const helper::Success& reply) {
+    if (!reply.text.empty()) log::warning("heavy flows will delay the others: {}", reply.text);
+    if (reply.number == 0) return;
+    table = std::move(descriptors.back());
+    descriptors.pop_back();
+  };
   if (kept) {
     devices_ = std::move(kept->queues);
     takeover_ends_at_ = clock_now() + kTakeoverLimit;
-    call(helper_, helper::Adopt{kept->addresses, kept->master}, std::array{device().descriptor()});
+    take_table(call(helper_, helper::Adopt{kept->addresses, kept->master},
+                    TapDevice::descriptors_of(devices_), &descriptors));
   } else {
-    std::vector<FileDescriptor> descriptors;
-    call(helper_, helper::Create{config.mac}, {}, &descriptors);
-    devices_ = TapDevice::reassemble(std::move(descriptors));
+    take_table(call(helper_, helper::Create{config.mac}, {}, &descriptors));
+    devices_ = TapDevice::reassemble(std::move(descriptors), config.queues);
   }
-  for (TapDevice& queue : devices_) queues_.emplace_back(queue);
+
+  if (table) {
+    steering_ =
+        Mapping::of_file(table.get(), 0, sizeof(SteeringTable), Mapping::Access::kReadWrite);
+    if (!steering_) throw_system_error(errno, "map the steering table");
+  }
+  for (const TapDevice& queue : devices_)
+    queues_.emplace_back(queue, reinterpret_cast<SteeringTable*>(steering_.data()));
   // The first one speaks for the interface.
   for (TapDevice& queue : std::span(devices_).subspan(1)) queue.freeze_carrier();
   while (!is_synchronized_) read_event(Wait::kYes);

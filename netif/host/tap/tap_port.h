@@ -1,7 +1,7 @@
 // A link's host side as a TAP interface. The privileged helper follows what the user does with
 // `ip`, and sends the result here as values.
 //
-// Three kinds of thread use it. A queue's thread uses its TapDevice. The main thread makes the
+// Three kinds of thread use it. A queue's thread uses its TapQueue. The main thread makes the
 // calls that wait for the helper, on the request channel. The control thread makes the rest, on the
 // event channel, and never waits.
 #pragma once
@@ -11,7 +11,7 @@
 
 #include "netif/host/front.h"
 #include "netif/host/tap/neighbour_mirror.h"
-#include "netif/host/tap/tap_device.h"
+#include "netif/host/tap/tap_queue.h"
 
 namespace ipoib {
 
@@ -22,25 +22,6 @@ struct KeptTap {
   std::vector<IpPrefix> addresses;
   // Its last Front::master(), if it said.
   std::optional<int> master{};
-};
-
-class TapQueue final : public FrontQueue {
- public:
-  explicit TapQueue(TapDevice& device) : device_(device) {}
-
-  void watch(Poller& poller) override {
-    poller.watch(device_.descriptor(), EPOLLIN | EPOLLET,
-                 [this](uint32_t /*events*/) { device_.note_readable(); });
-  }
-  bool read_frames(PacketPool& pool, PacketList& frames, Counters& counters) override {
-    return device_.read_frames(pool, frames, counters);
-  }
-  size_t write_frames(std::span<const HostFrame> frames) override {
-    return device_.write_frames(frames);
-  }
-
- private:
-  TapDevice& device_;
 };
 
 class TapPort final : public Front {
@@ -92,6 +73,8 @@ class TapPort final : public Front {
   const helper::Channels& helper_;
   const size_t guest_mtu_;
   std::vector<TapDevice> devices_;
+  // A SteeringTable, if each queue has more than one ring.
+  Mapping steering_;
   std::deque<TapQueue> queues_;
   // The one member that the main thread and the control thread share.
   std::atomic<bool> may_have_events_ = false;

@@ -33,6 +33,7 @@ const std::vector<Case>& cases() {
       {"pkey 0x8002 off"},
       {"clear"},
       {"loss 0.0001%", "fabric"},
+      {"rate 1gbit", "fabric"},
       {"delay 1ms", "fabric"},
       {"reorder 10%", "fabric"},
       {"post-failure 0.0001%", "fabric"},

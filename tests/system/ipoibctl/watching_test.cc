@@ -165,8 +165,9 @@ TEST_F(Watching, TopTurnsCountersIntoRates) {
   };
   EXPECT_TRUE(eventually(tells_of_the_pings));
   const Words lines = lines_of(a.ctl("top ib0 -c 1 -i 0.2").out);
-  ASSERT_EQ(lines.size(), 2);
+  ASSERT_GE(lines.size(), 5);
   EXPECT_EQ(lines[0].size(), lines[1].size());
+  EXPECT_EQ(split(lines[4]).at(1), b.v4());
   EXPECT_TRUE(contains(lines[1], "bit/s")) << lines[1];
   EXPECT_TRUE(refused(a.ctl("top -i nan"), 1, "--interval 'nan' is not"));
   EXPECT_TRUE(refused(a.ctl("top ib1"), 2, "no ipoibd serves 'ib1'"));
@@ -211,19 +212,51 @@ TEST_F(Watching, MetricsHoldEveryCounterUnderOneHeadingEach) {
       EXPECT_TRUE(families.insert(family = split(line).at(2)).second) << line;
     }
     if (line.starts_with('#')) continue;
-    EXPECT_TRUE(line.starts_with(family + "{interface=\"ib")) << line;
+    const std::string name = line.substr(0, line.find("{interface=\"ib"));
+    const bool is_histogram = family == "ipoib_tx_queue_delay_seconds";
+    const Words names = {family + "_bucket", family + "_sum", family + "_count"};
+    EXPECT_TRUE(is_histogram ? std::ranges::count(names, name) == 1 : name == family) << line;
     ++samples;
   }
-  // With up, info, carrier and mtu_bytes.
-  EXPECT_EQ(samples, 2 * (at_a.ask("stats").size() + 4));
+  // With up, info, carrier and mtu_bytes. The delay's four counters make six samples.
+  EXPECT_EQ(samples, 2 * (at_a.ask("stats").size() + 4 + 2));
   for (const std::string& line :
        {fmt::format(R"(ipoib_drops_total{{interface="ib0",direction="tx",reason="{}"}} 1)",
                     drop.substr(8)),
         std::string(R"(ipoib_mtu_bytes{interface="ib1"} 1500)"),
         std::string("# TYPE ipoib_tx_backlog gauge"),
+        std::string("# TYPE ipoib_tx_queue_delay_seconds histogram"),
         std::string("# TYPE ipoib_tx_packets_total counter")}) {
     EXPECT_TRUE(contains(text, line + '\n')) << line;
   }
+}
+
+TEST_F(Watching, MetricsGiveTheDelayOfFramesThatWaited) {
+  lab.start(a);
+  const Interface& at_b = lab.start(b);
+  ASSERT_TRUE(a.pings(b.v4()));
+  // Of these 2 s of data, all but the byte limit waits in the daemon.
+  lab.set_fabric("rate 2mbit");
+  const UdpSocket sender(a.name(), b.v4());
+  for (int count = 0; count < 300; ++count) ASSERT_EQ(sender.send_to(b.v4(), pattern(1900)), 0);
+  ASSERT_TRUE(eventually([&] { return at_b.count("rx_packets") > 290; }));
+
+  std::map<std::string, double> values;
+  for (const std::string& line : lines_of(a.ctl("metrics").out)) {
+    if (line.starts_with("ipoib_tx_queue_delay_seconds_"))
+      values[split(line).at(0).substr(29)] = std::stod(split(line).at(1));
+  }
+  const auto up_to = [&](const char* bound) {
+    return values.at(fmt::format(R"(bucket{{interface="ib0",le="{}"}})", bound));
+  };
+  EXPECT_GT(up_to("0.001"), 0);
+  EXPECT_LE(up_to("0.001"), up_to("0.01"));
+  EXPECT_LE(up_to("0.01"), up_to("0.1"));
+  const double late = up_to("+Inf") - up_to("0.1");
+  EXPECT_GT(late, 10);
+  EXPECT_EQ(values.at(R"(count{interface="ib0"})"), up_to("+Inf"));
+  EXPECT_GT(values.at(R"(sum{interface="ib0"})"), 0.1 * late);
+  EXPECT_LT(values.at(R"(sum{interface="ib0"})"), 20 * up_to("+Inf"));
 }
 
 TEST_F(Watching, ColourIsOnlyForATerminalThatWantsIt) {

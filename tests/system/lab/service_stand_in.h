@@ -19,6 +19,9 @@ class ServiceStandIn {
   // As when the unit has stopped.
   void release_store() { store_.clear(); }
 
+  void store(const std::string& name, FileDescriptor descriptor) {
+    store_.emplace(name, std::move(descriptor));
+  }
   // Gives a stored file other contents, as if another release had written it.
   void rewrite(const std::string& name, std::string_view text) const;
 

@@ -77,6 +77,20 @@ TEST_F(Switch, AFullLaneDelaysDatagramsAndLosesNone) {
   }
 }
 
+TEST_F(Switch, ItHoldsOnlyItsBufferOfDatagramsForOneReceiver) {
+  constexpr size_t kSize = 4096;
+  constexpr size_t kFitting = soft::Switch::kDatagramBuffer / kSize;
+  uint32_t sent = 0;
+  for (; sent == alice_.sends_completed && sent < 2 * kFitting; ++sent) {
+    alice_.send(bob_, sent, kSize);
+    alice_.turn(kStart);
+  }
+  EXPECT_NEAR(sent, kFitting, 2);
+  bob_.turn();
+  alice_.turn(kStart);
+  EXPECT_EQ(alice_.sends_completed, sent);
+}
+
 TEST_F(Switch, AStoppedReceiverHoldsUpOthersOnlyOnce) {
   fabric_.set_lane_capacity(0);
   for (const uint32_t number : {1, 2, 3}) alice_.send(bob_, number);

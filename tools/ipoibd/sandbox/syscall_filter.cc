@@ -1,6 +1,7 @@
 #include "tools/ipoibd/sandbox/syscall_filter.h"
 
 #include <fcntl.h>
+#include <linux/bpf.h>
 #include <linux/if_tun.h>
 #include <linux/netlink.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
@@ -137,6 +138,8 @@ void filter_helper_calls() {
   filter.allow("setns", {is(1, CLONE_NEWNET)});
   filter.allow("unshare", {is(0, CLONE_NEWNET)});
   allow_socket(filter, AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
+  for (const uint32_t command : {BPF_MAP_CREATE, BPF_PROG_LOAD})
+    filter.allow("bpf", {is(0, command)});
   // syslog, and systemd's barrier.
   filter.allow("socket", {is(0, AF_UNIX)});
   filter.allow("connect pipe2 getegid getegid32");

@@ -97,12 +97,13 @@ uint64_t LanePair::read(const std::atomic<uint64_t>& field) const {
   return is_answered() ? field.load() : 0;
 }
 
-Reservation LanePair::reserve(size_t size) {
+Reservation LanePair::reserve(size_t size, size_t most_unread) {
   const uint64_t tail = read(theirs().tail);
   if (tail_when_full_ == tail) return {Passage::kFull};
   tail_when_full_.reset();
 
-  const auto space = writer_.reserve(size, tail);
+  const auto space =
+      writer_.head() - tail <= most_unread ? writer_.reserve(size, tail) : std::nullopt;
   if (space && (sizeof(LaneControl) + space->extent <= backed_ ||
                 grow_to(std::bit_ceil(sizeof(LaneControl) + space->extent)))) {
     return {Passage::kOpen, {space->room.data(), size}};

@@ -24,7 +24,7 @@ class LanePair {
 
   uint64_t incarnation() const { return incarnation_; }
 
-  Reservation reserve(size_t size);
+  Reservation reserve(size_t size, size_t most_unread);
   void commit() { writer_.commit(); }
   Bytes peek();
   size_t& messages_taken() { return reader_.messages_taken(); }

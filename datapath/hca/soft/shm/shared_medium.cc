@@ -98,17 +98,17 @@ class SharedMedium final : public Medium {
   void wake() override { std::ignore = ::write(doorbell_.get(), &kNoSeat, sizeof kNoSeat); }
   std::unique_ptr<Doorbell> make_doorbell() override { return std::make_unique<EventFdDoorbell>(); }
 
-  Reservation reserve(SeatIndex to, size_t size) override {
+  Reservation reserve_behind(SeatIndex to, size_t size, size_t most_unread) override {
     LanePair* pair = pair_with(to);
     if (pair == nullptr) return {is_occupied(to) ? Passage::kShortage : Passage::kNobodyThere};
     if (dead_[raw(to)]) return {Passage::kNobodyThere};
-    return reserve_in(*pair, to, size);
+    return reserve_in(*pair, to, size, most_unread);
   }
 
   // It returns one variable, which is so built in the caller's place. A copy stalls the processor.
-  Reservation reserve_in(LanePair& pair, SeatIndex to, size_t size) {
+  Reservation reserve_in(LanePair& pair, SeatIndex to, size_t size, size_t most_unread) {
     const bool was_full = pair.is_full();
-    Reservation reservation = pair.reserve(size);
+    Reservation reservation = pair.reserve(size, most_unread);
     if (reservation.passage == Passage::kOpen) return reservation;
     if (pair.shortage() != 0) note_shortage(to, pair.shortage());
     if (reservation.passage != Passage::kFull) return reservation;

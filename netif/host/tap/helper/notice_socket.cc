@@ -46,11 +46,11 @@ void NoticeSocket::open() {
   if (!socket_) throw_system_error(errno, kAction);
   follow(0, 0, false);
   set_option(descriptor(), SOL_SOCKET, SO_RCVBUF, kBufferSize);
-  const sockaddr_nl groups{
-      .nl_family = AF_NETLINK,
-      .nl_pad = 0,
-      .nl_pid = 0,
-      .nl_groups = RTMGRP_LINK | RTMGRP_NEIGH | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
+  const sockaddr_nl groups{.nl_family = AF_NETLINK,
+                           .nl_pad = 0,
+                           .nl_pid = 0,
+                           .nl_groups = RTMGRP_LINK | RTMGRP_NEIGH | RTMGRP_IPV4_IFADDR |
+                                        RTMGRP_IPV6_IFADDR | RTMGRP_TC};
   if (::bind(descriptor(), reinterpret_cast<const sockaddr*>(&groups), sizeof groups) != 0) {
     throw_system_error(errno, kAction);
   }
@@ -60,7 +60,8 @@ void NoticeSocket::follow(int index, int master, bool has_tunnels) const {
   constexpr uint32_t kTypeAt = offsetof(nlmsghdr, nlmsg_type);
   constexpr uint32_t kIndexAt = NLMSG_HDRLEN + offsetof(ifinfomsg, ifi_index);
   static_assert(offsetof(ifinfomsg, ifi_index) == offsetof(ifaddrmsg, ifa_index) &&
-                offsetof(ifinfomsg, ifi_index) == offsetof(ndmsg, ndm_ifindex));
+                offsetof(ifinfomsg, ifi_index) == offsetof(ndmsg, ndm_ifindex) &&
+                offsetof(ifinfomsg, ifi_index) == offsetof(tcmsg, tcm_ifindex));
   constexpr auto kFindAttribute = static_cast<uint32_t>(SKF_AD_OFF + SKF_AD_NLATTR);
   constexpr auto kFindNested = static_cast<uint32_t>(SKF_AD_OFF + SKF_AD_NLATTR_NEST);
   // "vxla" and "gene".

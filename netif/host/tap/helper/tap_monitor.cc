@@ -7,6 +7,7 @@
 #include "netif/host/tap/helper/kernel_release.h"
 #include "netif/host/tap/helper/tunnel_sockets.h"
 #include "netif/host/tap/memberships.h"
+#include "netif/host/tap/tap_frames.h"
 
 namespace ipoib::helper {
 namespace {
@@ -14,6 +15,8 @@ namespace {
 // However often the daemon asks, neither is read more often than this.
 constexpr Duration kGroupsPause = 20ms;
 constexpr Duration kTablesPause = 100ms;
+
+constexpr Duration kQdiscPause = 200ms;
 
 // Work that throws stays due.
 template <typename Work>
@@ -60,6 +63,7 @@ TapMonitor::TapMonitor(Poller& poller, TapDevice device, std::vector<IpPrefix> a
   const InterfaceInfo info = TapVisit(device_).info;
   prepared_master_ = master.value_or(info.master);
   had_ipv6_ = takes_ipv6(info);
+  if (info.is_running) drops_before_carrier_ = 0;
   look_again();
 }
 
@@ -100,6 +104,13 @@ void TapMonitor::set_addresses(const std::vector<IpPrefix>& addresses) {
   addresses_ = addresses;
 }
 
+uint64_t TapMonitor::count_drops() {
+  TapVisit tap(device_);
+  // With back-pressure, what finds no room is dropped before it reaches the TAP.
+  return tap.info.tx_dropped - drops_before_carrier_.value_or(tap.info.tx_dropped) +
+         (device_.pushes_back() ? qdisc_drops_.count(tap.socket, tap.info.index) : 0);
+}
+
 void TapMonitor::read_notices() {
   try {
     if (notices_->read([this](nlmsghdr& notice) { take_notice(notice); })) return;
@@ -107,7 +118,7 @@ void TapMonitor::read_notices() {
     is_short_of_memory_ = true;
   }
   look_again();
-  is_bridge_stale_ = are_tunnels_stale_ = true;
+  is_bridge_stale_ = are_tunnels_stale_ = are_qdiscs_stale_ = true;
   tables_timer_.schedule(tables_read_at_ + kTablesPause);
 }
 
@@ -138,6 +149,11 @@ void TapMonitor::take_notice(nlmsghdr& notice) {
       }
       return;
     }
+    // The kernel's default may be back. The pause is for a script that is about to add another.
+    case RTM_NEWQDISC:
+    case RTM_DELQDISC:
+      are_qdiscs_stale_ = true;
+      return interface_timer_.schedule(clock_now() + kQdiscPause);
     // A namespace loses its ID a moment before it loses its interfaces.
     case RTM_DELNSID: return interface_timer_.schedule(clock_now() + kRetryPause);
     default: return look_again();
@@ -206,12 +222,13 @@ void TapMonitor::read_interface(TimePoint now) {
     notices_->follow(info.index, info.master, has_tunnels_);
     index_ = info.index;
     master_ = info.master;
-    is_bridge_stale_ = are_tunnels_stale_ = true;
+    is_bridge_stale_ = are_tunnels_stale_ = are_qdiscs_stale_ = true;
     tables_timer_.schedule(now);
     // A change before follow() has sent us no notice, so the reading starts again.
     tap.info = tap.socket.find_interface(info.name).value_or(InterfaceInfo{});
     if (info.index != index_ || info.master != master_) throw InterfaceMoved();
   }
+  if (info.is_running && !drops_before_carrier_) drops_before_carrier_ = info.tx_dropped;
   write_settings(tap);
   warn_if_refused([&] {
     gro_ = read_gro_policy(tap.socket.descriptor(), info);
@@ -271,6 +288,11 @@ void TapMonitor::write_settings(TapVisit& tap) {
     warn_if_refused([&] { tap.socket.make_multicast_router_port(index_); });
   }
   prepared_master_ = master_;
+  if (are_qdiscs_stale_ && info.is_up) {
+    if (device_.pushes_back())
+      warn_if_refused([&] { lengthen_default_qdiscs(tap.socket, index_); });
+    are_qdiscs_stale_ = false;
+  }
 }
 
 void TapMonitor::read_tables(TimePoint now) {

@@ -7,6 +7,7 @@
 #include "datapath/os/poller.h"
 #include "netif/host/tap/helper/host_tables.h"
 #include "netif/host/tap/helper/notice_socket.h"
+#include "netif/host/tap/helper/qdiscs.h"
 #include "netif/host/tap/helper/tap_setup.h"
 
 namespace ipoib::helper {
@@ -27,6 +28,8 @@ class TapMonitor {
   void apply(const Settings& settings);
   void set_addresses(const std::vector<IpPrefix>& addresses);
   void renew_addresses() { set_addresses(std::vector(addresses_)); }
+  // The frames that the kernel has dropped since the interface first had carrier.
+  uint64_t count_drops();
 
   void read_notices();
   // Does the work that is due. A failure becomes an event, and a shortage is tried again.
@@ -67,6 +70,9 @@ class TapMonitor {
   GroPolicy gro_;
   bool has_tunnels_ = false;
   bool are_tunnels_stale_ = true;
+  bool are_qdiscs_stale_ = true;
+  std::optional<uint64_t> drops_before_carrier_;
+  QdiscDrops qdisc_drops_;
 
   Settings wanted_;
   Settings applied_;

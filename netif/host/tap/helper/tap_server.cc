@@ -6,17 +6,16 @@
 #include <cerrno>
 #include <thread>
 
+#include "netif/host/tap/helper/steering_programs.h"
+
 namespace ipoib::helper {
 namespace {
 
 using Wait = MessageSocket::Wait;
 
-// The daemon decides when carrier goes, so the helper's copy must not drop it.
-TapDevice first_queue_of(std::vector<FileDescriptor> descriptors) {
-  std::vector<TapDevice> queues = TapDevice::reassemble(std::move(descriptors));
-  if (queues.empty()) throw Error("the helper refuses a descriptor that is no queue of a TAP");
-  queues.front().freeze_carrier();
-  return std::move(queues.front());
+// The daemon decides when carrier goes, so the helper's copies must not drop it.
+void freeze_carrier(std::vector<TapDevice>& queues) {
+  for (TapDevice& queue : queues) queue.freeze_carrier();
 }
 
 }  // namespace
@@ -113,8 +112,11 @@ TapMonitor& TapServer::monitor() {
 
 TapDevice TapServer::device_in(Datagram& request) const {
   require(destination_.has_value(), "a second interface");
-  require(request.descriptors.size() == 1, "a request without its descriptor");
-  return first_queue_of(std::exchange(request.descriptors, {}));
+  std::vector<TapDevice> queues =
+      TapDevice::reassemble(std::exchange(request.descriptors, {}), config_.queues);
+  require(!queues.empty(), "a request without the descriptors of its TAP");
+  freeze_carrier(queues);
+  return std::move(queues.front());
 }
 
 Success TapServer::handle(const Create& request, Datagram& datagram) {
@@ -122,30 +124,51 @@ Success TapServer::handle(const Create& request, Datagram& datagram) {
   require(request.mac.names_an_interface(), "a MAC that no interface can have");
   const NetworkNamespace destination = *std::exchange(destination_, std::nullopt);
   config_.mac = request.mac;
-  std::vector<TapDevice> queues = create_tap(config_, destination);
-  for (TapDevice& queue : queues) queue.freeze_carrier();
+
+  const size_t rings =
+      std::min(SteeringTable::kMaxRingsPerQueue, SteeringTable::kMaxRings / config_.queues);
+  std::optional<SteeringPrograms> programs;
+  std::string why_unsteered;
+  try {
+    programs.emplace(config_.queues, rings);
+  } catch (const Shortage&) {
+    throw;
+  } catch (const Error& error) {
+    why_unsteered = error.what();
+  }
+
+  std::vector<TapDevice> queues = create_tap(config_, programs ? rings : 1, destination);
+  freeze_carrier(queues);
   datagram.descriptors.clear();
   for (const int descriptor : TapDevice::descriptors_of(queues)) {
     if (!datagram.descriptors.emplace_back(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0)))
       throw_system_error(errno, "set up the interface");
   }
+  if (programs) datagram.descriptors.push_back(std::move(*programs).attach(queues.front()));
   monitor_.emplace(poller_, std::move(queues.front()), config_.addresses, 0);
-  return {};
+  return {programs ? 1U : 0U, why_unsteered};
 }
 
 Success TapServer::handle(Examine /*request*/, Datagram& datagram) const {
-  return {TapVisit(device_in(datagram)).info.mtu};
+  const TapDevice device = device_in(datagram);
+  // A TAP with many rings is of no use without them.
+  if (device.ring_count() > 1) const SteeringPrograms trial(config_.queues, device.ring_count());
+  return {TapVisit(device).info.mtu};
 }
 
 Success TapServer::handle(const Adopt& request, Datagram& datagram) {
   TapDevice device = device_in(datagram);
+  if (device.ring_count() > 1) {
+    datagram.descriptors.push_back(
+        SteeringPrograms(config_.queues, device.ring_count()).attach(device));
+  }
   // If it was moved, the addresses were meant for the place that it left.
   const bool is_in_place = device.network_namespace().inode() == destination_->inode();
   destination_.reset();
   monitor_.emplace(poller_, std::move(device),
                    is_in_place ? request.addresses : std::vector<IpPrefix>(), request.master);
   if (is_in_place) monitor_->set_addresses(config_.addresses);
-  return {};
+  return {datagram.descriptors.size()};
 }
 
 Success TapServer::handle(const SetAddresses& request, Datagram& /*datagram*/) {
@@ -169,7 +192,7 @@ Success TapServer::handle(CatchUp /*request*/, Datagram& /*datagram*/) {
 }
 
 Success TapServer::handle(CountDrops /*request*/, Datagram& /*datagram*/) {
-  return {TapVisit(monitor().device()).info.tx_dropped};
+  return {monitor().count_drops()};
 }
 
 }  // namespace ipoib::helper

@@ -4,6 +4,8 @@
 
 #include <thread>
 
+#include "netif/host/tap/helper/qdiscs.h"
+
 namespace ipoib::helper {
 namespace {
 
@@ -43,14 +45,17 @@ void remove_only(TapVisit& tap, const IpPrefix& prefix) {
 
 // A TAP keeps alive the namespace that it was opened in. So one for another namespace is made here,
 // under a temporary name, and moved.
-std::vector<TapDevice> create_tap(const FrontConfig& config, const NetworkNamespace& destination) {
+std::vector<TapDevice> create_tap(const FrontConfig& config, size_t rings,
+                                  const NetworkNamespace& destination) {
   const bool stays = destination.inode() == NetworkNamespace::current().inode();
   if (stays) await_free_name(config.name, destination);
-  std::vector<TapDevice> queues;
-  queues.emplace_back(stays ? config.name : "ipoib-new%d", config.queues > 1);
-  while (queues.size() < config.queues) queues.push_back(queues.front().add_queue());
+  std::vector<TapDevice> queues =
+      TapDevice::create(stays ? config.name : "ipoib-new%d", config.queues, rings);
 
-  InterfaceChange change{.mac = config.mac, .mtu = config.mtu, .queue_length = kQueueLength};
+  InterfaceChange change{
+      .mac = config.mac,
+      .mtu = config.mtu,
+      .queue_length = queues.front().pushes_back() ? kPushingRingLength : kDroppingRingLength};
   if (!stays) {
     await_free_name(config.name, destination);
     TapVisit home(queues.front());
@@ -61,6 +66,11 @@ std::vector<TapDevice> create_tap(const FrontConfig& config, const NetworkNamesp
   }
   TapVisit tap(queues.front());
   tap.socket.change_interface(tap.info.index, change);
+  try {
+    if (queues.front().pushes_back() && config.queues * rings > 1)
+      prepare_qdiscs(tap.socket, tap.info.index);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): TapMonitor tries again, and warns.
+  }
   tap.socket.change_interface(tap.info.index, {.brings_up = true});
   for (const IpPrefix& prefix : config.addresses) tap.socket.add_address(tap.info.index, prefix);
   return queues;

@@ -7,11 +7,15 @@
 
 namespace ipoib::helper {
 
-// A TAP cannot push back on the kernel, so this many frames wait while the link is full.
-inline constexpr unsigned kQueueLength = 4096;
+// How many frames a ring holds. Where it pushes back, the rest wait in the qdisc and with their
+// senders. Otherwise it has to hold a whole burst.
+inline constexpr unsigned kPushingRingLength = 32;
+inline constexpr unsigned kDroppingRingLength = 4096;
 
-// Returns its queues. It is up, in `destination`, with its addresses and no carrier.
-std::vector<TapDevice> create_tap(const FrontConfig& config, const NetworkNamespace& destination);
+// Returns its queues, with so many rings each. It is up, in `destination`, with its addresses and
+// no carrier.
+std::vector<TapDevice> create_tap(const FrontConfig& config, size_t rings,
+                                  const NetworkNamespace& destination);
 
 // Puts the calling thread in a TAP's namespace for as long as it lives.
 struct TapVisit {
