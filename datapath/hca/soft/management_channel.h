@@ -45,6 +45,8 @@ struct ManagementChannel {
   ValueRing<ibv_event_type> events{4096};
   const std::unique_ptr<Doorbell> doorbell;
   std::atomic<bool> hears_cm = false;
+  // The adapter may sleep through a whole outage, and must then report its end all the same.
+  std::atomic<bool> has_seen_port_down = false;
 };
 
 }  // namespace ipoib::soft

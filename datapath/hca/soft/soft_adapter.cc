@@ -155,7 +155,7 @@ class SoftAdapter final : public Adapter {
 
   TimePoint prepare_to_sleep() override {
     if (device_.completion_events != 0 || !device_.events.empty() || has_mads_to_send() ||
-        status_ != read_status() ||
+        status_ != read_status() || has_been_seen_down() ||
         (!is_paused_ && !late_messages_.full() && !medium_->prepare_to_sleep())) {
       return kAtOnce;
     }
@@ -177,9 +177,12 @@ class SoftAdapter final : public Adapter {
             subnet_.exclusion_changes};
   }
 
+  bool has_been_seen_down() const { return channel_ && channel_->has_seen_port_down; }
+
   void notice_port_changes() {
+    const bool was_down = has_been_seen_down() && channel_->has_seen_port_down.exchange(false);
     const PortStatus before = std::exchange(status_, read_status());
-    if (status_.is_active != before.is_active) {
+    if (status_.is_active != before.is_active || (status_.is_active && was_down)) {
       raise_port_event(status_.is_active ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
     }
     if (status_.renumberings != before.renumberings) raise_port_event(IBV_EVENT_LID_CHANGE);

@@ -26,7 +26,12 @@ class SoftManagementPort final : public ManagementPort {
   std::string name() const override { return medium_->name(); }
 
   PortInfo query_port() override {
-    return {.active = is_plugged_in(),
+    const bool is_active = is_plugged_in();
+    if (!is_active) {
+      channel_->has_seen_port_down = true;
+      medium_->wake();
+    }
+    return {.active = is_active,
             .number = 1,
             .adapter = gid_.guid(),
             .gid = gid_,

@@ -190,6 +190,16 @@ TEST_F(SoftPort, APulledCableCarriesNothingEitherWay) {
   EXPECT_EQ(take_events(*bob_.adapter), (std::vector{IBV_EVENT_PORT_ERR, IBV_EVENT_PORT_ACTIVE}));
 }
 
+TEST_F(SoftPort, TheEndOfAnOutageIsReportedThoughOnlyAQuerySawIt) {
+  auto& cable_pulled = fabric_.subnet()[bob_.medium.seat().port].cable_pulled;
+  cable_pulled = 1;
+  EXPECT_FALSE(bob_.management->query_port().active);
+  cable_pulled = 0;
+  EXPECT_EQ(bob_.adapter->prepare_to_sleep(), kAtOnce);
+  bob_.turn();
+  EXPECT_EQ(take_events(*bob_.adapter), std::vector{IBV_EVENT_PORT_ACTIVE});
+}
+
 TEST_F(SoftPort, TrafficOutlivesTheSmAndItsRestartAsksForNewJoins) {
   alice_.join(group_, join_state::kSendOnlyFull);
   bob_.join(group_);
