@@ -3,15 +3,15 @@ def median: sort | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
 def rounded($scale): . * $scale | round / $scale;
 def spread($scale): "\(median | rounded($scale)) (\(min | rounded($scale))-\(max | rounded($scale)))";
 def spread: spread(10);
-def ratio_to($base): if $base == [] then "-" else "x\(median / ($base | median) | rounded(100))" end;
+def ratio_to($base): if $base == [] or ($base | median) == 0 then "-" else "x\(median / ($base | median) | rounded(100))" end;
 
 def links: reduce .[].link as $link ([]; if index([$link]) then . else . + [$link] end);
 def values($link; $measure): [.[] | select(.link == $link) | .[$measure]];
 
 def table:
-  ["Link", "TCP Gbit/s", " ", "64-byte kpps", " ", "Round trip us", " "],
+  ["Link", "TCP Gbit/s", " ", "32 streams", " ", "64-byte kpps", " ", "Round trip us", " "],
   (links[] as $link
-   | [$link, (("tcp", "udp", "rtt") as $measure
+   | [$link, (("tcp", "streams", "udp", "rtt") as $measure
               | values("floor"; $measure) as $floor
               | values($link; $measure) | spread, ratio_to($floor))])
   | @tsv;
@@ -25,11 +25,29 @@ def runs_table:
       (("on", "merged") as $measure | values($mode; $measure) | spread, ratio_to($kernel))])
   | @tsv;
 
+# A row for each case, and a column for each of its figures that is a number.
+def figures_table:
+  (map(to_entries[] | select(.value | type == "number").key) | reduce .[] as $key ([]; . - [$key] + [$key]))
+    as $figures
+  | [" ", $figures[]],
+    (links[] as $link | [$link, ($figures[] as $figure | values($link; $figure) | spread(100))])
+  | @tsv;
+
+def shares_table:
+  [" ", range(1; 13)],
+  (links[] as $link | [$link, (values($link; "shares") | transpose[] | median | rounded(10))])
+  | @tsv;
+
 def guest_table:
-  ["Mode", "ib_ipoib Mbit/s", "ipoibd Mbit/s", " "],
+  ["Mode", "Figure", "ib_ipoib", "ipoibd", " "],
   (("datagram", "connected") as $mode
-   | values("kernel"; $mode) as $kernel
-   | [$mode, ($kernel | spread), (values("ours"; $mode) | spread, ratio_to($kernel))])
+   | ({between_two: "One stream between two of a kind, Mbit/s"},
+      {streams: "16 streams to a kernel peer, Mbit/s"}, {ping: "Mean ping beside those, ms"},
+      {lost: "Pings lost of 30"}
+      | to_entries[]) as $figure
+   | values("kernel \($mode)"; $figure.key) as $kernel
+   | [$mode, $figure.value, ($kernel | spread),
+      (values("ours \($mode)"; $figure.key) | spread, ratio_to($kernel))])
   | @tsv;
 
 # From Google Benchmark's output.

@@ -1,10 +1,12 @@
 // The least that a link of two processes and two TAPs can cost. Each reads frames from its TAP
 // straight into a shared ring, and the other writes them to its own: no protocol, no checksum and
-// no further copy. It sleeps whenever it has nothing to do.
+// no further copy. It sleeps whenever it has nothing to do, or with --spin first keeps looking
+// for as long as ipoibd does.
 #include <fcntl.h>
 #include <linux/if.h>
 #include <linux/if_tun.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -13,6 +15,7 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -23,6 +26,7 @@ namespace {
 constexpr unsigned kSlots = 64;
 constexpr size_t kSlotSize = 66048;
 constexpr int kBurst = 16;
+constexpr std::chrono::microseconds kSpinTime(50);
 
 struct Inbox {
   alignas(64) std::atomic<unsigned> head;
@@ -78,8 +82,8 @@ int collect(int tap, Inbox& outbox) {
   return count;
 }
 
-[[noreturn]] void relay(int tap, Side& self, Side& peer) {
-  for (;;) {
+[[noreturn]] void relay(int tap, Side& self, Side& peer, bool spins) {
+  for (std::chrono::steady_clock::time_point spin_until;;) {
     const bool peer_was_blocked = !self.inbox.has_room();
     const int delivered = deliver(tap, self.inbox);
     const int sent = collect(tap, peer.inbox);
@@ -87,6 +91,14 @@ int collect(int tap, Inbox& outbox) {
       ::eventfd_write(peer.bell, 1);
     }
     if (delivered == kBurst || sent == kBurst) continue;
+    if (spins) {
+      const auto now = std::chrono::steady_clock::now();
+      if (delivered + sent > 0) spin_until = now + kSpinTime;
+      if (now < spin_until) {
+        if (delivered + sent == 0) ::sched_yield();
+        continue;
+      }
+    }
 
     self.is_asleep = true;
     if (!self.inbox.has_frames()) {
@@ -102,8 +114,9 @@ int collect(int tap, Inbox& outbox) {
 }  // namespace
 
 int main(int count, char** arguments) {
-  if (count != 3) {
-    std::fputs("usage: tap_floor TAP TAP\n", stderr);
+  const bool spins = count == 4 && std::string_view(arguments[3]) == "--spin";
+  if (count != 3 && !spins) {
+    std::fputs("usage: tap_floor TAP TAP [--spin]\n", stderr);
     return 1;
   }
   void* memory =
@@ -114,5 +127,5 @@ int main(int count, char** arguments) {
 
   const int self = ::fork() == 0 ? 1 : 0;
   if (self == 1) ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  relay(open_tap(arguments[1 + self]), sides[self], sides[1 - self]);
+  relay(open_tap(arguments[1 + self]), sides[self], sides[1 - self], spins);
 }
