@@ -18,6 +18,8 @@ namespace {
 // What one turn takes off the wire: little enough to be still in cache when the driver reads it.
 constexpr size_t kMessagesPerTurn = 128;
 constexpr size_t kBytesPerTurn = size_t{256} * 1024;
+// How often an adapter that is not receiving looks for room to send.
+constexpr Duration kRoomTick = 1ms;
 constexpr Duration kReorderTime = 1ms;
 
 // What a port raises events about.
@@ -138,6 +140,7 @@ class SoftAdapter final : public Adapter {
     medium_->maintain(now);
     notice_port_changes();
     for (SoftCompletionQueue* queue : device_.completion_queues) queue->reveal(now);
+    has_taken_frame_ = false;
     if (!is_paused_) {
       receive_frames();
       release_late_arrivals();
@@ -154,13 +157,17 @@ class SoftAdapter final : public Adapter {
   unsigned take_completion_events() override { return std::exchange(device_.completion_events, 0); }
 
   TimePoint prepare_to_sleep() override {
+    // Only a receiver hears of room from the medium. A frame that we took may have been our own.
+    const bool is_receiving = !is_paused_ && !late_messages_.full();
     if (device_.completion_events != 0 || !device_.events.empty() || has_mads_to_send() ||
         status_ != read_status() || has_been_seen_down() ||
-        (!is_paused_ && !late_messages_.full() && !medium_->prepare_to_sleep())) {
+        (is_receiving ? !medium_->prepare_to_sleep() : has_taken_frame_)) {
       return kAtOnce;
     }
     TimePoint deadline = std::min({is_paused_ ? kNever : late_messages_.deadline(),
                                    mads_blocked_until_, medium_->maintenance_deadline()});
+    if (!is_receiving && !device_.busy.empty())
+      deadline = std::min(deadline, device_.now + kRoomTick);
     for (auto* queue : device_.completion_queues) deadline = std::min(deadline, queue->deadline());
     for (const SoftQueuePair* busy : device_.busy) deadline = std::min(deadline, busy->deadline());
     return device_.wire.is_limited() ? std::min(deadline, wire_deadline(device_)) : deadline;
@@ -235,6 +242,7 @@ class SoftAdapter final : public Adapter {
       if (taken < messages.size()) return;
       if (messages.empty()) discard(Discard::kMalformed);
       medium_->consume();
+      has_taken_frame_ = true;
       count += std::max<size_t>(messages.size(), 1);
       bytes += frame.size();
     }
@@ -338,6 +346,8 @@ class SoftAdapter final : public Adapter {
   TimePoint mads_blocked_until_ = kNever;
   bool must_wake_management_ = false;
   bool is_paused_ = false;
+  // In the last turn.
+  bool has_taken_frame_ = false;
   // As last reported by an event.
   PortStatus status_;
 

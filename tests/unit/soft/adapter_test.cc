@@ -91,6 +91,18 @@ TEST_F(Switch, ItHoldsOnlyItsBufferOfDatagramsForOneReceiver) {
   EXPECT_EQ(alice_.sends_completed, sent);
 }
 
+TEST_F(Switch, ASenderThatIsNotReceivingStillLooksForRoom) {
+  fabric_.set_lane_capacity(0);
+  alice_.adapter->pause_receiving(true);
+  for (const uint32_t number : {1, 2}) alice_.send(bob_, number);
+  alice_.turn(kStart);
+  EXPECT_EQ(alice_.adapter->prepare_to_sleep(), kStart + 1ms);
+  EXPECT_EQ(bob_.turn(), Numbers{1});
+  alice_.turn(kStart + 1ms);
+  EXPECT_EQ(bob_.turn(), Numbers{2});
+  EXPECT_EQ(alice_.adapter->prepare_to_sleep(), kNever);
+}
+
 TEST_F(Switch, AStoppedReceiverHoldsUpOthersOnlyOnce) {
   fabric_.set_lane_capacity(0);
   for (const uint32_t number : {1, 2, 3}) alice_.send(bob_, number);
