@@ -25,6 +25,13 @@ class Fairness : public InBothModes {
     return add(config);
   }
 
+  Node& add_server_with_one_queue(size_t rings) {
+    NodeConfig config = in_mode(GetParam());
+    config.queues = 1;
+    config.kernel.rings = rings;
+    return add(config);
+  }
+
   Node& add_client(Node& server, const NodeConfig& config = {}) {
     Node& client = add(config);
     warm_up(server, client);
@@ -78,10 +85,7 @@ TEST_P(Fairness, Q1_ClientsGetLikeSharesWhateverTheirModeAndNumberOfFlows) {
 }
 
 TEST_P(Fairness, Q1_SoTheyDoWhenTheCpuIsTheBottleneck) {
-  NodeConfig config = in_mode(GetParam());
-  config.queues = 1;
-  config.kernel.rings = 32;
-  Node& server = add(config);
+  Node& server = add_server_with_one_queue(32);
   Node& modest = add_client(server);
   Node& greedy = add_client(server);
   const auto send = [&](size_t rounds) {
@@ -103,10 +107,7 @@ TEST_P(Fairness, Q1_SoTheyDoWhenTheCpuIsTheBottleneck) {
 }
 
 TEST_P(Fairness, WhenTheCpuIsTheBottleneckTheBacklogStaysOnTheHostsRings) {
-  NodeConfig config = in_mode(GetParam());
-  config.queues = 1;
-  config.kernel.rings = 32;
-  Node& server = add(config);
+  Node& server = add_server_with_one_queue(32);
   Node& client = add_client(server);
   const auto send = [&](size_t frames) {
     for (size_t count = 0; count < frames; ++count) {
@@ -127,10 +128,7 @@ TEST_P(Fairness, WhenTheCpuIsTheBottleneckTheBacklogStaysOnTheHostsRings) {
 
 TEST_P(Fairness, Q1_FlowsToOneClientGetLikeSharesWhateverTheirWindows) {
   for (const size_t rings : {1, 32}) {
-    NodeConfig config = in_mode(GetParam());
-    config.queues = 1;
-    config.kernel.rings = rings;
-    Node& server = add(config);
+    Node& server = add_server_with_one_queue(rings);
     Node& client = add_client(server);
     world.change_subnet().set_rate(kGigabit);
     Load load(world, server);
