@@ -31,6 +31,12 @@ Duration wait_asked_by(const CmMessage& message) {
   return std::clamp(decode_timeout(message.timeout), kShortestWait, kLongestWait);
 }
 
+// Fences follow the datagrams, whichever transport made the connection.
+CmPeer datagram_peer(const Connection& connection) {
+  return {CmTransport::kDatagram, connection.cm_peer.path, connection.peer.qpn,
+          connection.cm_peer.local_endpoint};
+}
+
 }  // namespace
 
 const Connection* ConnectionTable::connect(uint32_t& id, Qpn endpoint, const LinkAddress& peer,
@@ -82,8 +88,7 @@ void ConnectionTable::send_fence(uint32_t id, TimePoint now) {
   Connection& connection = connections_.at(id);
   if (!connection.received.wants_fences) return;
   connection.fenced_until = now + kFenceWait;
-  const Qpn endpoint = connection.cm_peer.local_endpoint;
-  owner_.send_cm({{CmTransport::kDatagram, connection.cm_peer.path, connection.peer.qpn, endpoint},
+  owner_.send_cm({datagram_peer(connection),
                   {.kind = CmKind::kFence,
                    .transaction = ++connection.fence,
                    .local_id = id,
@@ -102,9 +107,8 @@ void ConnectionTable::handle_fence(const CmMessage& message, const CmPeer& from)
     if (message.transaction == connection.fence) connection.fenced_until = {};
     return;
   }
-  const Qpn endpoint = connection.cm_peer.local_endpoint;
-  owner_.send_cm({{CmTransport::kDatagram, connection.cm_peer.path, connection.peer.qpn, endpoint},
-                  make_answer(CmKind::kFenceReply, message, endpoint)});
+  const CmPeer to = datagram_peer(connection);
+  owner_.send_cm({to, make_answer(CmKind::kFenceReply, message, to.local_endpoint)});
 }
 
 void ConnectionTable::open(const LocalPort& port, CmTransport standard, TimePoint now) {
