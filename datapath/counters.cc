@@ -50,6 +50,7 @@ std::string_view name_of(Count count) {
     case Count::kRxClientFull: return "rx_client_full";
     case Count::kClientChanges: return "client_changes";
     case Count::kStaleCompletions: return "stale_completions";
+    case Count::kFailedAdapterCalls: return "failed_adapter_calls";
     case Count::kSaRequests: return "sa_requests";
     case Count::kSaRetries: return "sa_retries";
     case Count::kSaTimeouts: return "sa_timeouts";

@@ -54,6 +54,7 @@ enum class Count : uint8_t {
   kRxClientFull,
   kClientChanges,
   kStaleCompletions,
+  kFailedAdapterCalls,
   kSaRequests,
   kSaRetries,
   kSaTimeouts,

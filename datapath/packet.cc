@@ -16,8 +16,10 @@ size_t PacketList::clear() {
   return count;
 }
 
+size_t PacketPool::memory_size() { return kLargeCount * kLargeSize + kSmallCount * kSmallSize; }
+
 PacketPool::PacketPool()
-    : memory_(Mapping::anonymous(kLargeCount * kLargeSize + kSmallCount * kSmallSize)),
+    : memory_(Mapping::anonymous(memory_size())),
       buffers_(kLargeCount + kSmallCount),
       in_use_(buffers_.size()) {
   MutableBytes rest = memory_.bytes();

@@ -131,6 +131,8 @@ class PacketPool {
   static constexpr size_t kLargeCount = 256;
   static constexpr size_t kSmallCount = 4096;
 
+  static size_t memory_size();
+
   PacketPool();
   PacketPool(const PacketPool&) = delete;
   PacketPool& operator=(const PacketPool&) = delete;

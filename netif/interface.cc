@@ -54,7 +54,7 @@ void Interface::set_mtu(std::optional<size_t> mtu) {
 size_t Interface::natural_mtu() const {
   const MemberRecord* broadcast = control_.broadcast();
   if (mode() == Mode::kConnected || broadcast == nullptr) return default_mtu(mode());
-  return decode_mtu(broadcast->mtu.code) - kIpoibHeaderSize;
+  return datagram_mtu(broadcast->mtu.code);
 }
 
 bool Interface::poll(TimePoint now) {

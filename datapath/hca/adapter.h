@@ -23,13 +23,18 @@ struct AdapterLimits {
   bool has_srq = true;
   // Whether UD takes IBV_SEND_IP_CSUM and reports IBV_WC_IP_CSUM_OK, for TCP and UDP over IPv4.
   bool checksums_datagrams = false;
+  // The longest that a peer can send, with its IPoIB header.
+  size_t largest_datagram = kLargestIbMtu;
 };
 
 // The way to another port, or to a group.
 struct AddressVector {
   Lid lid{};
   uint8_t service_level = 0;
+  // A code for decode_rate(), or 0 for the port's own.
   uint8_t rate = 0;
+  // Which of our port's LIDs is the source.
+  uint8_t path_bits = 0;
   // Whether packets carry a GRH. Without one, the fields below are unused.
   bool global = false;
   Gid gid{};

@@ -7,6 +7,7 @@
 #include "datapath/hca/event_source.h"
 #include "datapath/hca/pkey_entry.h"
 #include "datapath/wire/cm_messages.h"
+#include "datapath/wire/ipoib.h"
 #include "datapath/wire/mad.h"
 
 namespace ipoib {
@@ -16,11 +17,15 @@ struct PortInfo {
   uint8_t number = 0;
   Guid adapter{};
   Gid gid{};
+  // The first of its 2^lmc LIDs.
   Lid lid{};
+  uint8_t lmc = 0;
   Lid sm_lid{};
   uint8_t sm_service_level = 0;
   // A code for decode_mtu().
   uint8_t mtu = 0;
+  // All that it sends must carry a GRH, as from a virtual function that shares its LID.
+  bool requires_grh = false;
   // The key at index 0.
   Pkey first_pkey{};
   // Gbit/s, or 0 if it is not known.
@@ -36,6 +41,9 @@ struct MadPacket {
   Lid peer{};
   uint8_t service_level = 0;
   uint16_t pkey_index = 0;
+  // Which of our port's LIDs it is from or to.
+  uint8_t path_bits = 0;
+  std::optional<Grh> grh{};
 
   Bytes bytes() const { return Bytes(mad).first(size); }
 };
@@ -79,8 +87,8 @@ class ManagementPort : public EventSource {
   // themselves. release_group() is true for the last of them, who alone may leave.
   virtual void hold_group(const Gid& mgid) = 0;
   virtual bool release_group(const Gid& mgid) = 0;
-  // The kernel does not count, so its leaving can end our memberships. True once each time that
-  // our groups should be joined again.
+  // The kernel leaves a group that it does not know us to be in. True once each time that it may
+  // have, so that our groups should be joined again.
   virtual bool take_rejoin_due() { return false; }
 };
 

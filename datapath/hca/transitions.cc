@@ -75,6 +75,7 @@ ibv_ah_attr to_verbs(const AddressVector& vector, uint8_t port) {
   attributes.dlid = raw(vector.lid);
   attributes.sl = vector.service_level;
   attributes.static_rate = vector.rate;
+  attributes.src_path_bits = vector.path_bits;
   attributes.port_num = port;
   attributes.is_global = vector.global ? 1 : 0;
   store_bytes(attributes.grh.dgid.raw, 0, vector.gid.bytes);
@@ -88,6 +89,7 @@ AddressVector from_verbs(const ibv_ah_attr& attributes) {
   return {.lid = Lid{attributes.dlid},
           .service_level = attributes.sl,
           .rate = attributes.static_rate,
+          .path_bits = attributes.src_path_bits,
           .global = attributes.is_global != 0,
           .gid = {load_array<16>(attributes.grh.dgid.raw, 0)},
           .flow_label = attributes.grh.flow_label,

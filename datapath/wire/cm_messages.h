@@ -75,6 +75,9 @@ struct CmMessage {
   uint32_t receive_size = 0;
   // Ours, after the RFC's part. The sender of a REP receives UD and RC on different threads.
   bool wants_fences = false;
+  // Ours too. The sender of a REQ has a ring and a watchdog for each connection, so it may be asked
+  // to wait for a receive buffer without a limit.
+  bool can_wait = false;
 
   // REQ and REP: the sender's queue pair, and the first PSN that it expects to *receive*.
   // DREQ: the recipient's queue pair.

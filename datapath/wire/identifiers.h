@@ -23,10 +23,11 @@ constexpr std::underlying_type_t<Enum> raw(Enum value) {
 }
 
 inline constexpr Qpn kMulticastQpn{0xffffff};
+inline constexpr Lid kPermissiveLid{0xffff};
 inline constexpr Pkey kDefaultPkey{0xffff};
 inline constexpr uint32_t kPsnMask = 0xffffff;
 
-constexpr bool is_multicast(Lid lid) { return raw(lid) >= 0xc000 && raw(lid) != 0xffff; }
+constexpr bool is_multicast(Lid lid) { return raw(lid) >= 0xc000 && lid != kPermissiveLid; }
 constexpr bool is_unicast(Lid lid) { return raw(lid) != 0 && raw(lid) < 0xc000; }
 
 // The top bit of a P_Key is the kind of membership, and the rest names the partition.
@@ -37,8 +38,23 @@ constexpr bool may_communicate(Pkey one, Pkey other) {
          (one == full_member(one) || other == full_member(other));
 }
 
-// Codes 1 to 5 stand for 256 to 4096 bytes. Any other gives 0.
-constexpr size_t decode_mtu(unsigned code) { return code >= 1 && code <= 5 ? 128U << code : 0; }
+// Of a port's LIDs, the low `lmc` bits choose one.
+constexpr uint8_t path_bits(Lid lid, uint8_t lmc) {
+  return static_cast<uint8_t>(raw(lid) & ((1U << lmc) - 1));
+}
+constexpr Lid base_lid(Lid lid, uint8_t lmc) {
+  return Lid{static_cast<uint16_t>(raw(lid) - path_bits(lid, lmc))};
+}
+
+inline constexpr uint8_t kLargestIbMtuCode = 5;
+inline constexpr uint8_t kLargestOpaMtuCode = 7;
+
+// Codes 1 to 5 stand for 256 to 4096 bytes, and Omni-Path's 6 and 7 for 8192 and 10240. Any other
+// gives 0.
+constexpr size_t decode_mtu(unsigned code) {
+  if (code == kLargestOpaMtuCode) return 10240;
+  return code >= 1 && code < kLargestOpaMtuCode ? 128U << code : 0;
+}
 
 // Gbit/s, or 0 for a code that we do not know.
 double decode_rate(unsigned code);

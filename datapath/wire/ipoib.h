@@ -41,6 +41,11 @@ constexpr uint64_t service_id_for(Qpn ud_qpn) { return 0x1000000000000000U + raw
 Gid mgid_for(const IpAddress& group, Pkey pkey, uint8_t scope = kLinkLocalScope);
 bool is_broadcast_mgid(const Gid& mgid);
 
+// What a datagram of ours holds under an MTU code. Omni-Path's larger ones are only received.
+constexpr size_t datagram_mtu(unsigned code) {
+  return decode_mtu(code < kLargestIbMtuCode ? code : kLargestIbMtuCode) - kIpoibHeaderSize;
+}
+
 // RFC 4391 8. Like Linux, it sets the universal/local bit rather than inverting it.
 IpAddress link_local_address(Guid port);
 

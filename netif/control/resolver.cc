@@ -49,8 +49,7 @@ ResolvedHop NextHopResolver::on_fabric(Reachability state, Drop loss, unsigned m
             .loss = loss};
   }
   const MemberRecord& broadcast = *tables_.control.broadcast();
-  const size_t mtu =
-      decode_mtu(std::min<unsigned>(mtu_code, broadcast.mtu.code)) - kIpoibHeaderSize;
+  const size_t mtu = datagram_mtu(std::min<unsigned>(mtu_code, broadcast.mtu.code));
   return {.kind = Kind::kFabric,
           .loss = loss,
           .datagram_mtu = static_cast<uint16_t>(mtu),

@@ -49,7 +49,8 @@ bool has_valid_values(const ibv_qp_attr& attributes, unsigned mask, size_t pkey_
   const auto holds = [mask](unsigned field, bool valid) { return (mask & field) == 0 || valid; };
   return holds(IBV_QP_PORT, attributes.port_num == 1) &&
          holds(IBV_QP_PKEY_INDEX, attributes.pkey_index < pkey_count) &&
-         holds(IBV_QP_PATH_MTU, decode_mtu(attributes.path_mtu) != 0) &&
+         holds(IBV_QP_PATH_MTU,
+               attributes.path_mtu >= 1 && attributes.path_mtu <= kLargestIbMtuCode) &&
          holds(IBV_QP_AV, is_unicast(Lid{attributes.ah_attr.dlid})) &&
          holds(IBV_QP_TIMEOUT, attributes.timeout < 32) &&
          holds(IBV_QP_MIN_RNR_TIMER, attributes.min_rnr_timer < 32) &&

@@ -78,7 +78,7 @@ void forget_memberships(Subnet& subnet, PortIndex port) {
 
 uint8_t Subnet::broadcast_mtu() const {
   const uint32_t code = group_mtu;
-  return decode_mtu(code) != 0 ? static_cast<uint8_t>(code) : kDefaultGroupMtu;
+  return code >= 1 && code <= kPortMtu ? static_cast<uint8_t>(code) : kDefaultGroupMtu;
 }
 
 uint32_t Subnet::limited_rate() const {

@@ -126,7 +126,10 @@ TEST(Identifiers, ClassifiesLids) {
 TEST(Identifiers, CodesAgreeWithLibibverbs) {
   EXPECT_EQ(decode_mtu(IBV_MTU_256), 256U);
   EXPECT_EQ(decode_mtu(IBV_MTU_4096), 4096U);
-  for (const unsigned code : {0, 6, 63}) EXPECT_EQ(decode_mtu(code), 0U);
+  // enum opa_mtu in Linux's ib_verbs.h.
+  EXPECT_EQ(decode_mtu(6), 8192U);
+  EXPECT_EQ(decode_mtu(7), 10240U);
+  for (const unsigned code : {0, 8, 63}) EXPECT_EQ(decode_mtu(code), 0U);
 
   // The library gives signalling rates, which are up to 6.25% above the nominal ones.
   for (unsigned code = IBV_RATE_2_5_GBPS; code <= IBV_RATE_600_GBPS; ++code) {
