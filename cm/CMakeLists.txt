@@ -1,4 +1,5 @@
 add_library(ipoib_cm STATIC
+  address_vectors.cc
   cm_transport.cc
   connection_table.cc
   control_plane.cc

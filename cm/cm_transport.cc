@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "cm/address_vectors.h"
+
 namespace ipoib {
 
 CmAgent::CmAgent(FabricContext& fabric, bool supports_connections)
@@ -25,10 +27,9 @@ std::string CmAgent::explain_reach() const {
 
 void CmAgent::send(const CmPacket& packet) const {
   if (packet.peer.transport == CmTransport::kKernel) return kernel_->send(packet.message);
-  fabric_.management.send_mad({.mad = packet.message.encode(),
-                               .peer = packet.peer.path.lid,
-                               .service_level = packet.peer.path.service_level,
-                               .pkey_index = fabric_.port.pkey.index});
+  MadPacket mad = mad_to(packet.peer.path, packet.message.encode(), fabric_.port.info);
+  mad.pkey_index = fabric_.port.pkey.index;
+  fabric_.management.send_mad(mad);
 }
 
 }  // namespace ipoib

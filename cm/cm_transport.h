@@ -19,7 +19,7 @@ constexpr std::string_view name_of(CmTransport transport) {
 struct CmPeer {
   CmTransport transport = CmTransport::kQp1;
   AddressVector path{};
-  // Its UD queue pair and ours, for kDatagram.
+  // Its UD queue pair, for kDatagram, and our endpoint.
   Qpn remote_endpoint{};
   Qpn local_endpoint{};
 

@@ -66,10 +66,12 @@ const Connection* ConnectionTable::connect(uint32_t& id, Qpn endpoint, const Lin
 
   const CmTransport transport = peer.accepts_rc ? standard_transport_ : CmTransport::kDatagram;
   id = outbound_[key] = free_id();
+  const AddressVector vector = vector_for(path, port_.info);
   const Connection& connection = connections_[id] = {
       .is_outbound = true,
       .peer = peer.id,
-      .cm_peer = {transport, vector_for(path), peer.id.qpn, endpoint},
+      .cm_peer = {transport, vector, peer.id.qpn, endpoint},
+      .path = vector,
       .channel = channel,
       .sent = make_request(port_, local_end(id, *channel), peer.id.qpn, path, transport),
       .failures = failures};
@@ -108,7 +110,7 @@ void ConnectionTable::handle_fence(const CmMessage& message, const CmPeer& from)
     return;
   }
   const CmPeer to = datagram_peer(connection);
-  owner_.send_cm({to, make_answer(CmKind::kFenceReply, message, to.local_endpoint)});
+  owner_.send_cm({to, make_answer(CmKind::kFenceReply, message)});
 }
 
 void ConnectionTable::open(const LocalPort& port, CmTransport standard, TimePoint now) {
@@ -151,6 +153,12 @@ void ConnectionTable::suspect_port(const Gid& gid, TimePoint now) {
 void ConnectionTable::close_with(const PeerId& peer, TimePoint now) {
   for (const uint32_t id : ids()) {
     if (connections_.at(id).peer == peer) disconnect(id, now);
+  }
+}
+
+void ConnectionTable::close_at(Qpn endpoint, TimePoint now) {
+  for (const uint32_t id : ids()) {
+    if (connections_.at(id).cm_peer.local_endpoint == endpoint) disconnect(id, now);
   }
 }
 
@@ -198,8 +206,7 @@ void ConnectionTable::receive(const CmPacket& packet, TimePoint now) {
 void ConnectionTable::handle_unmatched(const CmMessage& message, const CmPeer& from) {
   if (message.kind == CmKind::kDisconnectRequest) {
     // Always answered, in case our first answer was lost.
-    return owner_.send_cm(
-        {from, make_answer(CmKind::kDisconnectReply, message, from.local_endpoint)});
+    return owner_.send_cm({from, make_answer(CmKind::kDisconnectReply, message)});
   }
   if (message.kind == CmKind::kDisconnectReply) return;  // Both ends hung up at once.
   counters_.add(Drop::kMadUnexpected);
@@ -208,27 +215,34 @@ void ConnectionTable::handle_unmatched(const CmMessage& message, const CmPeer& f
   }
 }
 
-void ConnectionTable::handle_request(const CmMessage& request, const CmPeer& from, TimePoint now) {
+void ConnectionTable::handle_request(const CmMessage& request, CmPeer from, TimePoint now) {
+  const AddressVector back = vector_back(request.path, from.path, port_.info);
+  // Answers go to the LID that the request came from, with a GRH if its path needs one.
+  if (back.global && !from.path.global) {
+    from.path = vector_back(from.path.lid, from.path.service_level, from.path.path_bits,
+                            Grh{back.gid, port_.info.gid, back.flow_label, back.traffic_class});
+  }
   const auto refuse = [&](RejectReason reason) {
     counters_.add(Count::kConnectionsRefused);
     reject(request, reason, from);
   };
-  const Qpn endpoint = endpoint_asked_for(request);
-  if (!is_open_ || !datapath_.supports_connections() || !owner_.has_endpoint(endpoint)) {
+  const auto endpoint = owner_.endpoint_with(qpn_asked_for(request));
+  if (!is_open_ || !datapath_.supports_connections() || !endpoint) {
     return refuse(RejectReason::kInvalidServiceId);
   }
-  if (const auto objection = validate_request(request, port_)) return refuse(*objection);
+  if (const auto objection = validate_request(request, back, port_)) return refuse(*objection);
   if (is_repeated(request, from, now)) return;
 
   make_room_for_inbound(now);
   const PeerId peer{request.ud_qpn, request.path.local_gid};
-  RcChannel* channel = open_channel(Datapath::Role::kReceiver, endpoint, peer);
+  RcChannel* channel = open_channel(Datapath::Role::kReceiver, *endpoint, peer);
   if (channel == nullptr) return refuse(RejectReason::kNoQueuePair);
 
   const uint32_t id = free_id();
   connections_[id] = {.state = State::kAccepting,
                       .peer = peer,
-                      .cm_peer = {from.transport, from.path, from.remote_endpoint, endpoint},
+                      .cm_peer = {from.transport, from.path, from.remote_endpoint, *endpoint},
+                      .path = back,
                       .remote_id = request.local_id,
                       .remote_qpn = request.qpn,
                       .mtu = kConnectedMtu,
@@ -248,7 +262,8 @@ void ConnectionTable::follow_adapter(uint32_t id, TimePoint now) {
   connection.sent.qpn = channel.qpn();
   // The queue pair is ready before the REP leaves, since data may come before the RTU.
   if (is_inbound && connection.awaits == Awaits::kCreation && channel.failure() == nullptr) {
-    start_queue_pair(connection, passive_settings(port_, connection.received, connection.sent));
+    start_queue_pair(
+        connection, passive_settings(port_, connection.path, connection.received, connection.sent));
     if (channel.is_busy()) return;
   }
 
@@ -265,8 +280,7 @@ void ConnectionTable::follow_adapter(uint32_t id, TimePoint now) {
   }
   if (!is_inbound && has_started) {
     establish(connection, now);
-    return owner_.send_cm(
-        {peer, make_answer(CmKind::kReadyToUse, connection.received, peer.local_endpoint)});
+    return owner_.send_cm({peer, make_answer(CmKind::kReadyToUse, connection.received)});
   }
   const CmMessage& request = is_inbound ? connection.received : connection.sent;
   send_and_await(connection, connection.sent, request.cm_retries, wait_asked_by(request), now);
@@ -320,7 +334,7 @@ void ConnectionTable::handle_reply(uint32_t id, const CmMessage& reply, TimePoin
   if (!connection.is_outbound || connection.state == State::kClosing) return;
   const CmPeer peer = connection.cm_peer;
   if (connection.state != State::kConnecting) {
-    return owner_.send_cm({peer, make_answer(CmKind::kReadyToUse, reply, peer.local_endpoint)});
+    return owner_.send_cm({peer, make_answer(CmKind::kReadyToUse, reply)});
   }
   connection.mtu = mtu_offered_by(reply);
   if (connection.mtu == 0) {
@@ -330,7 +344,7 @@ void ConnectionTable::handle_reply(uint32_t id, const CmMessage& reply, TimePoin
   connection.remote_id = reply.local_id;
   connection.remote_qpn = reply.qpn;
   connection.received = reply;
-  start_queue_pair(connection, active_settings(port_, peer.path, connection.sent, reply));
+  start_queue_pair(connection, active_settings(port_, connection.path, connection.sent, reply));
   follow_adapter(id, now);
 }
 
@@ -341,6 +355,7 @@ void ConnectionTable::receive(const KernelCm::Answer& answer, TimePoint now) {
   if (answer.message.kind == CmKind::kReply) {
     connection.sent.starting_psn = answer.receive_psn;
     connection.sent.mtu = answer.mtu;
+    connection.path = answer.path;
   }
   receive({connection.cm_peer, answer.message}, now);
 }
@@ -458,7 +473,6 @@ void ConnectionTable::disconnect(uint32_t id, TimePoint now) {
                           .transaction = random_.next(),
                           .local_id = id,
                           .remote_id = connection.remote_id,
-                          .ud_qpn = connection.sent.ud_qpn,
                           .receive_size = connection.sent.receive_size,
                           .qpn = connection.remote_qpn};
   if (connection.state == State::kAccepting) {
@@ -503,11 +517,7 @@ RcChannel* ConnectionTable::open_channel(Datapath::Role role, Qpn endpoint, cons
 }
 
 LocalEnd ConnectionTable::local_end(uint32_t id, const RcChannel& channel) {
-  return {id,
-          channel.endpoint(),
-          channel.qpn(),
-          static_cast<uint32_t>(random_.next()) & kPsnMask,
-          datapath_.has_srq(),
+  return {id, channel.qpn(), static_cast<uint32_t>(random_.next()) & kPsnMask, datapath_.has_srq(),
           queue_.count > 1};
 }
 
@@ -522,7 +532,7 @@ void ConnectionTable::send_and_await(Connection& connection, const CmMessage& me
 }
 
 void ConnectionTable::reject(const CmMessage& message, RejectReason reason, const CmPeer& to) {
-  CmMessage answer = make_answer(CmKind::kReject, message, to.local_endpoint);
+  CmMessage answer = make_answer(CmKind::kReject, message);
   answer.reason = reason;
   owner_.send_cm({to, answer});
 }

@@ -30,6 +30,8 @@ struct Connection {
   bool is_outbound = false;
   PeerId peer{};
   CmPeer cm_peer{};
+  // The queue pair's. CM messages may take another.
+  AddressVector path{};
   uint32_t remote_id = 0;
   Qpn remote_qpn{};
   size_t mtu = 0;
@@ -74,14 +76,16 @@ class ConnectionTable {
   static constexpr Duration kOutboundIdleLife = 2min;
   static constexpr Duration kInboundIdleLife = 10min;
   // Records of failed attempts included. At the limit, further peers use UD.
-  static constexpr size_t kMaxEntries = 4 * Datapath::kMaxConnections;
+  static constexpr size_t kMaxEntries = 4 * kMaxConnections;
 
   class Owner : public NonMovable {
    public:
-    virtual void send_cm(const CmPacket& packet) = 0;
+    // It writes the present QPN of our endpoint into the message.
+    virtual void send_cm(CmPacket packet) = 0;
     // Ends the kernel's part in the exchange with that communication ID of ours.
     virtual void forget_kernel_exchange(uint32_t id) = 0;
-    virtual bool has_endpoint(Qpn qpn) const = 0;
+    // The endpoint that peers know by that QPN.
+    virtual std::optional<Qpn> endpoint_with(Qpn qpn) const = 0;
   };
 
   ConnectionTable(Owner& owner, Datapath& datapath, Counters& counters, QueueIndex queue,
@@ -105,6 +109,7 @@ class ConnectionTable {
   // The same, when no DREQ can leave. They are sent at open(), however long that takes.
   void suspend(TimePoint now);
   void close_with(const PeerId& peer, TimePoint now);
+  void close_at(Qpn endpoint, TimePoint now);
   // That port has announced an address, as one does that has started afresh, with no connections.
   // Ours to it are then given up as soon as they stall, and failed attempts are repeated at once.
   void suspect_port(const Gid& gid, TimePoint now);
@@ -133,7 +138,7 @@ class ConnectionTable {
 
   void follow_adapter(uint32_t id, TimePoint now);
   void start_queue_pair(Connection& connection, const ConnectedSettings& settings);
-  void handle_request(const CmMessage& request, const CmPeer& from, TimePoint now);
+  void handle_request(const CmMessage& request, CmPeer from, TimePoint now);
   bool is_repeated(const CmMessage& request, const CmPeer& from, TimePoint now);
   void make_room_for_inbound(TimePoint now);
   void handle_reply(uint32_t id, const CmMessage& reply, TimePoint now);

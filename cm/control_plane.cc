@@ -105,7 +105,7 @@ void ControlPlane::read_port() {
   const auto pkey = fabric_.management.find_pkey(partition);
   const LocalPort& before = fabric_.port;
   if (!info.active || pkey != before.pkey || info.gid != before.info.gid ||
-      info.lid != before.info.lid) {
+      info.lid != before.info.lid || info.lmc != before.info.lmc) {
     fabric_.observer.port_closed(is_enabled_);
     paths_.clear();
     groups_.forget_all();

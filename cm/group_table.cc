@@ -40,23 +40,11 @@ std::string compare_with_port(const MemberRecord& group, const PortInfo& port) {
   if (port.rate == 0 || decode_rate(group.rate.code) <= port.rate) return {};
   return fmt::format(
       "the group's rate of {:g} Gbit/s is above the port's {:g}; lower it in the subnet manager, "
-      "or "
-      "see why the link is slow",
+      "or see why the link is slow",
       decode_rate(group.rate.code), port.rate);
 }
 
 }  // namespace
-
-AddressVector vector_for(const MemberRecord& record) {
-  return {.lid = record.mlid,
-          .service_level = record.service_level,
-          .rate = record.rate.code,
-          .global = true,
-          .gid = record.mgid,
-          .flow_label = record.flow_label,
-          .hop_limit = record.hop_limit,
-          .traffic_class = record.traffic_class};
-}
 
 GroupTable::~GroupTable() {
   for (const auto& [mgid, group] : groups_) {
@@ -279,18 +267,30 @@ std::string GroupTable::adopt(const Gid& mgid, Group& group, const MemberRecord&
   }
   if (record.mtu.code > fabric_.port.info.mtu) return compare_with_port(record, fabric_.port.info);
   if (is_broadcast_mgid(mgid)) fabric_.observer.set_qkey(record.qkey);
-  if (vector_for(group.record) != vector_for(record)) release(mgid, group);
+  const PortInfo& port = fabric_.port.info;
+  if (vector_for(group.record, port) != vector_for(record, port)) release(mgid, group);
   if (std::exchange(group.record, record) != record || group.membership == Membership::kNone) {
     fabric_.observer.destination_changed(mgid);
   }
   if (group.membership == Membership::kAttached) return {};
   group.membership = Membership::kSendOnly;
-  if (group.is_wanted && (record.join_state & join_state::kFull) != 0) {
-    group.membership = Membership::kAttaching;
-    group.attachment_serial = ++attachments_;
-    fabric_.observer.attach({mgid, record.mlid, group.attachment_serial});
-  }
+  if (group.is_wanted && (record.join_state & join_state::kFull) != 0) attach(mgid, group);
   return {};
+}
+
+void GroupTable::attach(const Gid& mgid, Group& group) {
+  group.membership = Membership::kAttaching;
+  group.attachment_serial = ++attachments_;
+  fabric_.observer.attach({mgid, group.record.mlid, group.attachment_serial});
+}
+
+void GroupTable::attach_again() {
+  for (auto& [mgid, group] : groups_) {
+    if (group.membership < Membership::kAttaching) continue;
+    // A join in flight would find a state that it does not expect. It is repeated afterwards.
+    group.query = {};
+    attach(mgid, group);
+  }
 }
 
 void GroupTable::finish_attachment(const AttachmentOutcome& outcome, TimePoint now) {
@@ -308,8 +308,8 @@ void GroupTable::finish_attachment(const AttachmentOutcome& outcome, TimePoint n
         "manager use a key below {:#x}",
         group.record.qkey, kControlledQkey);
   } else if (outcome.error != 0) {
-    problem = fmt::format("the adapter would not attach it ({}); leave some other groups",
-                          describe_errno(outcome.error));
+    problem = fmt::format("the adapter would not attach it ({}){}", describe_errno(outcome.error),
+                          is_shortage(outcome.error) ? "; leave some other groups" : "");
   }
   if (!problem.empty()) release(mgid, group);
   conclude(mgid, group, std::move(problem), now);

@@ -44,8 +44,6 @@ struct Group {
   }
 };
 
-AddressVector vector_for(const MemberRecord& record);
-
 class GroupTable {
  public:
   // Past this, the host's further groups are counted and not joined.
@@ -70,6 +68,8 @@ class GroupTable {
   void rejoin_all();
   // Joins again only those that we believe we are in.
   void renew_memberships();
+  // For a UD queue pair that has taken the place of the one that was attached.
+  void attach_again();
   void set_host_groups(std::vector<IpAddress> addresses);
 
   void finish_attachment(const AttachmentOutcome& outcome, TimePoint now);
@@ -95,6 +95,7 @@ class GroupTable {
   void handle_join_reply(const Gid& mgid, Group& group, uint8_t asked_state,
                          const std::optional<SaMessage>& reply, TimePoint now);
   std::string adopt(const Gid& mgid, Group& group, const MemberRecord& record);
+  void attach(const Gid& mgid, Group& group);
   void investigate(const Gid& mgid, Group& group);
   void conclude(const Gid& mgid, Group& group, std::string problem, TimePoint now);
   void leave(const Gid& mgid, Group& group);

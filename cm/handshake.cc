@@ -11,11 +11,20 @@ constexpr uint8_t kResponseTimeout = 16;
 constexpr uint8_t kQp1Retries = 11;
 constexpr uint8_t kDatagramRetries = 3;
 
-// Linux asks for no retries of either kind, but a daemon can be descheduled. Seven would mean
-// "for ever", on Soft-RoCE for both.
+// Linux asks for no retries of either kind, but a daemon can be descheduled. Seven means "without
+// end" after an RNR NAK, and on Soft-RoCE after a timeout too.
 constexpr uint8_t kTransportRetries = 6;
 constexpr uint8_t kRnrRetries = 6;
-constexpr uint8_t kRnrTimer = 22;  // 20.48 ms
+constexpr uint8_t kRnrRetriesWithoutEnd = 7;
+
+// How long a sender waits when our ring is empty. One of ours can try again without end, since its
+// watchdog gives up and its other connections go on meanwhile.
+constexpr uint8_t kBriefRnrTimer = 13;  // 0.96 ms
+// Linux has one send ring for all its peers, which a stopped daemon must not hold. So its six waits
+// have to outlast a pause of ours, and are cut short while we are merely behind. They then still
+// outlast another program's time slice.
+constexpr uint8_t kLongRnrTimer = 27;  // 122.88 ms
+constexpr uint8_t kBusyRnrTimer = 18;  // 5.12 ms
 
 // A connection stands still this long after a lost packet. OpenSM's default lifetime would make
 // that 2 s. An early resend costs only a duplicate, which the peer's adapter discards.
@@ -32,15 +41,15 @@ ConnectedSettings settings_between(const LocalPort& port, const CmMessage& reque
           .receive_psn = ours.starting_psn,
           .ack_timeout = request.path.ack_timeout,
           .retries = request.retries,
-          .rnr_retries = std::min(theirs.rnr_retries, kRnrRetries),
-          .rnr_timer = kRnrTimer};
+          .rnr_retries = theirs.rnr_retries,
+          .rnr_timer = theirs.can_wait ? kBriefRnrTimer : kLongRnrTimer,
+          .busy_rnr_timer = theirs.can_wait ? uint8_t{0} : kBusyRnrTimer};
 }
 
 CmMessage make_offer(CmKind kind, const LocalPort& port, const LocalEnd& local) {
   return {.kind = kind,
           .transaction = local.id,
           .local_id = local.id,
-          .ud_qpn = local.endpoint,
           .receive_size = kReceiveSize,
           .qpn = local.qpn,
           .starting_psn = local.receive_psn,
@@ -56,14 +65,20 @@ CmMessage make_request(const LocalPort& port, const LocalEnd& local, Qpn remote_
   CmMessage request = make_offer(CmKind::kRequest, port, local);
   request.service_id = service_id_for(remote_endpoint);
   request.retries = kTransportRetries;
+  request.can_wait = true;
   request.cm_retries = transport == CmTransport::kDatagram ? kDatagramRetries : kQp1Retries;
   request.timeout = kResponseTimeout;
   request.pkey = port.pkey.pkey;
   request.mtu = std::min(record.mtu.code, port.info.mtu);
   // A round trip is twice the packet lifetime, which is one more in the exponent.
   const auto round_trip = static_cast<uint8_t>(record.packet_life.code + 1);
-  request.path = {.local_lid = port.info.lid,
-                  .remote_lid = record.destination_lid,
+  const bool is_local = !is_routed(record);
+  const auto own_lid =
+      static_cast<Lid>(raw(port.info.lid) | path_bits(record.source_lid, port.info.lmc));
+  // Our own transport is for peers that share the broadcast group, so it can always name them.
+  const bool names_lids = is_local || transport == CmTransport::kDatagram;
+  request.path = {.local_lid = names_lids ? own_lid : kPermissiveLid,
+                  .remote_lid = names_lids ? record.destination_lid : kPermissiveLid,
                   .local_gid = port.info.gid,
                   .remote_gid = record.destination,
                   .flow_label = record.flow_label,
@@ -71,7 +86,7 @@ CmMessage make_request(const LocalPort& port, const LocalEnd& local, Qpn remote_
                   .traffic_class = record.traffic_class,
                   .hop_limit = record.hop_limit,
                   .service_level = record.service_level,
-                  .subnet_local = !vector_for(record).global,
+                  .subnet_local = is_local,
                   .ack_timeout = std::clamp(round_trip, kShortestAckTimeout, kLongestAckTimeout)};
   return request;
 }
@@ -81,48 +96,37 @@ CmMessage make_reply(const LocalPort& port, const LocalEnd& local, const CmMessa
   reply.transaction = request.transaction;
   reply.remote_id = request.local_id;
   reply.wants_fences = local.has_many_queues;
+  if (request.can_wait) reply.rnr_retries = kRnrRetriesWithoutEnd;
   return reply;
 }
 
-CmMessage make_answer(CmKind kind, const CmMessage& message, Qpn endpoint) {
+CmMessage make_answer(CmKind kind, const CmMessage& message) {
   return {.kind = kind,
           .transaction = message.transaction,
           .local_id = message.remote_id,
           .remote_id = message.local_id,
-          .ud_qpn = endpoint,
           .receive_size = kReceiveSize,
           .subject = message.kind == CmKind::kReply ? CmSubject::kReply : CmSubject::kRequest};
 }
 
-Qpn endpoint_asked_for(const CmMessage& request) {
+Qpn qpn_asked_for(const CmMessage& request) {
   return Qpn{static_cast<uint32_t>(request.service_id & raw(kMulticastQpn))};
 }
 
-std::optional<RejectReason> validate_request(const CmMessage& request, const LocalPort& port) {
-  if (request.service_id != service_id_for(endpoint_asked_for(request)) ||
+std::optional<RejectReason> validate_request(const CmMessage& request, const AddressVector& back,
+                                             const LocalPort& port) {
+  if (request.service_id != service_id_for(qpn_asked_for(request)) ||
       !may_communicate(request.pkey, port.pkey.pkey)) {
     return RejectReason::kInvalidServiceId;
   }
   if (request.transport != 0) return RejectReason::kInvalidTransport;
   if (request.path.remote_gid != port.info.gid) return RejectReason::kInvalidGid;
-  if (!is_unicast(request.path.local_lid)) return RejectReason::kInvalidLid;
+  if (!is_unicast(back.lid)) return RejectReason::kInvalidLid;
   if (decode_mtu(request.mtu) == 0 || request.mtu > port.info.mtu) return RejectReason::kInvalidMtu;
   if (!LinkAddress{{request.ud_qpn, request.path.local_gid}}.names_an_interface()) {
     return RejectReason::kConsumer;
   }
   return std::nullopt;
-}
-
-AddressVector path_back(const CmMessage& request) {
-  const CmPath& path = request.path;
-  return {.lid = path.local_lid,
-          .service_level = path.service_level,
-          .rate = path.rate,
-          .global = !path.subnet_local,
-          .gid = path.local_gid,
-          .flow_label = path.flow_label,
-          .hop_limit = path.hop_limit,
-          .traffic_class = path.traffic_class};
 }
 
 ConnectedSettings active_settings(const LocalPort& port, const AddressVector& path,
@@ -132,10 +136,10 @@ ConnectedSettings active_settings(const LocalPort& port, const AddressVector& pa
   return settings;
 }
 
-ConnectedSettings passive_settings(const LocalPort& port, const CmMessage& request,
-                                   const CmMessage& reply) {
+ConnectedSettings passive_settings(const LocalPort& port, const AddressVector& path,
+                                   const CmMessage& request, const CmMessage& reply) {
   ConnectedSettings settings = settings_between(port, request, reply, request);
-  settings.path = path_back(request);
+  settings.path = path;
   return settings;
 }
 

@@ -11,7 +11,6 @@ namespace ipoib {
 // What identifies our end in a message.
 struct LocalEnd {
   uint32_t id = 0;
-  Qpn endpoint{};
   Qpn qpn{};
   uint32_t receive_psn = 0;
   bool has_srq = true;
@@ -22,17 +21,17 @@ CmMessage make_request(const LocalPort& port, const LocalEnd& local, Qpn remote_
                        const PathRecord& record, CmTransport transport);
 CmMessage make_reply(const LocalPort& port, const LocalEnd& local, const CmMessage& request);
 // An RTU, REJ or DREP that answers `message`.
-CmMessage make_answer(CmKind kind, const CmMessage& message, Qpn endpoint);
+CmMessage make_answer(CmKind kind, const CmMessage& message);
 
-// Why a request for one of our endpoints cannot be accepted.
-std::optional<RejectReason> validate_request(const CmMessage& request, const LocalPort& port);
-Qpn endpoint_asked_for(const CmMessage& request);
-AddressVector path_back(const CmMessage& request);
+// Why a request for one of our endpoints cannot be accepted. `back` is the path that it gives.
+std::optional<RejectReason> validate_request(const CmMessage& request, const AddressVector& back,
+                                             const LocalPort& port);
+Qpn qpn_asked_for(const CmMessage& request);
 
 ConnectedSettings active_settings(const LocalPort& port, const AddressVector& path,
                                   const CmMessage& request, const CmMessage& reply);
-ConnectedSettings passive_settings(const LocalPort& port, const CmMessage& request,
-                                   const CmMessage& reply);
+ConnectedSettings passive_settings(const LocalPort& port, const AddressVector& path,
+                                   const CmMessage& request, const CmMessage& reply);
 
 // The IP MTU towards the sender of a REQ or REP, or 0 if it is too small to use.
 size_t mtu_offered_by(const CmMessage& message);

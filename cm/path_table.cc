@@ -12,18 +12,6 @@ constexpr Duration kRefreshPause = 250ms;
 
 }  // namespace
 
-AddressVector vector_for(const PathRecord& record) {
-  // A hop limit above one means that the path leaves the subnet.
-  return {.lid = record.destination_lid,
-          .service_level = record.service_level,
-          .rate = record.rate.code,
-          .global = record.hop_limit > 1,
-          .gid = record.destination,
-          .flow_label = record.flow_label,
-          .hop_limit = record.hop_limit,
-          .traffic_class = record.traffic_class};
-}
-
 const Path& PathTable::resolve(const Gid& gid, TimePoint now) {
   if (paths_.size() >= kMaxPaths && !paths_.contains(gid)) {
     const auto oldest = std::ranges::min_element(
@@ -44,8 +32,9 @@ void PathTable::heard_from(const Gid& gid, Lid lid, TimePoint now) {
   const auto found = paths_.find(gid);
   if (found == paths_.end() || found->second.query.is_pending()) return;
   Path& path = found->second;
-  const AddressVector vector = vector_for(path.record);
-  if (path.state == Reachability::kReady && (vector.global || vector.lid == lid)) return;
+  const bool agrees =
+      is_routed(path.record) || base_lid(path.record.destination_lid, fabric_.port.info.lmc) == lid;
+  if (path.state == Reachability::kReady && agrees) return;
   if (path.state == Reachability::kFailed) set_state(gid, path, Reachability::kResolving);
   path.is_stale = true;
   path.retry_at = std::min(path.retry_at, now + kRefreshPause);

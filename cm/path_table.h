@@ -22,8 +22,6 @@ struct Path {
   TimePoint used_at{};
 };
 
-AddressVector vector_for(const PathRecord& record);
-
 class PathTable {
  public:
   // At the limit, the path that was used longest ago makes way.
@@ -34,7 +32,8 @@ class PathTable {
 
   // Starts a query if one is due. The key stays `gid` even if the SA answers with another.
   const Path& resolve(const Gid& gid, TimePoint now);
-  // The port has just spoken from `lid`. That proves a failed path, or another LID, out of date.
+  // The port has just spoken, and its base LID is `lid`. That proves a failed path, or another LID,
+  // out of date.
   void heard_from(const Gid& gid, Lid lid, TimePoint now);
 
   void set_traffic_class(uint8_t traffic_class) { traffic_class_ = traffic_class; }

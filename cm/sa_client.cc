@@ -48,7 +48,9 @@ void SaClient::receive(const MadPacket& packet, TimePoint now) {
   if (!reply) return fabric_.counters.add(Drop::kMadMalformed);
   const auto asked = std::ranges::find_if(
       requests_, [&](const auto& entry) { return answers(*reply, entry.second.message); });
-  if (asked == requests_.end() || packet.peer != fabric_.port.info.sm_lid) {
+  const PortInfo& port = fabric_.port.info;
+  if (asked == requests_.end() ||
+      base_lid(packet.peer, port.lmc) != base_lid(port.sm_lid, port.lmc)) {
     return fabric_.counters.add(Drop::kMadUnexpected);
   }
   if (is_from_working_sa(reply->status)) finish(asked->first, reply, now);
@@ -76,9 +78,8 @@ void SaClient::poll(TimePoint now) {
 void SaClient::transmit(Request& request, TimePoint now) {
   if (request.attempts > 0) fabric_.counters.add(Count::kSaRetries);
   request.deadline = now + backoff(++request.attempts, kFirstWait, Duration::max());
-  fabric_.management.send_mad({.mad = request.message.encode(),
-                               .peer = fabric_.port.info.sm_lid,
-                               .service_level = fabric_.port.info.sm_service_level});
+  const PortInfo& port = fabric_.port.info;
+  fabric_.management.send_mad(mad_to(vector_to_sa(port), request.message.encode(), port));
 }
 
 void SaClient::finish(uint64_t number, const std::optional<SaMessage>& reply, TimePoint now) {

@@ -5,8 +5,8 @@
 #include <functional>
 #include <map>
 
+#include "cm/address_vectors.h"
 #include "cm/local_port.h"
-#include "datapath/wire/sa_messages.h"
 
 namespace ipoib {
 

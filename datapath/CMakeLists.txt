@@ -25,7 +25,9 @@ add_library(ipoib_datapath STATIC
   channel.cc
   counters.cc
   datapath.cc
+  dimensions.cc
   packet.cc
+  pinned_memory.cc
   rc_channel.cc
   reaper.cc
   receive_queue.cc

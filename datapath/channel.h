@@ -1,6 +1,7 @@
 // A channel is a queue pair with its send queue. This is what UD and RC channels have in common.
 #pragma once
 
+#include "datapath/dimensions.h"
 #include "datapath/hca/transitions.h"
 #include "datapath/reaper.h"
 #include "datapath/receive_queue.h"

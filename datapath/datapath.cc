@@ -1,7 +1,5 @@
 #include "datapath/datapath.h"
 
-#include <fmt/core.h>
-
 #include "datapath/base/error.h"
 #include "datapath/base/log.h"
 
@@ -10,64 +8,18 @@ namespace {
 
 // The tags below the second are for datagrams, and those above it for single connections.
 constexpr uint32_t kDatagramTag = 1;
-constexpr uint32_t kConnectedTag = kDatagramTag + Datapath::kMaxGuestChannels + 1;
+constexpr uint32_t kConnectedTag = kDatagramTag + kMaxGuestChannels + 1;
 constexpr Duration kRefillRetry = 10ms;
-
-// With no SRQ, how many buffers a connection has. Only other stacks send to the end that opened it.
-constexpr uint32_t kReceiverDepth = 16;
-constexpr uint32_t kSenderDepth = 2;
-
-// A guest's rings are shorter than the host's, since there may be many.
-uint32_t guest_depth(uint32_t host_depth) { return std::min(host_depth, 64U); }
 
 bool is_for_datagram(const ibv_wc& completion) {
   return ReceiveQueue::tag_in(completion.wr_id) < kConnectedTag;
 }
 
-// Guests may have an eighth of the adapter's largest CQ.
-size_t guest_limit_for(const Adapter& adapter, const DatapathConfig& config) {
-  const size_t each = guest_depth(std::max(config.send_depth, config.datagram_receive_depth));
-  return std::min(Datapath::kMaxGuestChannels, adapter.limits().completion_queue_depth / 8 / each);
-}
-
-size_t guest_sends(const Adapter& adapter, const DatapathConfig& config) {
-  return guest_limit_for(adapter, config) * guest_depth(config.send_depth);
-}
-
-size_t receiver_limit_for(const Adapter& adapter, const DatapathConfig& config) {
-  if (config.connected_receive_depth == 0) return 0;
-  return adapter.limits().has_srq ? Datapath::kMaxConnections : Datapath::kMaxConnectionsWithoutSrq;
-}
-
-// Each sender may fill its ring with failed completions, and the send CQ must hold them all.
-size_t sender_limit(const Adapter& adapter, const DatapathConfig& config) {
-  const AdapterLimits limits = adapter.limits();
-  const uint32_t deepest =
-      std::max({config.send_depth, config.datagram_receive_depth, config.connected_receive_depth});
-  if (deepest > limits.queue_depth || 2 * deepest > limits.completion_queue_depth) {
-    throw Error(fmt::format("{} has no queues of {} entries; lower --send-queue or --recv-queue",
-                            adapter.name(), deepest));
-  }
-  const size_t room = limits.completion_queue_depth - guest_sends(adapter, config);
-  return std::min(receiver_limit_for(adapter, config), room / config.send_depth - 1);
-}
-
-uint32_t receive_cq_depth(const Adapter& adapter, const DatapathConfig& config) {
-  if (adapter.limits().has_srq) {
-    return config.datagram_receive_depth + config.connected_receive_depth;
-  }
-  // A UD ring that starts anew may find its old completions still waiting.
-  const auto guests = static_cast<uint32_t>(guest_limit_for(adapter, config));
-  return 2 * (config.datagram_receive_depth + guests * guest_depth(config.datagram_receive_depth)) +
-         static_cast<uint32_t>(receiver_limit_for(adapter, config)) *
-             (kReceiverDepth + kSenderDepth);
-}
-
 std::optional<ReceiveQueue> make_connected_receives(Adapter& adapter, uint32_t depth,
                                                     Counters& counters) {
   if (depth == 0 || !adapter.limits().has_srq) return std::nullopt;
-  return std::make_optional<ReceiveQueue>(adapter, depth, kIpoibHeaderSize + kConnectedMtu,
-                                          kConnectedTag, counters);
+  return std::make_optional<ReceiveQueue>(adapter, depth, kConnectedBufferSize, kConnectedTag,
+                                          counters);
 }
 
 }  // namespace
@@ -77,16 +29,13 @@ Datapath::Datapath(Adapter& adapter, const DatapathConfig& config, Counters& cou
       config_(config),
       counters_(counters),
       offloads_checksums_(adapter.limits().checksums_datagrams),
-      guest_limit_(guest_limit_for(adapter, config)),
-      sender_limit_(sender_limit(adapter, config)),
-      receiver_limit_(receiver_limit_for(adapter, config)),
+      sizes_(config, adapter.limits(), adapter.name()),
+      receive_budget_(kReceiveBudget * kLargestIbMtu / adapter.limits().largest_datagram),
       pool_region_(adapter.register_memory(pool_.memory())),
-      reaper_(adapter,
-              static_cast<uint32_t>((sender_limit_ + 1) * config.send_depth +
-                                    guest_sends(adapter, config)),
-              pool_region_->lkey(), counters),
-      receive_cq_(adapter.create_completion_queue(receive_cq_depth(adapter, config))),
-      datagram_receives_(adapter, config.datagram_receive_depth, kGrhSize + kLargestIbMtu,
+      reaper_(adapter, sizes_.send_cq_depth, sizes_.shared_cq_entries, pool_region_->lkey(),
+              counters),
+      receive_cq_(adapter.create_completion_queue(sizes_.receive_cq_depth)),
+      datagram_receives_(adapter, config.datagram_receive_depth, sizes_.datagram_buffer_size,
                          kDatagramTag, counters),
       connected_receives_(
           make_connected_receives(adapter, config.connected_receive_depth, counters)),
@@ -99,7 +48,10 @@ Datapath::Datapath(Adapter& adapter, const DatapathConfig& config, Counters& cou
   to_refill_.reserve(kReceiveBudget);
 }
 
-Datapath::~Datapath() { adapter_.worker().finish(); }
+Datapath::~Datapath() {
+  datagram_channel().detach_all();
+  adapter_.worker().finish();
+}
 
 QueuePairConfig Datapath::queue_pair_config(ibv_qp_type type, uint32_t send_depth,
                                             uint32_t receive_depth, ReceiveRing* srq) {
@@ -111,9 +63,22 @@ QueuePairConfig Datapath::queue_pair_config(ibv_qp_type type, uint32_t send_dept
           .srq = srq};
 }
 
-UdChannel* Datapath::find_datagram_channel(Qpn qpn) {
-  const auto found = std::ranges::find(datagram_channels_, qpn, &UdChannel::qpn);
+UdChannel* Datapath::find_datagram_channel(Qpn endpoint) {
+  const auto found = std::ranges::find(datagram_channels_, endpoint, &UdChannel::endpoint);
   return found != datagram_channels_.end() ? &*found : nullptr;
+}
+
+Qpn Datapath::endpoint_of(Qpn qpn) const {
+  if (!has_replacements_) return qpn;
+  const auto found = std::ranges::find(datagram_channels_, qpn, &UdChannel::qpn);
+  return found != datagram_channels_.end() ? found->endpoint() : qpn;
+}
+
+UdChannel* Datapath::take_replaced_channel() {
+  if (!has_replacement_news_) return nullptr;
+  const auto found = std::ranges::find_if(datagram_channels_, &UdChannel::take_replacement);
+  has_replacement_news_ = found != datagram_channels_.end();
+  return has_replacement_news_ ? &*found : nullptr;
 }
 
 void Datapath::configure_datagrams(const DatagramSettings& settings, TimePoint now) {
@@ -123,7 +88,8 @@ void Datapath::configure_datagrams(const DatagramSettings& settings, TimePoint n
 
 bool Datapath::order_guest_channel() {
   const auto& settings = datagram_channel().settings();
-  if (!settings || datagram_channels_.size() + guest_orders_.size() > guest_limit_) return false;
+  if (!settings || datagram_channels_.size() + guest_orders_.size() > sizes_.guest_limit)
+    return false;
   uint32_t tag = kDatagramTag + 1;
   while (guest_receives_.contains(tag)) ++tag;
   guest_receives_[tag] = nullptr;
@@ -146,7 +112,7 @@ void Datapath::make_guest_queue_pair(GuestOrder& order) {
   try {
     if (order.config.srq == nullptr) {
       order.receives = std::make_unique<ReceiveQueue>(
-          adapter_, order.config.receive_depth, kGrhSize + kLargestIbMtu, order.tag, counters_);
+          adapter_, order.config.receive_depth, sizes_.datagram_buffer_size, order.tag, counters_);
     }
     auto qp = adapter_.create_queue_pair(order.config);
     if (const int error = start_queue_pair(*qp, order.settings)) {
@@ -185,8 +151,8 @@ RcChannel* Datapath::find_connection(Qpn qpn) {
 
 RcChannel* Datapath::open_connection(Role role, Qpn endpoint, const PeerId& peer) {
   const bool sends = role == Role::kSender;
-  const bool has_room =
-      sends ? sender_count_ < sender_limit_ : connections_.size() - sender_count_ < receiver_limit_;
+  const bool has_room = sends ? sender_count_ < sizes_.sender_limit
+                              : connections_.size() - sender_count_ < sizes_.receiver_limit;
   if (!has_room) return nullptr;
 
   do {
@@ -226,7 +192,8 @@ void Datapath::abandon_stalled_connections(Duration patience, TimePoint now) {
 }
 
 void Datapath::fail_queue_pair(Qpn qpn, const char* cause) {
-  if (UdChannel* channel = find_datagram_channel(qpn)) channel->queue().fault(cause);
+  const auto datagrams = std::ranges::find(datagram_channels_, qpn, &UdChannel::qpn);
+  if (datagrams != datagram_channels_.end()) datagrams->queue().fault(cause);
   if (RcChannel* channel = find_connection(qpn)) channel->fail(cause);
   timer_.schedule(kAtOnce);
 }
@@ -245,8 +212,9 @@ void Datapath::send(SendQueue& queue, Packet packet, TimePoint now) {
   timer_.schedule(now + kWatchdogTick);
 }
 
-Datapath::Batch Datapath::receive() {
-  std::array<ibv_wc, kReceiveBudget> completions;
+Datapath::Batch Datapath::receive(TimePoint now) {
+  std::array<ibv_wc, kReceiveBudget> room;
+  const std::span completions = std::span(room).first(receive_budget_);
   const auto count = static_cast<size_t>(std::max(receive_cq_->poll(completions), 0));
   receive_cq_is_empty_ = count < completions.size();
   if (receive_cq_is_empty_ && std::exchange(awaits_empty_cq_, false)) {
@@ -255,7 +223,7 @@ Datapath::Batch Datapath::receive() {
   if (count == 0) return {};
 
   size_t succeeded = 0;
-  for (ibv_wc& completion : std::span(completions).first(count)) {
+  for (ibv_wc& completion : completions.first(count)) {
     const MutableBytes buffer = take_buffer(completion);
     if (buffer.empty()) continue;
     // Field by field, since a copy of a struct that was just written stalls the processor.
@@ -277,7 +245,22 @@ Datapath::Batch Datapath::receive() {
       ++arrived;
     }
   }
-  return {std::span(arrivals_).first(arrived), count};
+  note_if_behind(batch, now);
+  return {std::span(arrivals_).first(arrived), count, count < completions.size()};
+}
+
+// We are behind when one batch has half of a ring, or is nearly all from connections.
+void Datapath::note_if_behind(std::span<const RxCompletion> batch, TimePoint now) {
+  const size_t depth = connected_receives_ ? connected_receives_->depth() : kReceiverDepth;
+  const size_t many = std::min(depth / 2, receive_budget_ * 3 / 4);
+  if (batch.size() < many ||
+      std::cmp_less(std::ranges::count(batch, false, &RxCompletion::is_datagram), many)) {
+    return;
+  }
+  for (const RxCompletion& received : batch) {
+    if (RcChannel* channel = find_connection(Qpn{received.completion->qp_num}))
+      channel->note_behind(now);
+  }
 }
 
 ReceiveQueue* Datapath::find_receives(uint32_t tag) {
@@ -326,11 +309,12 @@ bool Datapath::describe(RxPacket& arrival, const ibv_wc& completion, MutableByte
   arrival.is_verified =
       is_datagram && offloads_checksums_ && (completion.wc_flags & IBV_WC_IP_CSUM_OK) != 0;
   if (is_datagram) {
-    arrival.endpoint = Qpn{completion.qp_num};
+    arrival.endpoint = endpoint_of(Qpn{completion.qp_num});
     arrival.connected_peer = nullptr;
     arrival.source_lid = Lid{completion.slid};
     arrival.source_qpn = Qpn{completion.src_qp};
     arrival.service_level = completion.sl;
+    arrival.path_bits = completion.dlid_path_bits;
     if ((completion.wc_flags & IBV_WC_GRH) != 0) arrival.grh = Grh::parse(buffer);
     return true;
   }
@@ -396,7 +380,11 @@ void Datapath::maintain(TimePoint now) {
   const bool has_fault = reaper_.take_fault();
   if (!timer_.fire(now) && !has_fault) return;
 
-  for (UdChannel& channel : datagram_channels_) timer_.schedule(channel.maintain(now));
+  for (UdChannel& channel : datagram_channels_) {
+    timer_.schedule(channel.maintain(now));
+    has_replacements_ |= channel.qpn() != channel.endpoint();
+  }
+  has_replacement_news_ = has_replacements_;
   awaits_empty_cq_ = true;
   for (auto entry = connections_.begin(); entry != connections_.end();) {
     RcChannel& channel = entry->second;

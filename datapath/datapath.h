@@ -12,13 +12,6 @@
 
 namespace ipoib {
 
-struct DatapathConfig {
-  uint32_t send_depth = 256;
-  uint32_t datagram_receive_depth = 256;
-  // Zero for a link that makes and accepts no connections.
-  uint32_t connected_receive_depth = 64;
-};
-
 // A received packet, valid until Datapath::recycle().
 struct RxPacket {
   // From the IPoIB header on. ReceiveQueue::kHeadroom bytes before it may be written.
@@ -29,6 +22,8 @@ struct RxPacket {
   Lid source_lid{};
   Qpn source_qpn{};
   uint8_t service_level = 0;
+  // Which of our LIDs it came to.
+  uint8_t path_bits = 0;
   std::optional<Grh> grh{};
   // The adapter has found the checksums right, if this is TCP or UDP over IPv4.
   bool is_verified = false;
@@ -36,14 +31,8 @@ struct RxPacket {
 
 class Datapath {
  public:
+  // The most completions that one batch has.
   static constexpr size_t kReceiveBudget = 128;
-  // In each direction. The adapter's largest CQ may allow fewer outbound.
-  static constexpr size_t kMaxConnections = 1024;
-  // With no SRQ, each connection has buffers of its own.
-  static constexpr size_t kMaxConnectionsWithoutSrq = 128;
-
-  // UD channels beyond the first. The adapter's largest CQ may allow fewer.
-  static constexpr size_t kMaxGuestChannels = 256;
 
   enum class Role { kSender, kReceiver };
 
@@ -55,7 +44,9 @@ class Datapath {
   PacketPool& pool() { return pool_; }
   const PacketPool& pool() const { return pool_; }
   UdChannel& datagram_channel() { return datagram_channels_.front(); }
-  UdChannel* find_datagram_channel(Qpn qpn);
+  UdChannel* find_datagram_channel(Qpn endpoint);
+  // Each that has a new QPN, once.
+  UdChannel* take_replaced_channel();
   // Starts every UD channel, or changes its keys.
   void configure_datagrams(const DatagramSettings& settings, TimePoint now);
 
@@ -65,11 +56,11 @@ class Datapath {
   std::optional<UdChannel*> take_guest_channel(TimePoint now);
 
   bool has_srq() const { return datagram_receives_.srq() != nullptr; }
-  size_t guest_limit() const { return guest_limit_; }
+  size_t guest_limit() const { return sizes_.guest_limit; }
   bool offloads_checksums() const { return offloads_checksums_; }
 
-  bool supports_connections() const { return receiver_limit_ > 0; }
-  size_t receiver_limit() const { return receiver_limit_; }
+  bool supports_connections() const { return sizes_.receiver_limit > 0; }
+  size_t receiver_limit() const { return sizes_.receiver_limit; }
   // Null at the limit. After each of these two the channel is busy for a while, and may then have
   // failed.
   RcChannel* open_connection(Role role, Qpn endpoint, const PeerId& peer);
@@ -93,8 +84,9 @@ class Datapath {
     std::span<RxPacket> arrivals;
     // Failed ones included.
     size_t completions = 0;
+    bool has_emptied_cq = true;
   };
-  Batch receive();
+  Batch receive(TimePoint now);
   void recycle(TimePoint now);
 
   // The send CQ is always armed.
@@ -130,6 +122,8 @@ class Datapath {
   void make_guest_queue_pair(GuestOrder& order);
 
   bool describe(RxPacket& arrival, const ibv_wc& completion, MutableBytes buffer, bool is_datagram);
+  Qpn endpoint_of(Qpn qpn) const;
+  void note_if_behind(std::span<const RxCompletion> batch, TimePoint now);
   void fail_queue_pair(Qpn qpn, const char* cause);
   RcChannel* find_connection(Qpn qpn);
   ReceiveQueue* find_receives(uint32_t tag);
@@ -143,9 +137,9 @@ class Datapath {
   Counters& counters_;
   Timer timer_;
   bool offloads_checksums_;
-  size_t guest_limit_;
-  size_t sender_limit_;
-  size_t receiver_limit_;
+  Dimensions sizes_;
+  // Fewer where datagrams are longer, so that a batch has no more bytes of them.
+  size_t receive_budget_;
   PacketPool pool_;
   std::unique_ptr<MemoryRegion> pool_region_;
   Reaper reaper_;
@@ -173,6 +167,9 @@ class Datapath {
   // Whether a UD channel may be waiting for the receive CQ to be seen empty.
   bool awaits_empty_cq_ = false;
   bool has_connection_news_ = false;
+  // Whether any UD channel has had a new QPN, and whether one may not have been taken yet.
+  bool has_replacements_ = false;
+  bool has_replacement_news_ = false;
 };
 
 }  // namespace ipoib

@@ -4,6 +4,12 @@
 #include "datapath/base/log.h"
 
 namespace ipoib {
+namespace {
+
+// How long after we were last behind the RNR timer is long again.
+constexpr Duration kBusyPeriod = 1s;
+
+}  // namespace
 
 RcChannel::RcChannel(const ChannelServices& services, const QueuePairConfig& config, uint32_t tag,
                      Qpn endpoint, const PeerId& peer)
@@ -21,9 +27,9 @@ void RcChannel::create(const std::function<void()>& done) {
     config.send_depth = std::max(config.send_depth, 1U);
     try {
       if (config.srq == nullptr) {
-        made->receives = std::make_unique<ReceiveQueue>(services_.adapter, config.receive_depth,
-                                                        kIpoibHeaderSize + kConnectedMtu, tag_,
-                                                        services_.counters);
+        made->receives =
+            std::make_unique<ReceiveQueue>(services_.adapter, config.receive_depth,
+                                           kConnectedBufferSize, tag_, services_.counters);
       }
       made->qp = services_.adapter.create_queue_pair(config);
     } catch (const Error& error) {
@@ -35,7 +41,8 @@ void RcChannel::create(const std::function<void()>& done) {
     if (made->qp) {
       hardware_ = made;
       qpn_ = made->qp->number();
-      if (is_sender()) queue_ = &services_.reaper.add(*made->qp, IBV_QPT_RC, config_.send_depth);
+      if (is_sender())
+        queue_ = &services_.reaper.add(*made->qp, IBV_QPT_RC, config_.send_depth, kOwnCqEntries);
     } else {
       log::warning("no connection with {}: {}", to_string(peer_), made->problem);
       fail(made->problem.c_str());
@@ -48,6 +55,8 @@ void RcChannel::connect(const ConnectedSettings& settings, const std::function<v
   // An adapter may take four times the nominal timeout (IBA 9.7.6.1.3).
   watchdog_limit_ =
       kWatchdogLimit + 4 * (settings.retries + 1) * decode_timeout(settings.ack_timeout);
+  rnr_timer_ = settings.rnr_timer;
+  busy_rnr_timer_ = settings.busy_rnr_timer;
   run([&qp = *hardware_->qp, settings] { return start_queue_pair(qp, settings); },
       [this, done](int error) {
         if (error != 0) {
@@ -57,6 +66,16 @@ void RcChannel::connect(const ConnectedSettings& settings, const std::function<v
         }
         done();
       });
+}
+
+void RcChannel::note_behind(TimePoint now) {
+  if (busy_rnr_timer_ == 0 || failure() != nullptr) return;
+  if (std::exchange(behind_until_, now + kBusyPeriod) == kNever) set_rnr_timer(busy_rnr_timer_);
+}
+
+// If the adapter refuses, the connection goes on with the timer that it has.
+void RcChannel::set_rnr_timer(uint8_t timer) {
+  run([&qp = *hardware_->qp, timer] { return change_rnr_timer(qp, timer); }, {});
 }
 
 void RcChannel::fail(const char* cause) {
@@ -106,7 +125,11 @@ void RcChannel::destroy_queue_pair() {
 TimePoint RcChannel::maintain(TimePoint now) {
   if (is_busy()) return kNever;
   if (drain_deadline_) return *drain_deadline_;
-  return queue_ != nullptr ? watch(*queue_, watchdog_limit_, now) : kNever;
+  if (now >= behind_until_) {
+    behind_until_ = kNever;
+    set_rnr_timer(rnr_timer_);
+  }
+  return std::min(behind_until_, queue_ != nullptr ? watch(*queue_, watchdog_limit_, now) : kNever);
 }
 
 }  // namespace ipoib

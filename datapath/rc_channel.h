@@ -30,6 +30,9 @@ class RcChannel : public Channel {
   uint64_t received() const { return received_; }
   uint64_t sent() const { return queue_ != nullptr ? queue_->pushed() : 0; }
 
+  // The ring that it receives on is running low.
+  void note_behind(TimePoint now);
+
   void fail(const char* cause);
   // Null while the connection is sound.
   const char* failure() const;
@@ -53,6 +56,8 @@ class RcChannel : public Channel {
     std::string problem;
   };
 
+  void set_rnr_timer(uint8_t timer);
+
   QueuePairConfig config_;
   uint32_t tag_;
   std::shared_ptr<Hardware> hardware_;
@@ -61,6 +66,9 @@ class RcChannel : public Channel {
   PeerId peer_;
   SendQueue* queue_ = nullptr;
   Duration watchdog_limit_ = kWatchdogLimit;
+  uint8_t rnr_timer_ = 0;
+  uint8_t busy_rnr_timer_ = 0;
+  TimePoint behind_until_ = kNever;
   uint64_t received_ = 0;
   std::string failure_;
   bool saw_last_wqe_ = false;

@@ -10,10 +10,14 @@ uint16_t index_in(uint32_t id) { return static_cast<uint16_t>(id); }
 
 }  // namespace
 
-Reaper::Reaper(Adapter& adapter, uint32_t depth, uint32_t lkey, Counters& counters)
-    : cq_(adapter.create_completion_queue(depth)), lkey_(lkey), counters_(counters) {}
+Reaper::Reaper(Adapter& adapter, uint32_t depth, uint32_t shared_entries, uint32_t lkey,
+               Counters& counters)
+    : cq_(adapter.create_completion_queue(depth)),
+      shared_entries_(shared_entries),
+      lkey_(lkey),
+      counters_(counters) {}
 
-SendQueue& Reaper::add(QueuePair& qp, ibv_qp_type transport, uint32_t depth) {
+SendQueue& Reaper::add(QueuePair& qp, ibv_qp_type transport, uint32_t depth, uint32_t own_entries) {
   const auto vacant = std::ranges::find_if(entries_, [](const Entry& old) { return !old.queue; });
   const auto index = static_cast<uint32_t>(vacant - entries_.begin());
   IPOIB_CHECK(index_in(index) == index);
@@ -23,8 +27,8 @@ SendQueue& Reaper::add(QueuePair& qp, ibv_qp_type transport, uint32_t depth) {
   }
   Entry& entry = entries_[index];
   const uint32_t id = uint32_t{++entry.generation} << 16U | index;
-  entry.queue =
-      std::make_unique<SendQueue>(qp, SendQueue::Config{transport, depth, lkey_, id}, counters_);
+  entry.queue = std::make_unique<SendQueue>(
+      qp, SendQueue::Config{transport, depth, lkey_, id, own_entries}, shared_entries_, counters_);
   return *entry.queue;
 }
 

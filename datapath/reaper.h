@@ -10,12 +10,14 @@ class Reaper {
   // The most completions that one call takes.
   static constexpr size_t kBudget = 64;
 
-  Reaper(Adapter& adapter, uint32_t depth, uint32_t lkey, Counters& counters);
+  // The queues' own entries must fit in what `shared_entries` leave of `depth`.
+  Reaper(Adapter& adapter, uint32_t depth, uint32_t shared_entries, uint32_t lkey,
+         Counters& counters);
 
   CompletionQueue& completion_queue() { return *cq_; }
 
   // The reaper owns the queue. Its id is new, so completions for an earlier queue miss it.
-  SendQueue& add(QueuePair& qp, ibv_qp_type transport, uint32_t depth);
+  SendQueue& add(QueuePair& qp, ibv_qp_type transport, uint32_t depth, uint32_t own_entries);
   void remove(SendQueue& queue);
 
   // Pushes the packet, and notes that flush() has work to do.
@@ -39,6 +41,7 @@ class Reaper {
   void note_state(const SendQueue& queue);
 
   std::unique_ptr<CompletionQueue> cq_;
+  uint32_t shared_entries_;
   uint32_t lkey_;
   Counters& counters_;
   std::vector<Entry> entries_;

@@ -15,12 +15,16 @@ size_t stride_for(size_t buffer_size) {
 
 }  // namespace
 
+size_t ReceiveQueue::memory_size(uint32_t depth, size_t buffer_size) {
+  return depth * stride_for(buffer_size);
+}
+
 ReceiveQueue::ReceiveQueue(Adapter& adapter, uint32_t depth, size_t buffer_size, uint32_t tag,
                            Counters& counters)
     : buffer_size_(buffer_size),
       tag_(tag),
       counters_(counters),
-      memory_(Mapping::anonymous(depth * stride_for(buffer_size))),
+      memory_(Mapping::anonymous(memory_size(depth, buffer_size))),
       region_(adapter.register_memory(memory_.bytes())),
       srq_(adapter.limits().has_srq ? adapter.create_srq(depth) : nullptr),
       is_posted_(depth) {

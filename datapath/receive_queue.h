@@ -20,6 +20,7 @@ class ReceiveQueue {
   ReceiveQueue(Adapter& adapter, uint32_t depth, size_t buffer_size, uint32_t tag,
                Counters& counters);
 
+  static size_t memory_size(uint32_t depth, size_t buffer_size);
   static uint32_t tag_in(uint64_t wr_id) { return static_cast<uint32_t>(wr_id >> 32U); }
   // Null if the adapter has none.
   ReceiveRing* srq() const { return srq_.get(); }

@@ -74,9 +74,11 @@ struct SendQueue::Chain {
   size_t length = 0;
 };
 
-SendQueue::SendQueue(QueuePair& qp, const Config& config, Counters& counters)
-    : qp_(qp),
+SendQueue::SendQueue(QueuePair& qp, const Config& config, uint32_t& shared_entries,
+                     Counters& counters)
+    : qp_(&qp),
       config_(config),
+      shared_entries_(shared_entries),
       counters_(counters),
       slots_(std::bit_ceil(config.depth)),
       slot_mask_(std::bit_ceil(config.depth) - 1) {}
@@ -104,7 +106,7 @@ void SendQueue::pump() {
     chain.requests[chain.length - 1].send_flags |= IBV_SEND_SIGNALED;
 
     ibv_send_wr* refused = chain.requests.data();
-    const int error = qp_.post_send(chain.requests.data(), &refused);
+    const int error = qp_->post_send(chain.requests.data(), &refused);
     counters_.add(Count::kTxDoorbells);
     const size_t accepted =
         error == 0 ? chain.length : static_cast<size_t>(refused - chain.requests.data());
@@ -118,9 +120,11 @@ void SendQueue::pump() {
 
 // Leaves the queue as it is, since the adapter may accept only part of the chain.
 void SendQueue::build(Chain& chain) const {
+  const uint32_t depth =
+      std::min(config_.depth, config_.own_entries + borrowed_entries_ + shared_entries_);
   // At most half the ring, so that one half is in flight while the other is reaped.
-  const size_t limit = std::min<size_t>(
-      {kLongestChain, config_.depth - outstanding(), (config_.depth + size_t{1}) / 2});
+  const size_t limit =
+      std::min<size_t>({kLongestChain, depth - outstanding(), (config_.depth + size_t{1}) / 2});
   const auto next_request = [&](const PacketBuffer& packet) -> ibv_send_wr& {
     const uint32_t sequence = posted_ + static_cast<uint32_t>(chain.length);
     return chain.append(uint64_t{config_.id} << 32U | sequence, packet.meta);
@@ -159,7 +163,13 @@ void SendQueue::record_posted(const Chain& chain, size_t count) {
     segments_posted_ = 0;
     posted.packet = backlog_.pop();
   }
+  balance_entries();
   counters_.add(Count::kTxPosted, count);
+}
+
+void SendQueue::balance_entries() {
+  const uint32_t needed = outstanding() - std::min(outstanding(), config_.own_entries);
+  shared_entries_ += std::exchange(borrowed_entries_, needed) - needed;
 }
 
 void SendQueue::drop_front(Drop reason) {
@@ -189,6 +199,7 @@ bool SendQueue::complete(uint64_t wr_id, ibv_wc_status status, TimePoint now) {
     retire_lost(status == IBV_WC_WR_FLUSH_ERR ? Drop::kTxFlushed : Drop::kTxCompletionError);
     fault(ibv_wc_status_str(status));
   }
+  balance_entries();
 
   if (state_ != State::kStopped || outstanding() > config_.depth / 2) return false;
   state_ = State::kRunning;
@@ -239,6 +250,7 @@ void SendQueue::fault(const char* cause) {
 
 void SendQueue::reset() {
   while (outstanding() > 0) retire_lost(Drop::kTxFlushed);
+  balance_entries();
   last_is_signalled_ = true;
   state_ = State::kRunning;
 }

@@ -18,7 +18,7 @@ class SendQueue {
  public:
   enum class State {
     kRunning,
-    // The ring is full. Only a completion leads back to kRunning.
+    // The ring is full, or its share of the CQ. Only a completion leads back to kRunning.
     kStopped,
     // The queue pair failed. Nothing is posted until its owner calls reset().
     kFaulted,
@@ -30,12 +30,15 @@ class SendQueue {
     uint32_t lkey = 0;
     // The high half of every wr_id. The low half counts the sends.
     uint32_t id = 0;
+    // How many sends may be outstanding whatever other queues do. At least one.
+    uint32_t own_entries = 0;
   };
 
   // Each holds a large buffer, however short it is.
   static constexpr size_t kMaxLargePackets = 32;
 
-  SendQueue(QueuePair& qp, const Config& config, Counters& counters);
+  // For each further send it borrows one of `shared_entries`, so that the CQ cannot overrun.
+  SendQueue(QueuePair& qp, const Config& config, uint32_t& shared_entries, Counters& counters);
 
   static uint32_t id_in(uint64_t wr_id) { return static_cast<uint32_t>(wr_id >> 32U); }
   uint32_t id() const { return config_.id; }
@@ -60,6 +63,8 @@ class SendQueue {
   // Call it once the adapter can no longer touch the ring. Sends that never completed are
   // counted as flushed, and their completions are harmless should they still come.
   void reset();
+  // After reset().
+  void move_to(QueuePair& qp) { qp_ = &qp; }
   void drop_backlog(Drop reason);
 
   uint32_t outstanding() const { return posted_ - retired_; }
@@ -93,11 +98,15 @@ class SendQueue {
   // Each frees slots of the ring: those before `end`, or the oldest.
   void retire_sent(uint32_t end);
   void retire_lost(Drop reason);
+  // Call it after each change to outstanding().
+  void balance_entries();
   // It may be empty.
   void release(Packet packet);
 
-  QueuePair& qp_;
+  QueuePair* qp_;
   Config config_;
+  uint32_t& shared_entries_;
+  uint32_t borrowed_entries_ = 0;
   Counters& counters_;
   State state_ = State::kRunning;
   const char* fault_cause_ = "";

@@ -2,9 +2,24 @@
 
 #include <cerrno>
 
+#include "datapath/base/error.h"
 #include "datapath/base/log.h"
 
 namespace ipoib {
+namespace {
+
+// Null if the adapter refuses. The caller has the first queue pair's error to report.
+std::unique_ptr<QueuePair> make_started(Adapter& adapter, const QueuePairConfig& config,
+                                        const DatagramSettings& settings) {
+  try {
+    auto qp = adapter.create_queue_pair(config);
+    return start_queue_pair(*qp, settings) == 0 ? std::move(qp) : nullptr;
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
+
+}  // namespace
 
 UdChannel::UdChannel(const ChannelServices& services, const QueuePairConfig& config,
                      ReceiveQueue& receives)
@@ -14,9 +29,12 @@ UdChannel::UdChannel(const ChannelServices& services, const QueuePairConfig& con
                      ReceiveQueue& receives, std::unique_ptr<QueuePair> qp,
                      const std::optional<DatagramSettings>& settings)
     : Channel(services),
+      config_(config),
       qp_(std::move(qp)),
-      qpn_(qp_->number()),
-      queue_(services.reaper.add(*qp_, IBV_QPT_UD, config.send_depth)),
+      endpoint_(qp_->number()),
+      qpn_(endpoint_),
+      queue_(services.reaper.add(*qp_, IBV_QPT_UD, config.send_depth,
+                                 settings ? kOwnCqEntries : config.send_depth)),
       own_receives_(config.srq == nullptr ? &receives : nullptr),
       settings_(settings) {
   if (settings_ && own_receives_ != nullptr) own_receives_->start_on(*qp_);
@@ -50,6 +68,23 @@ void UdChannel::configure(const DatagramSettings& settings, TimePoint now) {
         });
   }
   services_.timer.schedule(maintain(now));
+}
+
+void UdChannel::attach(const Gid& mgid, Lid mlid, const std::function<void(int)>& done) {
+  groups_[mgid] = mlid;
+  const auto work = [&qp = *qp_, mgid, mlid] { return qp.attach(mgid, mlid); };
+  run_job(services_.adapter, work, done);
+}
+
+void UdChannel::detach(const Gid& mgid) {
+  const auto group = groups_.extract(mgid);
+  if (!group) return;
+  const auto work = [&qp = *qp_, mgid, mlid = group.mapped()] { return qp.detach(mgid, mlid); };
+  run_job(services_.adapter, work, {});
+}
+
+void UdChannel::detach_all() {
+  while (!groups_.empty()) detach(Gid{groups_.begin()->first});
 }
 
 void UdChannel::close(TimePoint now) {
@@ -131,15 +166,25 @@ void UdChannel::resume() {
 void UdChannel::restart() {
   has_stale_keys_ = false;
   if (own_receives_ != nullptr) own_receives_->pause();
-  const auto was_reset = std::make_shared<bool>();
-  const auto work = [this, settings = settings_, was_reset] {
-    if (const int error = move_queue_pair(*qp_, IBV_QPS_RESET)) return error;
-    *was_reset = true;
-    return settings ? start_queue_pair(*qp_, *settings) : 0;
+  struct Outcome {
+    bool was_reset = false;
+    std::unique_ptr<QueuePair> replacement;
   };
-  run(work, [this, was_reset](int error) {
+  const auto outcome = std::make_shared<Outcome>();
+  const auto work = [this, settings = settings_, outcome] {
+    int error = move_queue_pair(*qp_, IBV_QPS_RESET);
+    outcome->was_reset = error == 0;
+    if (!settings) return error;
+    if (error == 0) error = start_queue_pair(*qp_, *settings);
+    // A controlled Q_Key is refused to any queue pair.
+    if (error == 0 || error == EPERM) return error;
+    outcome->replacement = make_started(services_.adapter, config_, *settings);
+    return outcome->replacement ? 0 : error;
+  };
+  run(work, [this, outcome](int error) {
     start_error_ = error;
-    if (*was_reset) queue_.reset();
+    if (outcome->was_reset || outcome->replacement) queue_.reset();
+    if (outcome->replacement) replace(std::move(outcome->replacement));
     if (error == 0 && settings_ && !has_stale_keys_) {
       if (own_receives_ != nullptr) own_receives_->start_on(*qp_);
       state_ = State::kRunning;
@@ -149,6 +194,22 @@ void UdChannel::restart() {
     if (error == 0 && settings_) return stop(false);
     state_ = settings_ ? State::kBackingOff : State::kClosed;
   });
+}
+
+void UdChannel::replace(std::unique_ptr<QueuePair> fresh) {
+  log::warning("the adapter would not start the UD queue pair again, so it has a new QPN");
+  detach_all();
+  auto old = std::exchange(qp_, std::move(fresh));
+  qpn_ = qp_->number();
+  queue_.move_to(*qp_);
+  was_replaced_ = true;
+  if (!first_qp_) first_qp_ = std::move(old);
+  if (!old) return;
+  const auto destroy = [doomed = std::make_shared<std::unique_ptr<QueuePair>>(std::move(old))] {
+    doomed->reset();
+    return 0;
+  };
+  run_job(services_.adapter, destroy, {});
 }
 
 }  // namespace ipoib

@@ -1,5 +1,8 @@
-// One endpoint's UD queue pair. It lasts as long as the link, and keeps its QPN through faults.
+// One endpoint's UD queue pair. It keeps its QPN through faults, unless the adapter cannot start a
+// queue pair again, as irdma cannot. Another then takes its place.
 #pragma once
+
+#include <map>
 
 #include "datapath/channel.h"
 
@@ -9,18 +12,25 @@ class UdChannel : public Channel {
  public:
   // If the config has no SRQ, `receives` goes on the queue pair's own ring.
   UdChannel(const ChannelServices& services, const QueuePairConfig& config, ReceiveQueue& receives);
-  // For a queue pair that has been made with that config, and started with those settings.
+  // For a guest's queue pair, which has been made with that config and started with those settings.
   UdChannel(const ChannelServices& services, const QueuePairConfig& config, ReceiveQueue& receives,
             std::unique_ptr<QueuePair> qp, const std::optional<DatagramSettings>& settings);
   ~UdChannel() override;
 
+  // Its first QPN, by which the link knows it for good.
+  Qpn endpoint() const { return endpoint_; }
   Qpn qpn() const { return qpn_; }
-  QueuePair& queue_pair() { return *qp_; }
+  // True once after the QPN has changed. The new queue pair is attached to no group.
+  bool take_replacement() { return std::exchange(was_replaced_, false); }
   SendQueue& queue() const { return queue_; }
   const std::optional<DatagramSettings>& settings() const { return settings_; }
 
   // Starts the queue pair, or changes its keys.
   void configure(const DatagramSettings& settings, TimePoint now);
+  void attach(const Gid& mgid, Lid mlid, const std::function<void(int error)>& done);
+  void detach(const Gid& mgid);
+  // A queue pair cannot be destroyed while it is attached.
+  void detach_all();
   void note_receive_cq_is_empty();
   // Why the adapter last refused the settings, or 0.
   int start_error() const { return start_error_; }
@@ -50,9 +60,16 @@ class UdChannel : public Channel {
   void stop(bool may_stay_in_sqe);
   void resume();
   void restart();
+  void replace(std::unique_ptr<QueuePair> fresh);
 
+  QueuePairConfig config_;
   std::unique_ptr<QueuePair> qp_;
+  // Once it has been replaced. It stays, so that no other endpoint can get its number.
+  std::unique_ptr<QueuePair> first_qp_;
+  Qpn endpoint_;
   Qpn qpn_;
+  bool was_replaced_ = false;
+  std::map<Gid, Lid> groups_;
   SendQueue& queue_;
   // Null with an SRQ.
   ReceiveQueue* own_receives_;

@@ -84,8 +84,9 @@ TimePoint Interface::prepare_to_sleep(TimePoint now) {
 bool Interface::poll_fabric(TimePoint now) {
   fabric_.management.advance(now);
   const auto handle_cm = [this](const MadPacket& packet) {
-    receive_cm(packet.bytes(), {.path = {.lid = packet.peer, .service_level = packet.service_level},
-                                .local_endpoint = address().id.qpn});
+    receive_cm(packet.bytes(), {.path = vector_back(packet.peer, packet.service_level,
+                                                    packet.path_bits, packet.grh),
+                                .local_endpoint = tables_.endpoints.host().id});
   };
   bool worked = control_.poll(handle_cm, now);
   while (const auto answer = cm_.kernel() != nullptr ? cm_.kernel()->receive() : std::nullopt) {
@@ -133,6 +134,7 @@ bool Interface::handle_requests(unsigned queue, TimePoint now) {
         handle_guest_requests(now);
       },
       [&](const GuestQueuePairMade& made) { tables_.endpoints.assign_queue_pair(made.qpn, now); },
+      [&](const QueuePairReplaced& replaced) { follow_replacement(replaced, now); },
       [&](const GuestMovedIn& /*guest*/) {
         if (has_carrier_) tables_.snooper.ask_everyone(now);
       },
@@ -151,6 +153,18 @@ bool Interface::handle_requests(unsigned queue, TimePoint now) {
     handle(request);
     return true;
   });
+}
+
+// To peers it is as though the daemon had restarted.
+void Interface::follow_replacement(const QueuePairReplaced& replaced, TimePoint now) {
+  Endpoint& endpoint = *tables_.endpoints.find(replaced.endpoint);
+  tables_.endpoints.change_qpn(endpoint, replaced.qpn);
+  if (&endpoint != &tables_.endpoints.host()) {
+    return tables_.announcer.set_carrier(can_host_answer_, now);
+  }
+  // Carrier is off until the broadcast group is attached, and its return is announced.
+  control_.groups().attach_again();
+  follow_carrier(now);
 }
 
 // A new source MAC may be the host's own, which the user has just changed.
@@ -183,15 +197,8 @@ void Interface::handle_guest_request(const Mac& mac, unsigned queue, TimePoint n
 void Interface::handle_cm_datagram(const RxSource& source, Bytes mad) {
   if (source.is_connected || source.is_to_group) return counters_.add(Drop::kRxMalformed);
   counters_.add(Count::kRxCmMessages);
-  AddressVector back{.lid = source.lid, .service_level = source.service_level};
-  if (source.grh) {
-    constexpr uint8_t kLargestHopLimit = 255;
-    back.global = true;
-    back.gid = source.grh->source;
-    back.flow_label = source.grh->flow_label;
-    back.hop_limit = kLargestHopLimit;
-    back.traffic_class = source.grh->traffic_class;
-  }
+  const AddressVector back =
+      vector_back(source.lid, source.service_level, source.path_bits, source.grh);
   receive_cm(mad, {CmTransport::kDatagram, back, source.qpn, source.endpoint});
 }
 
@@ -268,6 +275,7 @@ void Interface::publish_snapshot(TimePoint now) {
       .reads_host = phase_ == Phase::kRunning && knows_host && now >= holds_frames_until_,
       .is_joined = broadcast != nullptr && broadcast->state() == Reachability::kReady,
       .port = address().id.gid.guid(),
+      .lmc = control_.port().info.lmc,
       .takes_offloads = host_state_.takes_offloads,
       .gro = host_state_.gro,
       .smallest_mtu = tables_.endpoints.smallest_mtu()};

@@ -101,6 +101,7 @@ class Interface final : private FabricObserver {
   bool poll_fabric(TimePoint now);
   bool serve(unsigned queue, TimePoint now);
   bool handle_requests(unsigned queue, TimePoint now);
+  void follow_replacement(const QueuePairReplaced& replaced, TimePoint now);
   void handle_guest_requests(TimePoint now);
   void handle_guest_request(const Mac& mac, unsigned queue, TimePoint now);
   void handle_cm_datagram(const RxSource& source, Bytes mad);

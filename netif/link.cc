@@ -10,9 +10,8 @@ Link::Link(ManagementPort& management, HostControl& host, const Waker& waker,
     rings_.emplace_back(waker, wakers, index);
 
   for (unsigned index = 0; index < queues.size(); ++index) {
-    DatapathConfig datapath = config.datapath;
-    // No peer knows the QPN of any other queue.
-    if (index != kHomeQueue) datapath.datagram_receive_depth = 2;
+    const DatapathConfig datapath =
+        index == kHomeQueue ? config.datapath : config.datapath.for_further_queue();
     queues_.emplace_back(queues[index].adapter, queues[index].host, rings_, index, datapath,
                          hash_combine(config.seed, index));
   }
@@ -23,7 +22,7 @@ Link::Link(ManagementPort& management, HostControl& host, const Waker& waker,
                                      .follows_group_mtu = config.follows_group_mtu,
                                      .holds_frames_until = config.holds_frames_until,
                                      .seed = config.seed,
-                                     .qpn = home.datagram_channel().qpn(),
+                                     .qpn = home.datagram_channel().endpoint(),
                                      .guest_limit = home.guest_limit(),
                                      .supports_connections = home.supports_connections()});
 }

@@ -24,13 +24,8 @@ Queue::Queue(Adapter& adapter, HostQueue& host, std::deque<QueueRings>& rings, u
       scheduler_(context_, hops_, connections_),
       receiver_(context_) {}
 
-// A queue pair cannot be destroyed while it is attached.
-Queue::~Queue() {
-  while (!attached_groups_.empty()) {
-    apply(DetachGroup{{attached_groups_.begin()->first, attached_groups_.begin()->second}}, {});
-  }
-  adapter_.worker().finish();
-}
+// The jobs that are left may call back.
+Queue::~Queue() { adapter_.worker().finish(); }
 
 bool Queue::poll(TimePoint now) {
   now_ = now;
@@ -135,20 +130,14 @@ void Queue::follow_pkey(TimePoint now) {
 }
 
 void Queue::apply(const AttachGroup& request, TimePoint /*now*/) {
-  attached_groups_[request.mgid] = request.mlid;
   UdChannel& channel = datapath_.datagram_channel();
-  run_job(
-      adapter_,
-      [&qp = channel.queue_pair(), request] { return qp.attach(request.mgid, request.mlid); },
-      [this, &channel, request](int error) {
-        rings_.requests.send(AttachmentOutcome{request, error, channel.start_error()});
-      });
+  channel.attach(request.mgid, request.mlid, [this, &channel, request](int error) {
+    rings_.requests.send(AttachmentOutcome{request, error, channel.start_error()});
+  });
 }
 
 void Queue::apply(const DetachGroup& request, TimePoint /*now*/) {
-  attached_groups_.erase(request.mgid);
-  QueuePair& qp = datapath_.datagram_channel().queue_pair();
-  run_job(adapter_, [&qp, request] { return qp.detach(request.mgid, request.mlid); }, {});
+  datapath_.datagram_channel().detach(request.mgid);
 }
 
 void Queue::apply(const MakeGuestQueuePair& /*request*/, TimePoint /*now*/) {
@@ -156,11 +145,16 @@ void Queue::apply(const MakeGuestQueuePair& /*request*/, TimePoint /*now*/) {
 }
 
 void Queue::apply(const EndpointUpdate& update, TimePoint now) {
+  const CachedEndpoint* before = view_.find(update.endpoint);
+  // Peers take those for another interface's.
+  if (before != nullptr && before->qpn != update.qpn) connections_.close_at(update.endpoint, now);
   view_.apply(update);
   scheduler_.admit_guest(update.mac, now);
 }
 
-void Queue::send_cm(const CmPacket& packet) {
+void Queue::send_cm(CmPacket packet) {
+  if (const CachedEndpoint* own = view_.find(packet.peer.local_endpoint))
+    packet.message.ud_qpn = own->qpn;
   // It has to follow this queue's own datagrams.
   if (packet.message.kind == CmKind::kFence) return apply(CmDatagram{packet}, now_);
   if (rings_.requests.backlog() + fence_replies_.size() >= kMaxMessageBacklog)
@@ -196,8 +190,12 @@ void Queue::apply(const CmDatagram& datagram, TimePoint now) {
 
 void Queue::report_progress(TimePoint now) {
   while (const auto channel = datapath_.take_guest_channel(now)) {
-    rings_.requests.send(
-        GuestQueuePairMade{*channel != nullptr ? std::optional((*channel)->qpn()) : std::nullopt});
+    rings_.requests.send(GuestQueuePairMade{
+        *channel != nullptr ? std::optional((*channel)->endpoint()) : std::nullopt});
+  }
+  while (const UdChannel* channel = datapath_.take_replaced_channel()) {
+    if (context_.index == kHomeQueue)
+      rings_.requests.send(QueuePairReplaced{channel->endpoint(), channel->qpn()});
   }
   const Phase phase = view_.link().phase;
   if (phase != ended_phase_ && has_ended(phase))

@@ -30,11 +30,11 @@ class Queue final : private ConnectionTable::Owner {
   ConnectionTable& connections() { return connections_; }
 
  private:
-  void send_cm(const CmPacket& packet) override;
+  void send_cm(CmPacket packet) override;
   void forget_kernel_exchange(uint32_t id) override {
     rings_.requests.send(ForgetKernelExchange{id});
   }
-  bool has_endpoint(Qpn qpn) const override { return view_.find(qpn) != nullptr; }
+  std::optional<Qpn> endpoint_with(Qpn qpn) const override { return view_.endpoint_with(qpn); }
 
   bool handle_adapter_events(TimePoint now);
   bool handle_messages(TimePoint now);
@@ -65,7 +65,6 @@ class Queue final : private ConnectionTable::Owner {
   // Empty while the port is closed.
   std::optional<PortOpened> port_;
   std::optional<uint32_t> qkey_;
-  std::map<Gid, Lid> attached_groups_;
   // They wait for what the connections have left in the receive CQ.
   std::vector<CmPacket> fence_replies_;
   // Of the current turn.

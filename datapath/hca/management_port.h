@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "datapath/hca/address_vector.h"
 #include "datapath/hca/event_source.h"
 #include "datapath/hca/pkey_entry.h"
 #include "datapath/wire/cm_messages.h"
@@ -53,9 +54,10 @@ class KernelCm : public NonMovable {
  public:
   struct Answer {
     CmMessage message{};
-    // With a REP: the two terms that the kernel chose for itself when it sent our REQ.
+    // With a REP: the terms that the kernel chose for itself when it sent our REQ.
     uint32_t receive_psn = 0;
     uint8_t mtu = 0;
+    AddressVector path{};
   };
 
   // Takes what the opening end sends: REQ, RTU, REJ and DREQ.

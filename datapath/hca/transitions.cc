@@ -61,6 +61,12 @@ int change_qkey(QueuePair& qp, uint32_t qkey) {
   return walk(qp, attributes, {{IBV_QPS_RTS, IBV_QP_QKEY}});
 }
 
+int change_rnr_timer(QueuePair& qp, uint8_t timer) {
+  ibv_qp_attr attributes{};
+  attributes.min_rnr_timer = timer;
+  return walk(qp, attributes, {{IBV_QPS_RTS, IBV_QP_MIN_RNR_TIMER}});
+}
+
 void run_job(Adapter& adapter, const std::function<int()>& work,
              const std::function<void(int)>& done) {
   const auto result = std::make_shared<int>();

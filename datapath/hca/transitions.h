@@ -26,6 +26,8 @@ struct ConnectedSettings {
   uint8_t rnr_retries = 0;
   // How long we ask a sender to wait when we have no receive posted.
   uint8_t rnr_timer = 0;
+  // The same while we are running but behind, or 0 for no change.
+  uint8_t busy_rnr_timer = 0;
 };
 
 // From RESET to RTS.
@@ -35,6 +37,7 @@ int start_queue_pair(QueuePair& qp, const ConnectedSettings& settings);
 // For the transitions that take no attribute: to RESET, to ERR, and from SQE to RTS.
 int move_queue_pair(QueuePair& qp, ibv_qp_state state);
 int change_qkey(QueuePair& qp, uint32_t qkey);
+int change_rnr_timer(QueuePair& qp, uint8_t timer);
 
 // Submits a call like those above to the adapter's worker. `done` may be empty.
 void run_job(Adapter& adapter, const std::function<int()>& work,

@@ -12,9 +12,11 @@ static_assert(raw(CmKind::kRequest) == UMAD_CM_ATTR_REQ &&
 
 constexpr uint8_t kCmClassVersion = 2;
 
-// In a REP's private data. It is four bytes long, so that no other stack's data is taken for it.
-constexpr size_t kFenceTagAt = 8;
+// Our own flags follow the RFC's private data. Each is four bytes long, so that no other stack's
+// data is taken for it.
+constexpr size_t kTagAt = 8;
 constexpr uint32_t kFenceTag = 0x66656e63;
+constexpr uint32_t kWaitTag = 0x77616974;
 
 // Offsets from the end of the MAD header, as the tables of IBA 12.6 give them.
 constexpr size_t kLocalIdAt = 0;
@@ -134,7 +136,6 @@ void parse_reply(Bytes body, CmMessage& message) {
   message.rnr_retries = field(body[rep::kRnrAndSrqAt], 5, 3);
   message.has_srq = field(body[rep::kRnrAndSrqAt], 4, 1) != 0;
   message.adapter = Guid{load64(body, rep::kAdapterAt)};
-  message.wants_fences = asks_for_fences(body.subspan(private_data_at(CmKind::kReply)));
 }
 
 void write_reply(MutableBytes body, const CmMessage& message) {
@@ -142,13 +143,24 @@ void write_reply(MutableBytes body, const CmMessage& message) {
   store24(body, rep::kPsnAt, message.starting_psn);
   store8(body, rep::kRnrAndSrqAt, shifted(message.rnr_retries, 5) | shifted(message.has_srq, 4));
   store64(body, rep::kAdapterAt, raw(message.adapter));
-  if (message.wants_fences) store32(body, private_data_at(CmKind::kReply) + kFenceTagAt, kFenceTag);
 }
 
 }  // namespace
 
-bool asks_for_fences(Bytes private_data) {
-  return private_data.size() >= kFenceTagAt + 4 && load32(private_data, kFenceTagAt) == kFenceTag;
+void CmMessage::parse_private_data(Bytes data) {
+  ud_qpn = Qpn{load24(data, 1)};
+  receive_size = load32(data, 4);
+  wants_fences = kind == CmKind::kReply && load32(data, kTagAt) == kFenceTag;
+  can_wait = kind == CmKind::kRequest && load32(data, kTagAt) == kWaitTag;
+}
+
+std::array<uint8_t, CmMessage::kPrivateDataSize> CmMessage::private_data() const {
+  std::array<uint8_t, kPrivateDataSize> data{};
+  store24(data, 1, raw(ud_qpn));
+  store32(data, 4, receive_size);
+  if (kind == CmKind::kReply && wants_fences) store32(data, kTagAt, kFenceTag);
+  if (kind == CmKind::kRequest && can_wait) store32(data, kTagAt, kWaitTag);
+  return data;
 }
 
 std::string to_string(RejectReason reason) {
@@ -183,9 +195,8 @@ std::optional<CmMessage> CmMessage::parse(Bytes mad) {
   CmMessage message{.kind = kind,
                     .transaction = header->transaction,
                     .local_id = load32(body, kLocalIdAt),
-                    .remote_id = kind == CmKind::kRequest ? 0 : load32(body, kRemoteIdAt),
-                    .ud_qpn = Qpn{load24(body, private_data_at(kind) + 1)},
-                    .receive_size = load32(body, private_data_at(kind) + 4)};
+                    .remote_id = kind == CmKind::kRequest ? 0 : load32(body, kRemoteIdAt)};
+  message.parse_private_data(body.subspan(private_data_at(kind)));
   switch (kind) {
     case CmKind::kRequest: parse_request(body, message); break;
     case CmKind::kReply: parse_reply(body, message); break;
@@ -214,8 +225,7 @@ Mad CmMessage::encode() const {
   const MutableBytes body = MutableBytes(mad).subspan(MadHeader::kSize);
   store32(body, kLocalIdAt, local_id);
   store32(body, kRemoteIdAt, remote_id);
-  store24(body, private_data_at(kind) + 1, raw(ud_qpn));
-  store32(body, private_data_at(kind) + 4, receive_size);
+  store_bytes(body, private_data_at(kind), private_data());
   switch (kind) {
     case CmKind::kRequest: write_request(body, *this); break;
     case CmKind::kReply: write_reply(body, *this); break;

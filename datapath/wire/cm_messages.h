@@ -24,8 +24,6 @@ enum class CmKind : uint16_t {
 constexpr bool is_fence(CmKind kind) {
   return kind == CmKind::kFence || kind == CmKind::kFenceReply;
 }
-// From the private data of a REP.
-bool asks_for_fences(Bytes private_data);
 
 enum class RejectReason : uint16_t {
   kNoQueuePair = 1,
@@ -106,6 +104,11 @@ struct CmMessage {
 
   static std::optional<CmMessage> parse(Bytes mad);
   Mad encode() const;
+
+  static constexpr size_t kPrivateDataSize = 12;
+  void parse_private_data(Bytes data);
+  std::array<uint8_t, kPrivateDataSize> private_data() const;
+
   bool operator==(const CmMessage&) const = default;
 };
 

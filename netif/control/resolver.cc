@@ -64,7 +64,7 @@ ResolvedHop NextHopResolver::to_group(Query& query) {
   const Group* group = tables_.control.groups().resolve(address, query.now);
   if (group == nullptr) return {.kind = Kind::kUnreachable, .loss = Drop::kTxTableFull};
   ResolvedHop resolved = on_fabric(group->state(), Drop::kTxNoGroup, group->record.mtu.code);
-  resolved.vector = vector_for(group->record);
+  resolved.vector = vector_for(group->record, tables_.control.port().info);
   resolved.peer.id.qpn = kMulticastQpn;
   return resolved;
 }
@@ -92,7 +92,7 @@ ResolvedHop NextHopResolver::to_neighbour(const Neighbour& neighbour, Query& que
   query.destination = gid.hash();
   const Path& path = tables_.control.paths().resolve(gid, query.now);
   ResolvedHop resolved = on_fabric(path.state, Drop::kTxNoPath, path.record.mtu.code);
-  resolved.vector = vector_for(path.record);
+  resolved.vector = vector_for(path.record, tables_.control.port().info);
   resolved.peer = neighbour.address;
   resolved.path = path.record;
   return resolved;

@@ -23,8 +23,8 @@ Kind kind_of(const IpoibArp& arp, const RxSource& source) {
 
 }  // namespace
 
-void RxTranslator::handle_punt(unsigned queue, const RxSource& source, MutableBytes frame,
-                               TimePoint now) {
+void RxTranslator::handle_punt(unsigned queue, RxSource source, MutableBytes frame, TimePoint now) {
+  source.lid = port_lid_of(source);
   const EthernetHeader ethernet = *EthernetHeader::parse(frame);
   const MutableBytes payload = frame.subspan(EthernetHeader::kSize);
   Frame parsed{source, ethernet, payload, IpHeader::parse(payload, ethernet.type)};
@@ -39,6 +39,11 @@ void RxTranslator::handle_punt(unsigned queue, const RxSource& source, MutableBy
   }
   parsed.ethernet.write(frame);
   tables_.queues.deliver(queue, frame.first(EthernetHeader::kSize + parsed.payload.size()), source);
+}
+
+// A peer may send from any of its port's LIDs.
+Lid RxTranslator::port_lid_of(const RxSource& source) const {
+  return base_lid(source.lid, tables_.control.port().info.lmc);
 }
 
 std::optional<Drop> RxTranslator::translate_arp(Frame& frame, TimePoint now) {
@@ -67,8 +72,7 @@ std::optional<Drop> RxTranslator::translate_arp(Frame& frame, TimePoint now) {
 // If the peer has restarted, its host and its guests still hold our MACs, which it no longer knows.
 void RxTranslator::answer_hello(const Gid& port, const Mac& peer) {
   std::set<Qpn> senders = tables_.neighbours.senders_to(port);
-  if (tables_.control.paths().entries().contains(port))
-    senders.insert(tables_.endpoints.host().address.id.qpn);
+  if (tables_.control.paths().entries().contains(port)) senders.insert(tables_.endpoints.host().id);
   for (const Qpn qpn : senders)
     tables_.announcer.send({.asker = tables_.endpoints.find(qpn)->mac, .to = peer});
   tables_.local_groups.repeat_notices();
@@ -139,7 +143,7 @@ void RxTranslator::report_too_big(const TooBigForEndpoint& packet, Bytes frame, 
   Mac sender = EthernetHeader::parse(frame)->source;
   if (!packet.source.is_connected && tables_.neighbours.find(sender) == nullptr) {
     const Neighbour* guess =
-        tables_.neighbours.guess_sender(packet.ip.source(payload), packet.source.lid);
+        tables_.neighbours.guess_sender(packet.ip.source(payload), port_lid_of(packet.source));
     if (guess != nullptr) sender = guess->mac;
   }
   EthernetHeader{sender, endpoint.mac, packet.ip.ether_type()}.write(error);

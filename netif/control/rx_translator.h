@@ -14,7 +14,7 @@ class RxTranslator {
 
   RxTranslator(Tables& tables, TxTranslator& tx) : tables_(tables), tx_(tx) {}
 
-  void handle_punt(unsigned queue, const RxSource& source, MutableBytes frame, TimePoint now);
+  void handle_punt(unsigned queue, RxSource source, MutableBytes frame, TimePoint now);
   // Tells the packet's sender of the endpoint's MTU.
   void report_too_big(const TooBigForEndpoint& packet, Bytes frame, TimePoint now);
 
@@ -28,6 +28,7 @@ class RxTranslator {
   };
 
   // Each returns why the packet must be dropped, if it must.
+  Lid port_lid_of(const RxSource& source) const;
   std::optional<Drop> translate_arp(Frame& frame, TimePoint now);
   std::optional<Drop> translate_nd(Frame& frame, TimePoint now);
   void translate_dhcp(const Frame& frame);

@@ -33,7 +33,7 @@ void TxTranslator::originate(Bytes frame, TimePoint now) {
     return tables_.counters.add(Drop::kTxTooManyGuests);
   const Bytes packet = frame.subspan(EthernetHeader::kSize);
   const auto ip = IpHeader::parse(packet, ethernet.type);
-  load({.endpoint = from->address.id.qpn,
+  load({.endpoint = from->id,
         .next_hop = ethernet.destination,
         .ip = ip,
         .is_arp_or_nd = !ip || is_neighbour_discovery(packet, *ip)},

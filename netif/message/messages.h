@@ -38,6 +38,7 @@ struct LinkSnapshot {
   // The broadcast group is joined, so that carrier is on or about to be.
   bool is_joined = false;
   Guid port{};
+  uint8_t lmc = 0;
   bool takes_offloads = true;
   GroPolicy gro{};
   // The longest IP packet that reaches the host and every guest.
@@ -60,9 +61,11 @@ struct AttachGroup : Attachment {};
 struct DetachGroup : Attachment {};
 struct MakeGuestQueuePair {};
 
-// It replaces any other with that QPN.
+// It replaces any other for that endpoint.
 struct EndpointUpdate {
   Mac mac{};
+  // An endpoint is known by its first QPN. Peers know it by its present one.
+  Qpn endpoint{};
   Qpn qpn{};
   // The one that has its queue pair.
   unsigned queue = 0;
@@ -77,7 +80,7 @@ struct GuestRefused {
 
 constexpr uint64_t sender_key(Lid lid, Qpn qpn) { return uint64_t{raw(lid)} << 32U | raw(qpn); }
 
-// The MAC for datagrams that come from there with no GRH.
+// The MAC for datagrams that come from there with no GRH. The LID is a base LID.
 struct SenderUpdate {
   Lid lid;
   Qpn qpn;
@@ -111,6 +114,7 @@ struct RxSource {
   Lid lid{};
   Qpn qpn{};
   uint8_t service_level = 0;
+  uint8_t path_bits = 0;
   std::optional<Grh> grh{};
 };
 
@@ -127,6 +131,10 @@ struct GuestRequest {
 // Nothing if the adapter refused.
 struct GuestQueuePairMade {
   std::optional<Qpn> qpn;
+};
+struct QueuePairReplaced {
+  Qpn endpoint;
+  Qpn qpn;
 };
 // A hypervisor has sent RARP for a guest that has moved here.
 struct GuestMovedIn {};
@@ -174,8 +182,8 @@ using ToQueueRing =
                 HopInvalid, CmPacket, CmDatagram, KernelCm::Answer, CloseConnections,
                 SuspectConnections, FrameForHost>;
 using RequestRing =
-    MessageRing<HopRequest, AttachmentOutcome, GuestRequest, GuestQueuePairMade, GuestMovedIn,
-                SourceSeen, CmPacket, ForgetKernelExchange, PhaseEnded>;
+    MessageRing<HopRequest, AttachmentOutcome, GuestRequest, GuestQueuePairMade, QueuePairReplaced,
+                GuestMovedIn, SourceSeen, CmPacket, ForgetKernelExchange, PhaseEnded>;
 using FabricPuntRing = MessageRing<PuntedFromFabric, TooBigForEndpoint>;
 using PacketRing = MessageRing<PacketTransfer>;
 using SpreadRing = MessageRing<SpreadFrame>;

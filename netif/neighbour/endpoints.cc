@@ -13,7 +13,7 @@ Endpoints::Endpoints(Qpn host, size_t guest_limit, HopTable& hops, QueueSet& que
       hops_(hops),
       queues_(queues),
       counters_(counters),
-      host_{.address = {.id = {.qpn = host, .gid = {}}}, .is_snooped = false} {
+      host_{.id = host, .address = {.id = {.qpn = host, .gid = {}}}, .is_snooped = false} {
   index_address(host_);
 }
 
@@ -28,6 +28,7 @@ bool Endpoints::admit(const Mac& mac, TimePoint now) {
   const auto port = port_mtus_.find(mac);
   const size_t port_mtu = port != port_mtus_.end() ? port->second : kConnectedMtu;
   *guest = {.mac = mac,
+            .id = guest->id,
             .address = guest->address,
             .mtu = std::min(port_mtu, guest_mtu_),
             .port_mtu = port_mtu,
@@ -67,15 +68,25 @@ void Endpoints::assign_queue_pair(std::optional<Qpn> qpn, TimePoint now) {
     return;
   }
   guest->address = host_.address;
-  guest->address.id.qpn = *qpn;
+  guest->address.id.qpn = guest->id = *qpn;
   index_address(*guest);
   invalidate_hops_to(*guest);
   publish(*guest);
 }
 
+void Endpoints::change_qpn(Endpoint& endpoint, Qpn qpn) {
+  invalidate_hops_to(endpoint);
+  by_peer_mac_.erase(peer_mac(endpoint.address.id));
+  endpoint.address.id.qpn = qpn;
+  index_address(endpoint);
+  invalidate_hops_to(endpoint);
+  publish(endpoint);
+}
+
 void Endpoints::publish(const Endpoint& endpoint) {
   if (!endpoint.has_queue_pair()) return;
   queues_.send_to_all(EndpointUpdate{.mac = endpoint.mac,
+                                     .endpoint = endpoint.id,
                                      .qpn = endpoint.address.id.qpn,
                                      .queue = kHomeQueue,
                                      .is_host = &endpoint == &host_,
@@ -84,7 +95,7 @@ void Endpoints::publish(const Endpoint& endpoint) {
 }
 
 void Endpoints::index_address(Endpoint& endpoint) {
-  by_qpn_[endpoint.address.id.qpn] = by_peer_mac_[peer_mac(endpoint.address.id)] = &endpoint;
+  by_id_[endpoint.id] = by_peer_mac_[peer_mac(endpoint.address.id)] = &endpoint;
 }
 
 void Endpoints::invalidate_hops_to(const Endpoint& endpoint) {
@@ -95,8 +106,8 @@ void Endpoints::invalidate_hops_to(const Endpoint& endpoint) {
 void Endpoints::set_port(const Gid& gid, bool accepts_rc) {
   if (host_.address.id.gid == gid && host_.address.accepts_rc == accepts_rc) return;
   by_peer_mac_.clear();
-  for (const auto& [qpn, endpoint] : by_qpn_) {
-    endpoint->address = {{qpn, gid}, accepts_rc};
+  for (const auto& [id, endpoint] : by_id_) {
+    endpoint->address = {{endpoint->address.id.qpn, gid}, accepts_rc};
     by_peer_mac_[peer_mac(endpoint->address.id)] = endpoint;
   }
 }

@@ -25,7 +25,9 @@ struct SnoopedAddresses {
 
 struct Endpoint {
   Mac mac{};
-  // Its QPN is zero while the adapter makes its queue pair.
+  // Its first QPN, by which the link knows it for good. Zero while the adapter makes its queue
+  // pair.
+  Qpn id{};
   LinkAddress address{};
   // The longest IP packet that may be delivered to it.
   size_t mtu = kConnectedMtu;
@@ -36,7 +38,7 @@ struct Endpoint {
   TimePoint heard_at{};
   SnoopedAddresses addresses{};
 
-  bool has_queue_pair() const { return address.id.qpn != Qpn{}; }
+  bool has_queue_pair() const { return id != Qpn{}; }
 };
 
 class Endpoints {
@@ -53,8 +55,8 @@ class Endpoints {
   const std::list<Endpoint>& guests() const { return guests_; }
 
   Endpoint* find(const Mac& mac) { return mac == host_.mac ? &host_ : find_in(by_mac_, mac); }
-  // A QPN that an endpoint has had always finds one.
-  Endpoint* find(Qpn qpn) { return find_in(by_qpn_, qpn); }
+  // An ID that an endpoint has had always finds one.
+  Endpoint* find(Qpn id) { return find_in(by_id_, id); }
   // The endpoint that has this MAC here, or that other machines' guests know by it.
   const Endpoint* find_by_any_name(const Mac& mac);
 
@@ -62,6 +64,7 @@ class Endpoints {
   bool admit(const Mac& mac, TimePoint now);
   // For the guest that has waited longest. With nothing, that guest is refused.
   void assign_queue_pair(std::optional<Qpn> qpn, TimePoint now);
+  void change_qpn(Endpoint& endpoint, Qpn qpn);
   // Tells the queues of it again, and so has its source addresses reported afresh.
   void publish(const Endpoint& endpoint);
 
@@ -95,7 +98,7 @@ class Endpoints {
   std::list<Endpoint> guests_;
   std::unordered_map<Mac, Endpoint*, MemberHash> by_mac_;
   std::unordered_map<Mac, Endpoint*, MemberHash> by_peer_mac_;
-  std::unordered_map<Qpn, Endpoint*> by_qpn_;
+  std::unordered_map<Qpn, Endpoint*> by_id_;
   std::deque<std::list<Endpoint>::iterator> awaiting_queue_pairs_;
   // After the adapter has refused a queue pair.
   TimePoint next_attempt_at_{};

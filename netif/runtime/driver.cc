@@ -1,5 +1,7 @@
 #include "netif/runtime/driver.h"
 
+#include "datapath/hca/verbs/failed_calls.h"
+
 namespace ipoib {
 
 Driver::Driver(Port port, Front& front, const LinkConfig& config)
@@ -9,6 +11,7 @@ Driver::Driver(Port port, Front& front, const LinkConfig& config)
       queue_runners_(host_queues_.size()),
       link_(
           *port_.management, front, [this] { control_runner_.wake(); }, queue_parts(), config),
+      pinned_(pinned_memory(config.datapath, queue_count(), port_.adapters.front()->limits())),
       control_(link_.interface(), *port_.management, front, news_) {
   for (unsigned index = 0; index < queue_count(); ++index) {
     queue_loops_.emplace_back(link_.queues()[index], *port_.adapters[index], *host_queues_[index],
@@ -70,6 +73,7 @@ Counters Driver::counters() {
   for (unsigned index = 0; index < queue_count(); ++index) {
     sum += with_queue(index, [](Queue& queue, FrontQueue& /*host*/) { return queue.counters(); });
   }
+  sum.add(Count::kFailedAdapterCalls, verbs::failed_calls());
   return sum;
 }
 

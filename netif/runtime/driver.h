@@ -4,6 +4,7 @@
 #pragma once
 
 #include "datapath/hca/port.h"
+#include "datapath/pinned_memory.h"
 #include "netif/link.h"
 #include "netif/runtime/loops.h"
 #include "netif/runtime/shared_loop.h"
@@ -48,6 +49,7 @@ class Driver {
         [&] { return function(link_.queues()[index], *host_queues_[index]); });
   }
   unsigned queue_count() const { return static_cast<unsigned>(queue_runners_.size()); }
+  const PinnedMemory& pinned() const { return pinned_; }
   // The Interface's and every queue's.
   Counters counters();
 
@@ -61,6 +63,7 @@ class Driver {
   Runner control_runner_;
   std::deque<Runner> queue_runners_;
   Link link_;
+  PinnedMemory pinned_;
   ControlLoop control_;
   std::deque<QueueLoop> queue_loops_;
   std::map<unsigned, SharedLoop> shared_loops_;

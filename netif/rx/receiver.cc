@@ -22,8 +22,8 @@ bool have_one_sender(const RxPacket& one, const RxPacket& other) {
 
 RxSource source_of(const RxPacket& rx) {
   if (rx.connected_peer != nullptr) return {.endpoint = rx.endpoint, .is_connected = true};
-  return {rx.endpoint,   is_to_group(rx),  false, rx.source_lid,
-          rx.source_qpn, rx.service_level, rx.grh};
+  return {rx.endpoint,   is_to_group(rx),  false,        rx.source_lid,
+          rx.source_qpn, rx.service_level, rx.path_bits, rx.grh};
 }
 
 }  // namespace
@@ -39,7 +39,7 @@ bool Receiver::poll(TimePoint now) {
 }
 
 bool Receiver::poll_adapter(TimePoint now) {
-  const Datapath::Batch batch = queue_.datapath.receive();
+  const Datapath::Batch batch = queue_.datapath.receive(now);
   for (const RxPacket& rx : batch.arrivals) {
     if (const auto drop = handle(rx)) queue_.counters.add(*drop);
   }
@@ -47,7 +47,7 @@ bool Receiver::poll_adapter(TimePoint now) {
   if (!batch.arrivals.empty()) spreader_.flush();
   flush();
   queue_.datapath.recycle(now);
-  is_drained_ = batch.completions < Datapath::kReceiveBudget;
+  is_drained_ = batch.has_emptied_cq;
   return batch.completions > 0;
 }
 
@@ -197,7 +197,7 @@ bool Receiver::segment_for_host(Bytes frame, const IpHeader& ip, size_t mtu) {
 // A port hears its own multicast. Another subnet may use our LID, but not our GUID.
 bool Receiver::is_own_echo(const RxPacket& rx) const {
   return is_to_group(rx) && rx.grh->source.guid() == queue_.view.link().port &&
-         queue_.view.find(rx.source_qpn) != nullptr;
+         queue_.view.endpoint_with(rx.source_qpn);
 }
 
 const Mac& Receiver::sender_of(const RxPacket& rx) {

@@ -105,7 +105,7 @@ PacketList* Classifier::classify(Packet frame, PacketList& output, TimePoint now
     return nullptr;
   }
 
-  encapsulate(frame, from->qpn, type);
+  encapsulate(frame, from->endpoint, type);
   const PacketMeta& meta = frame.meta();
   if (meta.is_arp_or_nd || meta.next_hop == kLinkMac) {
     punt(std::move(frame));
@@ -209,7 +209,7 @@ void Classifier::report_source(CachedEndpoint& from, const Packet& packet, TimeP
   const auto is_source = [bytes](const IpAddress& one) { return one.has_bytes(bytes); };
   if (seen.size() == kSourcesPerPeriod || std::ranges::any_of(seen, is_source)) return;
   const IpAddress source = meta.ip->source(payload_of(packet));
-  if (queue_.rings.requests.try_send(SourceSeen{from.qpn, source, meta.next_hop}))
+  if (queue_.rings.requests.try_send(SourceSeen{from.endpoint, source, meta.next_hop}))
     seen.push_back(source);
 }
 

@@ -313,14 +313,14 @@ TEST_P(Bridging, AFloodOfMacsCostsNoActiveGuestItsPlace) {
     world.settle();
   };
   flood(0, 1000);
-  EXPECT_EQ(a.interface().endpoints().guests().size(), Datapath::kMaxGuestChannels);
-  EXPECT_EQ(a[Drop::kTxTooManyGuests], 1000 - (Datapath::kMaxGuestChannels - 2));
+  EXPECT_EQ(a.interface().endpoints().guests().size(), kMaxGuestChannels);
+  EXPECT_EQ(a[Drop::kTxTooManyGuests], 1000 - (kMaxGuestChannels - 2));
 
   world.run_for(Endpoints::kSilenceBeforeReuse + 10s);
   ASSERT_TRUE(talks(guest, b.host));
   const Mac known_as = b.host.neighbours.at(guest.address());
   flood(1000, 1000);
-  EXPECT_EQ(a[Count::kGuestsEvicted], Datapath::kMaxGuestChannels - 2);
+  EXPECT_EQ(a[Count::kGuestsEvicted], kMaxGuestChannels - 2);
   EXPECT_TRUE(talks(b.host, guest));
   EXPECT_EQ(b.host.neighbours.at(guest.address()), known_as);
 }

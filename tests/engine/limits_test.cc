@@ -65,11 +65,11 @@ TEST_F(Limits, AReqFloodNeitherGrowsTheTableNorKeepsOutARealPeer) {
   Node& late = add(in_mode(Mode::kConnected));
   introduce(late, b);
   Stranger stranger(world, b);
-  for (uint32_t id = 1; id <= 3 * Datapath::kMaxConnections; ++id) {
+  for (uint32_t id = 1; id <= 3 * kMaxConnections; ++id) {
     stranger.send_on_qp1(stranger.request(id));
     if (id % 32 == 0) world.settle();
     for (Queue& queue : b.link->queues())
-      ASSERT_LE(queue.connections().entries().size(), Datapath::kMaxConnections);
+      ASSERT_LE(queue.connections().entries().size(), kMaxConnections);
   }
   EXPECT_TRUE(reaches(a, b, {.to = b.host.address(), .size = 9000}));
   EXPECT_TRUE(reaches(late, b, {.to = b.host.address(), .size = 9000}));

@@ -182,9 +182,10 @@ TEST_F(OpenSm, FindsPathsAndNamesAnUnknownPort) {
   enable(0xffff);
   const Path& path = path_to(kH2);
   ASSERT_EQ(path.state, Reachability::kReady);
-  EXPECT_EQ(raw(vector_for(path.record).lid), std::stoi(shell("on h2 ibstat | "
-                                                              "sed -n \"s/.*Base lid: //p\"")));
-  EXPECT_FALSE(vector_for(path.record).global);
+  EXPECT_EQ(raw(vector_for(path.record, control->port().info).lid),
+            std::stoi(shell("on h2 ibstat | "
+                            "sed -n \"s/.*Base lid: //p\"")));
+  EXPECT_FALSE(vector_for(path.record, control->port().info).global);
   EXPECT_EQ(path_to(Gid::of_port(Guid{0x999})).problem,
             "the subnet manager knows no path: no such record (SA status 0x0300)");
 }

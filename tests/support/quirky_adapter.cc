@@ -34,9 +34,16 @@ class QuirkyAdapter::WatchedQueuePair final : public QueuePair {
   ~WatchedQueuePair() override { adapter_.note_blocking_call(); }
 
   Qpn number() const override { return inner_->number(); }
-  ibv_qp_state state() override { return slowly().state(); }
+  ibv_qp_state state() override {
+    const ibv_qp_state state = slowly().state();
+    return state == IBV_QPS_SQE && adapter_.quirks.starts_queue_pairs_once ? IBV_QPS_ERR : state;
+  }
   int modify(const ibv_qp_attr& attributes, unsigned mask) override {
-    return slowly().modify(attributes, mask);
+    if ((mask & IBV_QP_MIN_RNR_TIMER) != 0) adapter_.rnr_timers.push_back(attributes.min_rnr_timer);
+    ibv_qp_attr taken = attributes;
+    if (taken.qp_state == IBV_QPS_RESET && adapter_.quirks.starts_queue_pairs_once)
+      taken.qp_state = IBV_QPS_ERR;
+    return slowly().modify(taken, mask);
   }
   int attach(const Gid& mgid, Lid mlid) override { return slowly().attach(mgid, mlid); }
   int detach(const Gid& mgid, Lid mlid) override { return slowly().detach(mgid, mlid); }
@@ -79,6 +86,7 @@ AdapterLimits QuirkyAdapter::limits() const {
   AdapterLimits limits = ForwardingAdapter::limits();
   limits.has_srq = quirks.has_srq;
   limits.checksums_datagrams = quirks.checksums_datagrams;
+  limits.completion_queue_depth = quirks.largest_cq.value_or(limits.completion_queue_depth);
   return limits;
 }
 

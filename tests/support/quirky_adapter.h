@@ -1,5 +1,5 @@
 // Gives a soft adapter the traits of real ones that no rig has: jobs that take time, no shared
-// receive queues, and UD checksum offload.
+// receive queues, UD checksum offload, a small largest CQ, and queue pairs that start only once.
 #pragma once
 
 #include <deque>
@@ -13,6 +13,9 @@ struct Quirks {
   std::optional<Duration> job_time{};
   bool has_srq = true;
   bool checksums_datagrams = false;
+  std::optional<uint32_t> largest_cq{};
+  // As on irdma: a queue pair has no SQE, takes RESET for ERR, and so never gets back to INIT.
+  bool starts_queue_pairs_once = false;
 };
 
 // Runs each half of a job a set time after the last.
@@ -55,6 +58,8 @@ class QuirkyAdapter final : public ForwardingAdapter {
   // Calls that would have blocked, made outside a job.
   unsigned blocking_calls = 0;
   unsigned checksums_made = 0;
+  // Each RNR timer that a queue pair has been given, in order.
+  std::vector<uint8_t> rnr_timers;
   // Whether it tells the driver that it has found a datagram's checksums right.
   bool vouches_for_checksums = false;
 

@@ -18,13 +18,16 @@ namespace ipoib {
 
 inline auto fields(Gid& gid) { return std::tie(gid.bytes); }
 
+namespace verbs {
+inline auto fields(KernelInterface& m) { return std::tie(m.broadcast, m.index, m.is_up); }
+}  // namespace verbs
+
 namespace broker {
 namespace {
 
 constexpr uint64_t kBarrierLimitMicroseconds = 5'000'000;
 
-// An interface's broadcast group, and then its other groups.
-using KernelInterfaces = std::variant<std::vector<std::vector<Gid>>>;
+using KernelInterfaces = std::variant<std::vector<verbs::KernelInterface>>;
 
 // Not MAINPID=, nor anything else that would give the daemon a say over systemd.
 bool is_permitted(const std::string& line) {
@@ -33,15 +36,6 @@ bool is_permitted(const std::string& line) {
     if (line == known) return true;
   }
   return (line.starts_with("STATUS=") || line.starts_with("FDNAME=")) && printable(line) == line;
-}
-
-std::string find_kernel_interfaces(Guid port) {
-  std::vector<std::vector<Gid>> lists;
-  for (const verbs::KernelInterface& interface : verbs::find_kernel_interfaces(port)) {
-    lists.emplace_back(interface.groups.begin(), interface.groups.end());
-    lists.back().insert(lists.back().begin(), interface.broadcast);
-  }
-  return codec::encode<KernelInterfaces>(lists);
 }
 
 template <typename Step>
@@ -81,7 +75,8 @@ helper::Success Server::handle(const Request& request,
     if (!config_file_) throw Error("the daemon has no configuration file");
     return {.text = read_config_text(*config_file_)};
   } else if (const auto* search = std::get_if<FindKernelInterfaces>(&request)) {
-    return {.text = find_kernel_interfaces(Guid{search->port_guid})};
+    return {.text = codec::encode<KernelInterfaces>(
+                verbs::find_kernel_interfaces(Guid{search->port_guid}))};
   } else {
     descriptors.push_back(verbs::open_link_notices());
   }
@@ -153,17 +148,13 @@ void Broker::notify(std::string text, std::span<const int> descriptors) const {
 
 verbs::KernelAccess Broker::kernel_access() const {
   const auto find = [this](Guid port) {
-    std::vector<verbs::KernelInterface> found;
     try {
-      const auto lists = codec::decode<broker::KernelInterfaces>(
-          call(broker::FindKernelInterfaces{raw(port)}).text);
-      for (const std::vector<Gid>& list : std::get<0>(lists))
-        found.push_back({list.front(), {list.begin() + 1, list.end()}});
+      return std::get<0>(codec::decode<broker::KernelInterfaces>(
+          call(broker::FindKernelInterfaces{raw(port)}).text));
     } catch (const Error&) {
       // An unknown interface, which keeps us from leaving any group.
-      found.emplace_back();
+      return std::vector<verbs::KernelInterface>(1);
     }
-    return found;
   };
   const auto open_notices = [this] {
     std::vector<FileDescriptor> received;

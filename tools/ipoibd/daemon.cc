@@ -15,19 +15,12 @@ namespace {
 constexpr Duration kReserveCheck = 5s;
 
 LinkConfig link_config(const Options& options, const MtuTakeover& mtu, bool is_takeover) {
-  LinkConfig config{
-      .mode = options.mode,
-      .pkey = options.pkey,
-      .follows_group_mtu = mtu.starts_automatic(),
-      .holds_frames_until = is_takeover ? clock_now() + TapPort::kTakeoverLimit : kAtOnce,
-      .seed = std::random_device()()};
-  DatapathConfig& queues = config.datapath;
-  if (options.send_queue) queues.send_depth = *options.send_queue;
-  if (options.receive_queue) {
-    queues.datagram_receive_depth = queues.connected_receive_depth = *options.receive_queue;
-  }
-  if (options.refuses_connections) queues.connected_receive_depth = 0;
-  return config;
+  return {.mode = options.mode,
+          .pkey = options.pkey,
+          .follows_group_mtu = mtu.starts_automatic(),
+          .holds_frames_until = is_takeover ? clock_now() + TapPort::kTakeoverLimit : kAtOnce,
+          .datapath = options.datapath_config(),
+          .seed = std::random_device()()};
 }
 
 bool is_helper_lost(const std::exception_ptr& loss) {

@@ -1,5 +1,6 @@
 #include "tools/ipoibd/open_front.h"
 
+#include "datapath/pinned_memory.h"
 #include "tools/ipoibd/dpdk_module.h"
 
 namespace ipoib {
@@ -7,11 +8,15 @@ namespace ipoib {
 PortChoice port_choice(const Options& options, const NetworkNamespace& place) {
   if (const auto fabric = options.soft_fabric())
     return SoftPortChoice{*fabric, soft_guid(options, place)};
-  return verbs::Options{.port = options.hca,
-                        .own_cm = options.own_cm,
-                        .gid_index = options.gid_index,
-                        .roce_group = options.roce_group,
-                        .avoid_srq = options.avoids_srq};
+  return verbs::Options{
+      .port = options.hca,
+      .own_cm = options.own_cm,
+      .gid_index = options.gid_index,
+      .roce_group = options.roce_group,
+      .traffic_class = options.traffic_class,
+      .service_level = options.service_level,
+      .avoid_srq = options.avoids_srq,
+      .pinned_bytes = pinned_memory(options.datapath_config(), options.queues).at_start};
 }
 
 // A namespace stands for a host, so its interfaces share a port. The GUID is locally administered.

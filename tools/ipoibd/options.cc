@@ -70,6 +70,8 @@ void check_adapter(const Options& options, Complaint& complaint) {
   const std::string not_for_it = "{} is not for a soft fabric; leave it out";
   if (options.gid_index) complaint.raise(not_for_it, "--gid-index");
   if (options.roce_group) complaint.raise(not_for_it, "--roce-group");
+  if (options.traffic_class) complaint.raise(not_for_it, "--traffic-class");
+  if (options.service_level) complaint.raise(not_for_it, "--service-level");
   if (options.avoids_srq) complaint.raise(not_for_it, "--no-srq");
 }
 
@@ -190,6 +192,15 @@ std::string_view name_of(log::Level level) {
     case log::Level::kWarning: return "warning";
   }
   return {};
+}
+
+DatapathConfig Options::datapath_config() const {
+  DatapathConfig config;
+  if (send_queue) config.send_depth = *send_queue;
+  if (receive_queue)
+    config.datagram_receive_depth = config.connected_receive_depth = *receive_queue;
+  if (refuses_connections) config.connected_receive_depth = 0;
+  return config;
 }
 
 std::optional<std::string> Options::soft_fabric() const {

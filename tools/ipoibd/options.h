@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "datapath/base/log.h"
+#include "datapath/dimensions.h"
 #include "netif/message/messages.h"
 #include "netif/runtime/runner.h"
 
@@ -23,7 +24,7 @@ struct Options {
   static constexpr unsigned kMaxQueues = 16;
 
   std::string name;
-  // Empty for the first active port.
+  // As verbs::Options::port, or soft:NAME.
   std::string hca;
   Mode mode = Mode::kDatagram;
   bool refuses_connections = false;
@@ -38,6 +39,8 @@ struct Options {
   bool avoids_srq = false;
   std::optional<unsigned> gid_index;
   std::optional<IpAddress> roce_group;
+  std::optional<unsigned> traffic_class;
+  std::optional<unsigned> service_level;
   std::optional<uint32_t> send_queue;
   std::optional<uint32_t> receive_queue;
   PollMode poll = PollMode::kAdaptive;
@@ -53,6 +56,7 @@ struct Options {
 
   // The name after "soft:", if that is the adapter.
   std::optional<std::string> soft_fabric() const;
+  DatapathConfig datapath_config() const;
   bool operator==(const Options&) const = default;
 };
 

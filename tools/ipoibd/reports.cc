@@ -127,6 +127,7 @@ Json show(const Subject& subject) {
   report["send_queue"] = subject.config.datapath.send_depth;
   report["recv_queue"] = subject.config.datapath.datagram_receive_depth;
   report["queues"] = subject.options.queues;
+  report["pinned_bytes"] = subject.options.soft_fabric() ? 0 : subject.driver.pinned().at_start;
   const HostQueue::Rings rings =
       subject.driver.with_queue(0, [](Queue& /*queue*/, FrontQueue& host) { return host.rings(); });
   report["host_rings"] = rings.count;
@@ -425,6 +426,8 @@ std::string make_lineage_report(const Subject& subject, std::string_view family)
   if (options.soft_fabric()) inherited["--guid"] = to_string(link.port.gid.guid());
   if (options.gid_index) inherited["--gid-index"] = std::to_string(*options.gid_index);
   if (options.refuses_connections) inherited["--datagram-only"] = nullptr;
+  if (options.traffic_class) inherited["--traffic-class"] = std::to_string(*options.traffic_class);
+  if (options.service_level) inherited["--service-level"] = std::to_string(*options.service_level);
   if (options.avoids_srq) inherited["--no-srq"] = nullptr;
   if (const auto mtu = live_options(subject).mtu) inherited["--mtu"] = std::to_string(*mtu);
   if (options.send_queue) inherited["--send-queue"] = std::to_string(*options.send_queue);

@@ -16,9 +16,9 @@ struct ipoib_port final : ipoib::EmbeddedLink {
 namespace ipoib {
 namespace {
 
-constexpr std::array<std::string_view, 9> kOptions = {"--hca",    "--mode",      "--pkey",
-                                                      "--guid",   "--address",   "--guest-mtu",
-                                                      "--own-cm", "--gid-index", "--roce-group"};
+constexpr std::array<std::string_view, 11> kOptions = {
+    "--hca",    "--mode",      "--pkey",       "--guid",          "--address",      "--guest-mtu",
+    "--own-cm", "--gid-index", "--roce-group", "--traffic-class", "--service-level"};
 constexpr size_t kLongestOptions = 65536;
 
 thread_local std::string last_error;

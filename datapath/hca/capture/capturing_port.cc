@@ -59,7 +59,8 @@ class CapturingManagementPort final : public ForwardingManagementPort {
                    .pkey = packet.pkey_index == 0 ? local.first_pkey : local.pkey,
                    .destination_qpn = kManagementQpn,
                    .source_qpn = kManagementQpn,
-                   .qkey = UMAD_QKEY},
+                   .qkey = UMAD_QKEY,
+                   .grh = packet.grh},
                   packet.mad);
   }
 

@@ -2,10 +2,14 @@ pkg_check_modules(ibumad REQUIRED IMPORTED_TARGET libibumad)
 pkg_check_modules(rdmacm REQUIRED IMPORTED_TARGET librdmacm)
 
 add_library(ipoib_verbs STATIC
+  cm_channel.cc
   device.cc
+  failed_calls.cc
   infiniband_management.cc
   kernel_cm.cc
   kernel_interfaces.cc
+  kernel_memberships.cc
+  kernel_watch.cc
   ports.cc
   queues.cc
   roce_adapter.cc

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include <cerrno>
+#include <filesystem>
 #include <fstream>
 
 #include "datapath/base/error.h"
@@ -21,16 +22,16 @@ void allow_all_locked_memory() {
 }
 
 // Buffers are pinned, and on most adapters so are queues.
-std::string remedy_for(int error) {
+std::string remedy_for(int error, size_t needed) {
   rlimit limit{};
   if ((error != ENOMEM && error != EPERM) || ::getrlimit(RLIMIT_MEMLOCK, &limit) != 0 ||
       limit.rlim_cur == RLIM_INFINITY) {
     return {};
   }
   return fmt::format(
-      "locked memory is limited to {} KiB; raise it with 'ulimit -l unlimited' or "
-      "LimitMEMLOCK=infinity, or grant CAP_IPC_LOCK",
-      limit.rlim_cur / 1024);
+      "locked memory is limited to {} KiB, and the interface starts with {} KiB; raise it with "
+      "'ulimit -l unlimited' or LimitMEMLOCK=infinity, or grant CAP_IPC_LOCK",
+      limit.rlim_cur / 1024, needed / 1024);
 }
 
 }  // namespace
@@ -44,15 +45,24 @@ Context open_context(ibv_device& device) {
       fmt::format("this user needs to read and write /dev/infiniband/{}", device.dev_name));
 }
 
+std::string sysfs_directory(const ibv_device& device) {
+  std::string name = device.name;
+  query_succeeds(
+      [&] { return std::ifstream(fmt::format("{}/ibdev", device.dev_path)) >> name ? 0 : -1; });
+  return std::filesystem::path(device.ibdev_path).replace_filename(name);
+}
+
 double rate_of(const ibv_context& context, uint8_t port) {
   double rate = 0;
-  const std::string path = fmt::format("{}/ports/{}/rate", context.device->ibdev_path, port);
+  const std::string path = fmt::format("{}/ports/{}/rate", sysfs_directory(*context.device), port);
   query_succeeds([&] { return std::ifstream(path) >> rate ? 0 : -1; });
   return rate;
 }
 
-Device::Device(const std::string& device_name, uint8_t port_number)
-    : name(fmt::format("{}/{}", device_name, port_number)), port(port_number) {
+Device::Device(const std::string& device_name, uint8_t port_number, size_t bytes_to_pin)
+    : name(fmt::format("{}/{}", device_name, port_number)),
+      port(port_number),
+      pinned_bytes(bytes_to_pin) {
   allow_all_locked_memory();
   const DeviceList devices;
   for (ibv_device* device : devices.all()) {
@@ -68,9 +78,16 @@ Device::Device(const std::string& device_name, uint8_t port_number)
   set_non_blocking(context->async_fd);
 }
 
+// Omni-Path's adapters call their MTU 4096, since verbs has no word for more (hfi1's query_port).
+bool Device::is_omni_path() const {
+  constexpr uint32_t kOmniPathVendor = 0x1175;
+  return attributes.vendor_id == kOmniPathVendor;
+}
+
 void Device::fail(std::string_view action) const {
   const int error = errno;
-  throw_system_error(error, fmt::format("{} on {}", action, name), remedy_for(error));
+  count_reported_failure();
+  throw_system_error(error, fmt::format("{} on {}", action, name), remedy_for(error, pinned_bytes));
 }
 
 }  // namespace ipoib::verbs

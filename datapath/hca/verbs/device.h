@@ -22,17 +22,22 @@ class DeviceList {
 using Context = Owned<ibv_context, ibv_close_device>;
 
 Context open_context(ibv_device& device);
+// Under the name that it has now. udev may have renamed it since it was listed.
+std::string sysfs_directory(const ibv_device& device);
 // Gbit/s, or 0 if it cannot be read.
 double rate_of(const ibv_context& context, uint8_t port);
 
 struct Device {
-  Device(const std::string& device_name, uint8_t port_number);
+  Device(const std::string& device_name, uint8_t port_number, size_t bytes_to_pin);
 
+  bool is_omni_path() const;
   // Throws "cannot ACTION on DEVICE/PORT", with errno and what mends it.
   [[noreturn]] void fail(std::string_view action) const;
 
   std::string name;
   uint8_t port;
+  // For the message about a limit on locked memory.
+  size_t pinned_bytes;
   Context context;
   ibv_device_attr attributes{};
   Owned<ibv_pd, ibv_dealloc_pd> domain;

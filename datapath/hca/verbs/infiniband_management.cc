@@ -5,7 +5,7 @@
 
 #include "datapath/base/log.h"
 #include "datapath/hca/verbs/kernel_cm.h"
-#include "datapath/hca/verbs/kernel_interfaces.h"
+#include "datapath/hca/verbs/kernel_watch.h"
 #include "datapath/hca/verbs/port_query.h"
 #include "datapath/hca/verbs/umad_port.h"
 #include "datapath/hca/verbs/verbs_management.h"
@@ -22,7 +22,7 @@ class InfinibandManagementPort final : public VerbsManagementPort {
         kernel_(poller_, worker_, port.guid) {
     state_ = read_state({});
     poller_.watch(umad_.descriptor(), EPOLLIN, [this](uint32_t) {
-      if (const auto packet = umad_.receive()) deliver(*packet);
+      if (const auto packet = umad_.receive()) handle_mad(*packet);
     });
   }
   ~InfinibandManagementPort() override { worker_.stop(); }
@@ -33,9 +33,9 @@ class InfinibandManagementPort final : public VerbsManagementPort {
     // The SA is in the default partition, which need not be at index 0.
     MadPacket addressed = packet;
     addressed.pkey_index = find_pkey(kDefaultPkey).value_or(PkeyEntry{}).index;
-    if (request->method == UMAD_SA_METHOD_DELETE &&
-        std::holds_alternative<MemberRecord>(request->record)) {
-      return leave_if_unused(addressed, *request);
+    if (const auto* member = std::get_if<MemberRecord>(&request->record)) {
+      if (request->method == UMAD_SA_METHOD_DELETE) return leave_if_unused(addressed, *request);
+      if (request->method == UMAD_METHOD_SET) kernel_.note_request(*member);
     }
     umad_.send(addressed);
   }
@@ -59,6 +59,10 @@ class InfinibandManagementPort final : public VerbsManagementPort {
     return kernel_cm_.get();
   }
 
+  bool release_group(const Gid& mgid) override {
+    kernel_.forget(mgid);
+    return VerbsManagementPort::release_group(mgid);
+  }
   bool take_rejoin_due() override { return kernel_.take_rejoin_due(); }
   void advance(TimePoint now) override {
     VerbsManagementPort::advance(now);
@@ -77,15 +81,19 @@ class InfinibandManagementPort final : public VerbsManagementPort {
     ibv_context* context = device_.context.get();
     for (int index = 0; index < port.pkey_tbl_len; ++index) {
       __be16 pkey = 0;
-      query_succeeds([&] { return ibv_query_pkey(context, device_.port, index, &pkey); });
+      query_succeeds([&] { return ibv_query_pkey(context, device_.port, index, &pkey); },
+                     "ibv_query_pkey");
       state.pkeys.push_back(Pkey{be16toh(pkey)});
     }
     ibv_gid gid{};
     PortInfo& info = state.info;
-    const bool has_gid =
-        query_succeeds([&] { return ibv_query_gid(context, device_.port, 0, &gid); });
+    const bool has_gid = query_succeeds(
+        [&] { return ibv_query_gid(context, device_.port, 0, &gid); }, "ibv_query_gid");
     info.gid = has_gid ? Gid{load_array<16>(gid.raw, 0)} : previous;
     info.lid = Lid{port.lid};
+    info.lmc = port.lmc;
+    info.requires_grh = (port.flags & IBV_QPF_GRH_REQUIRED) != 0;
+    if (device_.is_omni_path() && info.mtu == kLargestIbMtuCode) info.mtu = kLargestOpaMtuCode;
     info.sm_lid = Lid{port.sm_lid};
     info.sm_service_level = port.sm_sl;
     info.first_pkey = state.pkeys.empty() ? kDefaultPkey : state.pkeys[0];
@@ -93,6 +101,15 @@ class InfinibandManagementPort final : public VerbsManagementPort {
     if (port.state != IBV_PORT_DOWN) {
       info.remedy = "it has a link, but no subnet manager has set it up; start one, such as opensm";
     }
+  }
+
+  void handle_mad(const MadPacket& packet) {
+    const auto reply = SaMessage::parse(packet.bytes());
+    if (reply && reply->method == UMAD_METHOD_GET_RESP && reply->status == SaStatus::kSuccess) {
+      if (const auto* member = std::get_if<MemberRecord>(&reply->record))
+        kernel_.note_answer(*member);
+    }
+    deliver(packet);
   }
 
   // If the kernel may need the group, we stay in it and answer for the SA.

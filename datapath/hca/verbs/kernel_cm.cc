@@ -1,24 +1,17 @@
 #include "datapath/hca/verbs/kernel_cm.h"
 
 #include <infiniband/ib.h>
-#include <rdma/rdma_cma.h>
 
-#include <cerrno>
 #include <deque>
 #include <map>
 
-#include "datapath/base/error.h"
-#include "datapath/hca/verbs/owned.h"
+#include "datapath/hca/transitions.h"
+#include "datapath/hca/verbs/cm_channel.h"
 
 namespace ipoib::verbs {
 namespace {
 
 constexpr int kResolveWaitMs = 1000;
-constexpr Duration kShortagePause = 20ms;
-// A zero byte, the UD QPN, and the receive size (RFC 4755 6).
-constexpr size_t kPrivateDataSize = 8;
-
-using EventChannel = Owned<rdma_event_channel, rdma_destroy_event_channel>;
 
 sockaddr_ib address_of(const Gid& gid, Pkey pkey, uint64_t service_id) {
   sockaddr_ib address{};
@@ -30,18 +23,15 @@ sockaddr_ib address_of(const Gid& gid, Pkey pkey, uint64_t service_id) {
   return address;
 }
 
-// Any call of librdmacm's can block, so all but the three overrides runs on the worker.
+// All but the three overrides runs on the worker.
 class RdmaCm final : public KernelCm {
  public:
-  RdmaCm(Poller& poller, ThreadWorker& worker, EventChannel channel)
-      : poller_(poller), worker_(worker), channel_(std::move(channel)) {
-    set_non_blocking(channel_->fd);
-    // The descriptor stays readable until the worker has taken the events.
-    constexpr uint32_t kOnce = EPOLLIN | EPOLLONESHOT;
-    poller.watch(channel_->fd, kOnce, [this](uint32_t) {
-      worker_.submit([this] { take_events(); }, [this] { poller_.change(channel_->fd, kOnce); });
-    });
-  }
+  RdmaCm(Poller& poller, ThreadWorker& worker)
+      : worker_(worker),
+        channel_(CmChannel::open(poller, worker,
+                                 [this](const rdma_cm_event& event) { return handle(event); })) {}
+
+  bool is_open() const { return channel_ != nullptr; }
 
   void send(const CmMessage& message) override {
     worker_.submit([this, message] { act_on(message); }, {});
@@ -62,7 +52,7 @@ class RdmaCm final : public KernelCm {
   // Destroying the ID makes the kernel send whichever of REJ and DREQ is due.
   struct Exchange {
     CmMessage request;
-    Owned<rdma_cm_id, rdma_destroy_id> id{};
+    CmId id{};
   };
 
   void act_on(const CmMessage& message) {
@@ -70,7 +60,7 @@ class RdmaCm final : public KernelCm {
     if (known == exchanges_.end()) {
       if (message.kind == CmKind::kRequest) start(message);
     } else if (message.kind == CmKind::kReadyToUse) {
-      rdma_establish(known->second.id.get());
+      checked("rdma_establish", rdma_establish(known->second.id.get()));
     } else if (message.kind == CmKind::kDisconnectRequest) {
       end(known->second, {.kind = CmKind::kDisconnectReply});
     } else if (message.kind == CmKind::kReject) {
@@ -82,33 +72,30 @@ class RdmaCm final : public KernelCm {
     Exchange& exchange = exchanges_[request.local_id] = {request};
     sockaddr_ib source = address_of(request.path.local_gid, request.pkey, 0);
     sockaddr_ib destination = address_of(request.path.remote_gid, request.pkey, request.service_id);
-    rdma_cm_id* id = nullptr;
-    if (rdma_create_id(channel_.get(), &id, &exchange, RDMA_PS_IB) == 0) exchange.id.reset(id);
+    exchange.id = channel_->make_id(RDMA_PS_IB, &exchange);
     if (!exchange.id ||
-        rdma_resolve_addr(id, reinterpret_cast<sockaddr*>(&source),
-                          reinterpret_cast<sockaddr*>(&destination), kResolveWaitMs) != 0) {
+        checked("rdma_resolve_addr",
+                rdma_resolve_addr(exchange.id.get(), reinterpret_cast<sockaddr*>(&source),
+                                  reinterpret_cast<sockaddr*>(&destination), kResolveWaitMs)) !=
+            0) {
       end(exchange, {.kind = CmKind::kReject, .reason = RejectReason::kNoResources});
     }
   }
 
-  void take_events() {
-    for (rdma_cm_event* event = nullptr; rdma_get_cm_event(channel_.get(), &event) == 0;) {
-      Exchange& exchange = *static_cast<Exchange*>(event->id->context);
-      const auto last_message = handle(exchange, *event);
-      // An ID cannot be destroyed before this.
-      rdma_ack_cm_event(event);
-      if (last_message) end(exchange, *last_message);
-    }
-    // The event is still there, and would bring us back at once.
-    if (is_shortage(errno)) std::this_thread::sleep_for(kShortagePause);
+  Task handle(const rdma_cm_event& event) {
+    Exchange& exchange = *static_cast<Exchange*>(event.id->context);
+    const auto last_message = advance(exchange, event);
+    if (!last_message) return {};
+    return [this, &exchange, last_message] { end(exchange, *last_message); };
   }
 
   // Returns the message that ends the exchange, if this event does.
-  std::optional<CmMessage> handle(Exchange& exchange, const rdma_cm_event& event) {
+  std::optional<CmMessage> advance(Exchange& exchange, const rdma_cm_event& event) {
     bool goes_on = false;
     switch (event.event) {
       case RDMA_CM_EVENT_ADDR_RESOLVED:
-        goes_on = rdma_resolve_route(exchange.id.get(), kResolveWaitMs) == 0;
+        goes_on = checked("rdma_resolve_route",
+                          rdma_resolve_route(exchange.id.get(), kResolveWaitMs)) == 0;
         break;
       case RDMA_CM_EVENT_ROUTE_RESOLVED: goes_on = connect(exchange); break;
       case RDMA_CM_EVENT_CONNECT_RESPONSE:
@@ -128,9 +115,7 @@ class RdmaCm final : public KernelCm {
 
   static bool connect(const Exchange& exchange) {
     const CmMessage& request = exchange.request;
-    std::array<uint8_t, kPrivateDataSize> data{};
-    store24(data, 1, raw(request.ud_qpn));
-    store32(data, 4, request.receive_size);
+    const auto data = request.private_data();
     rdma_conn_param terms{};
     terms.private_data = data.data();
     terms.private_data_len = data.size();
@@ -138,30 +123,32 @@ class RdmaCm final : public KernelCm {
     terms.rnr_retry_count = request.rnr_retries;
     terms.srq = request.has_srq ? 1 : 0;
     terms.qp_num = raw(request.qpn);
-    return rdma_connect(exchange.id.get(), &terms) == 0;
+    return checked("rdma_connect", rdma_connect(exchange.id.get(), &terms)) == 0;
   }
 
   bool pass_on_reply(const Exchange& exchange, const rdma_conn_param& terms) {
+    const auto read = [&](ibv_qp_attr& attributes, ibv_qp_state state) {
+      attributes.qp_state = state;
+      int mask = 0;
+      return checked("rdma_init_qp_attr",
+                     rdma_init_qp_attr(exchange.id.get(), &attributes, &mask)) == 0;
+    };
     ibv_qp_attr receiving{};
     ibv_qp_attr sending{};
-    receiving.qp_state = IBV_QPS_RTR;
-    sending.qp_state = IBV_QPS_RTS;
-    int mask = 0;
-    if (terms.private_data_len < kPrivateDataSize ||
-        rdma_init_qp_attr(exchange.id.get(), &receiving, &mask) != 0 ||
-        rdma_init_qp_attr(exchange.id.get(), &sending, &mask) != 0) {
+    if (terms.private_data_len < CmMessage::kPrivateDataSize || !read(receiving, IBV_QPS_RTR) ||
+        !read(sending, IBV_QPS_RTS)) {
       return false;
     }
-    const Bytes data(static_cast<const uint8_t*>(terms.private_data), terms.private_data_len);
-    answer(exchange, {.message = {.kind = CmKind::kReply,
-                                  .ud_qpn = Qpn{load24(data, 1)},
-                                  .receive_size = load32(data, 4),
-                                  .wants_fences = asks_for_fences(data),
-                                  .qpn = Qpn{receiving.dest_qp_num},
-                                  .starting_psn = sending.sq_psn & kPsnMask,
-                                  .rnr_retries = sending.rnr_retry},
+    CmMessage reply{.kind = CmKind::kReply,
+                    .qpn = Qpn{receiving.dest_qp_num},
+                    .starting_psn = sending.sq_psn & kPsnMask,
+                    .rnr_retries = sending.rnr_retry};
+    reply.parse_private_data(
+        {static_cast<const uint8_t*>(terms.private_data), terms.private_data_len});
+    answer(exchange, {.message = reply,
                       .receive_psn = receiving.rq_psn & kPsnMask,
-                      .mtu = static_cast<uint8_t>(receiving.path_mtu)});
+                      .mtu = static_cast<uint8_t>(receiving.path_mtu),
+                      .path = from_verbs(receiving.ah_attr)});
     return true;
   }
 
@@ -176,9 +163,8 @@ class RdmaCm final : public KernelCm {
     exchanges_.erase(uint32_t{exchange.request.local_id});
   }
 
-  Poller& poller_;
   ThreadWorker& worker_;
-  EventChannel channel_;
+  std::unique_ptr<CmChannel> channel_;
   // The connection table bounds both: an exchange for each entry, and two answers for each.
   std::map<uint32_t, Exchange> exchanges_;
   std::deque<Answer> answers_;
@@ -187,15 +173,8 @@ class RdmaCm final : public KernelCm {
 }  // namespace
 
 std::unique_ptr<KernelCm> open_kernel_cm(Poller& poller, ThreadWorker& worker) {
-  // Checked first, because librdmacm would print a warning of its own.
-  if (::access("/dev/infiniband/rdma_cm", R_OK | W_OK) != 0) return nullptr;
-  EventChannel channel(rdma_create_event_channel());
-  if (!channel) return nullptr;
-  try {
-    return std::make_unique<RdmaCm>(poller, worker, std::move(channel));
-  } catch (const Shortage&) {
-    return nullptr;
-  }
+  auto cm = std::make_unique<RdmaCm>(poller, worker);
+  return cm->is_open() ? std::move(cm) : nullptr;
 }
 
 }  // namespace ipoib::verbs

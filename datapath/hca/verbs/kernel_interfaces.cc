@@ -10,11 +10,11 @@
 #include <netlink/msg.h>
 #include <netlink/netlink.h>
 
+#include <algorithm>
 #include <cerrno>
-#include <fstream>
+#include <optional>
 
 #include "datapath/base/error.h"
-#include "datapath/base/number.h"
 #include "datapath/hca/verbs/owned.h"
 #include "datapath/os/netlink.h"
 
@@ -45,22 +45,6 @@ std::optional<Gid> gid_in(nlmsghdr& link, int attribute) {
       .id.gid;
 }
 
-// Each line is an index, a name, two counts, and the address in hexadecimal.
-std::set<Gid> groups_of(int interface) {
-  std::set<Gid> groups;
-  std::ifstream table("/proc/thread-self/net/dev_mcast");
-  int index = 0;
-  for (std::string skipped, hex; table >> index >> skipped >> skipped >> skipped >> hex;) {
-    std::array<uint8_t, LinkAddress::kSize> address{};
-    if (index != interface || hex.size() != 2 * address.size()) continue;
-    for (size_t at = 0; at < address.size(); ++at) {
-      address[at] = parse_number<uint8_t>(hex.substr(2 * at, 2), 16).value_or(0);
-    }
-    groups.insert(LinkAddress::parse(address, 0).id.gid);
-  }
-  return groups;
-}
-
 bool is_infiniband_link(nlmsghdr& message) {
   return nlmsg_valid_hdr(&message, sizeof(ifinfomsg)) != 0 &&
          static_cast<ifinfomsg*>(nlmsg_data(&message))->ifi_type == ARPHRD_INFINIBAND;
@@ -69,6 +53,10 @@ bool is_infiniband_link(nlmsghdr& message) {
 uint16_t partition_in(const Gid& mgid) { return partition_of(Pkey{load16(mgid.bytes, 4)}); }
 
 }  // namespace
+
+bool KernelInterface::is_in_partition_of(const Gid& mgid) const {
+  return broadcast == Gid{} || partition_in(broadcast) == partition_in(mgid);
+}
 
 std::vector<KernelInterface> find_kernel_interfaces(Guid port) {
   // Moving an interface to another namespace gives that namespace an ID in this one.
@@ -80,7 +68,6 @@ std::vector<KernelInterface> find_kernel_interfaces(Guid port) {
   });
 
   std::vector<KernelInterface> found;
-  bool saw_any = false;
   for (const auto& target : namespaces) {
     is_complete &= dump<ifinfomsg>(RTM_GETLINK, target, [&](nlmsghdr& message) {
       if (!is_infiniband_link(message)) return;
@@ -88,22 +75,19 @@ std::vector<KernelInterface> find_kernel_interfaces(Guid port) {
       const auto address = gid_in(message, IFLA_ADDRESS);
       const auto broadcast = gid_in(message, IFLA_BROADCAST);
       if (!address || !broadcast || address->guid() != port) return;
-      saw_any = true;
-      if ((link.ifi_flags & IFF_UP) == 0) return;
-      found.push_back({.broadcast = *broadcast});
-      if (!target) found.back().groups = groups_of(link.ifi_index);
+      found.push_back({*broadcast, target ? 0 : link.ifi_index, (link.ifi_flags & IFF_UP) != 0});
     });
   }
   // The kernel's driver gives every port an interface. From a container we see none, and in a
   // shortage we may miss any.
-  if (!is_complete || (!saw_any && ::access("/sys/module/ib_ipoib", F_OK) == 0))
+  if (!is_complete || (found.empty() && ::access("/sys/module/ib_ipoib", F_OK) == 0))
     found.emplace_back();
   return found;
 }
 
 bool may_need(const std::vector<KernelInterface>& interfaces, const Gid& mgid) {
   return std::ranges::any_of(interfaces, [&](const KernelInterface& interface) {
-    return interface.broadcast == Gid{} || partition_in(interface.broadcast) == partition_in(mgid);
+    return interface.is_up && interface.is_in_partition_of(mgid);
   });
 }
 
@@ -134,52 +118,6 @@ FileDescriptor open_link_notices() {
 KernelAccess& kernel_access() {
   static KernelAccess access{find_kernel_interfaces, open_link_notices};
   return access;
-}
-
-KernelWatch::KernelWatch(Poller& poller, Worker& worker, Guid port)
-    : worker_(worker), port_(port), link_notices_(kernel_access().open_notices()) {
-  poller.watch(link_notices_.get(), EPOLLIN, [this](uint32_t /*events*/) { take_link_notices(); });
-}
-
-void KernelWatch::take_link_notices() {
-  // The kernel sends one notice a datagram, and its start is all that we need.
-  struct {
-    nlmsghdr header;
-    ifinfomsg link;
-  } notice{};
-  const ssize_t size = ::recv(link_notices_.get(), &notice, sizeof notice, 0);
-  const bool lost_some = size < 0 && errno == ENOBUFS;
-  if (!lost_some && (size != sizeof notice || notice.link.ifi_type != ARPHRD_INFINIBAND)) return;
-  saw_notice_ = true;
-  look_at_ = kAtOnce;
-}
-
-void KernelWatch::advance(TimePoint now) {
-  now_ = now;
-  if (now >= rejoin_at_) {
-    is_rejoin_due_ = true;
-    if (rejoins_owed_ > 0) --rejoins_owed_;
-    rejoin_at_ = interfaces_.empty() ? kNever : now + kRejoinPause;
-    if (rejoins_owed_ > 0) rejoin_at_ = now + kLookPause;
-  }
-  if (now < look_at_) return;
-  look_at_ = kNever;
-  if (std::exchange(is_looking_, true)) return;
-  const auto found = std::make_shared<std::vector<KernelInterface>>();
-  worker_.submit([found, port = port_] { *found = kernel_access().find(port); },
-                 [this, found] { take_findings(std::move(*found)); });
-}
-
-void KernelWatch::take_findings(std::vector<KernelInterface> found) {
-  is_looking_ = false;
-  const bool saw_notice = std::exchange(saw_notice_, false);
-  if (saw_notice || found != interfaces_) {
-    rejoins_owed_ = 2;
-    rejoin_at_ = std::min(rejoin_at_, now_ + kLookPause / 4);
-  }
-  interfaces_ = std::move(found);
-  // A notice may have come while we looked.
-  if (saw_notice || !interfaces_.empty()) look_at_ = std::min(look_at_, now_ + kLookPause);
 }
 
 }  // namespace ipoib::verbs

@@ -3,13 +3,19 @@
 
 #include <memory>
 
+#include "datapath/hca/verbs/failed_calls.h"
+
 namespace ipoib::verbs {
 
 template <auto Destroy>
 struct DestroyWith {
   template <typename T>
   void operator()(T* object) const {
-    Destroy(object);
+    if constexpr (std::is_void_v<decltype(Destroy(object))>) {
+      Destroy(object);
+    } else {
+      checked("the destruction of a verbs object", Destroy(object));
+    }
   }
 };
 

@@ -5,15 +5,20 @@
 #include <cerrno>
 
 #include "datapath/base/error.h"
+#include "datapath/hca/verbs/failed_calls.h"
 
 namespace ipoib::verbs {
 
-// Whether `query` returns 0. Throws Shortage if it fails for lack of descriptors or memory.
+// Whether `query` returns 0. Throws Shortage if it fails for lack of descriptors or memory. A
+// failure is counted if `call` names one of rdma-core's.
 template <typename Query>
-bool query_succeeds(Query query) {
+bool query_succeeds(Query query, const char* call = nullptr) {
   errno = 0;
-  if (query() == 0) return true;
-  if (is_shortage(errno)) throw_system_error(errno, "read the port's state");
+  const int result = query();
+  if (result == 0) return true;
+  const int error = errno;
+  if (call != nullptr) checked(call, result);
+  if (is_shortage(error)) throw_system_error(error, "read the port's state");
   return false;
 }
 

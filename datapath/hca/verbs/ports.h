@@ -33,20 +33,26 @@ struct PortDescription {
 std::vector<PortDescription> list_ports();
 
 struct Options {
-  // DEVICE or DEVICE/PORT. Empty for the first active port.
+  // DEVICE, DEVICE/PORT or a port's GUID. Empty for the first active port, which is an InfiniBand
+  // one if the machine has any.
   std::string port{};
   // InfiniBand only: listen for connections on QP1.
   bool own_cm = false;
   // RoCE only.
   std::optional<unsigned> gid_index{};
   std::optional<IpAddress> roce_group{};
+  std::optional<unsigned> traffic_class{};
+  std::optional<unsigned> service_level{};
   // Behave as an adapter with no shared receive queues.
   bool avoid_srq = false;
+  // What the link will pin, for the message about a limit that is too low.
+  size_t pinned_bytes = 0;
 };
 
+// The InfiniBand ports, if there are any.
+std::vector<PortDescription> default_candidates(std::vector<PortDescription> ports);
 // The port that `wanted` names, as Options::port does.
-const PortDescription& choose_port(const std::vector<PortDescription>& ports,
-                                   std::string_view wanted);
+PortDescription choose_port(const std::vector<PortDescription>& ports, std::string_view wanted);
 
 // With one adapter for each queue.
 Port open_port(const Options& options, size_t queues);

@@ -10,9 +10,6 @@ namespace {
 // Enough for a TCP acknowledgement or a small ping. More would enlarge every slot of the ring.
 constexpr uint32_t kWantedInlineSize = 128;
 
-// Providers disagree on whether a failure is errno, its negative or -1.
-int as_errno(int result) { return result == -1 && errno > 0 ? errno : std::abs(result); }
-
 ibv_gid to_verbs(const Gid& gid) {
   ibv_gid converted{};
   store_bytes(converted.raw, 0, gid.bytes);
@@ -35,16 +32,18 @@ class VerbsRegion final : public MemoryRegion {
 
 class VerbsCompletionQueue final : public CompletionQueue {
  public:
-  VerbsCompletionQueue(const Device& device, uint32_t depth)
+  VerbsCompletionQueue(const Device& device, uint32_t depth, int vector)
       : cq_(ibv_create_cq(device.context.get(), static_cast<int>(depth), nullptr,
-                          device.channel.get(), 0)) {
+                          device.channel.get(), vector)) {
     if (!cq_) device.fail("create a completion queue");
   }
 
   int poll(std::span<ibv_wc> completions) override {
-    return ibv_poll_cq(get(), static_cast<int>(completions.size()), completions.data());
+    const int count = ibv_poll_cq(get(), static_cast<int>(completions.size()), completions.data());
+    if (count < 0) count_failure("ibv_poll_cq", EIO);
+    return count;
   }
-  void arm() override { ibv_req_notify_cq(get(), 0); }
+  void arm() override { checked("ibv_req_notify_cq", ibv_req_notify_cq(get(), 0)); }
   ibv_cq* get() const { return cq_.get(); }
 
  private:
@@ -60,7 +59,7 @@ class VerbsSrq final : public ReceiveRing {
   }
 
   int post_receive(ibv_recv_wr* first, ibv_recv_wr** refused) override {
-    return as_errno(ibv_post_srq_recv(get(), first, refused));
+    return checked("ibv_post_srq_recv", ibv_post_srq_recv(get(), first, refused));
   }
   ibv_srq* get() const { return srq_.get(); }
 
@@ -74,8 +73,9 @@ std::unique_ptr<MemoryRegion> make_region(const Device& device, MutableBytes mem
   return std::make_unique<VerbsRegion>(device, memory);
 }
 
-std::unique_ptr<CompletionQueue> make_completion_queue(const Device& device, uint32_t depth) {
-  return std::make_unique<VerbsCompletionQueue>(device, depth);
+std::unique_ptr<CompletionQueue> make_completion_queue(const Device& device, uint32_t depth,
+                                                       int vector) {
+  return std::make_unique<VerbsCompletionQueue>(device, depth, vector);
 }
 
 std::unique_ptr<ReceiveRing> make_srq(const Device& device, uint32_t depth) {
@@ -113,13 +113,15 @@ VerbsQueuePair::~VerbsQueuePair() {
 ibv_qp_state VerbsQueuePair::state() {
   ibv_qp_attr attributes{};
   ibv_qp_init_attr unused{};
-  return ibv_query_qp(qp_.get(), &attributes, IBV_QP_STATE, &unused) == 0 ? attributes.qp_state
-                                                                          : IBV_QPS_UNKNOWN;
+  const int error =
+      checked("ibv_query_qp", ibv_query_qp(qp_.get(), &attributes, IBV_QP_STATE, &unused));
+  return error == 0 ? attributes.qp_state : IBV_QPS_UNKNOWN;
 }
 
 int VerbsQueuePair::modify(const ibv_qp_attr& attributes, unsigned mask) {
   ibv_qp_attr copy = attributes;
-  const int error = as_errno(ibv_modify_qp(qp_.get(), &copy, static_cast<int>(mask)));
+  const int error =
+      checked("ibv_modify_qp", ibv_modify_qp(qp_.get(), &copy, static_cast<int>(mask)));
   if (error == 0 && (mask & IBV_QP_QKEY) != 0) qkey_ = attributes.qkey;
   return error;
 }
@@ -134,24 +136,31 @@ int VerbsQueuePair::post_send(ibv_send_wr* first, ibv_send_wr** refused) {
       request->wr.ud.remote_qkey = qkey_;
     }
   }
-  return as_errno(ibv_post_send(qp_.get(), first, refused));
+  return checked("ibv_post_send", ibv_post_send(qp_.get(), first, refused));
 }
 
 int VerbsQueuePair::post_receive(ibv_recv_wr* first, ibv_recv_wr** refused) {
-  return as_errno(ibv_post_recv(qp_.get(), first, refused));
+  return checked("ibv_post_recv", ibv_post_recv(qp_.get(), first, refused));
 }
 
 int VerbsQueuePair::attach(const Gid& mgid, Lid mlid) {
   const ibv_gid gid = to_verbs(mgid);
-  const int error = as_errno(ibv_attach_mcast(qp_.get(), &gid, raw(mlid)));
+  const int error = checked("ibv_attach_mcast", ibv_attach_mcast(qp_.get(), &gid, raw(mlid)));
   if (error == 0) attachments_.emplace(mgid, mlid);
   return error;
+}
+
+bool VerbsQueuePair::adapter_has_multicast(const Gid& group) {
+  const ibv_gid gid = to_verbs(group);
+  const int error = ibv_attach_mcast(qp_.get(), &gid, 0);
+  if (error == 0) attachments_.emplace(group, Lid{});
+  return error != EOPNOTSUPP;
 }
 
 int VerbsQueuePair::detach(const Gid& mgid, Lid mlid) {
   const ibv_gid gid = to_verbs(mgid);
   attachments_.erase({mgid, mlid});
-  return as_errno(ibv_detach_mcast(qp_.get(), &gid, raw(mlid)));
+  return checked("ibv_detach_mcast", ibv_detach_mcast(qp_.get(), &gid, raw(mlid)));
 }
 
 }  // namespace ipoib::verbs

@@ -9,7 +9,8 @@
 namespace ipoib::verbs {
 
 std::unique_ptr<MemoryRegion> make_region(const Device& device, MutableBytes memory);
-std::unique_ptr<CompletionQueue> make_completion_queue(const Device& device, uint32_t depth);
+std::unique_ptr<CompletionQueue> make_completion_queue(const Device& device, uint32_t depth,
+                                                       int vector);
 std::unique_ptr<ReceiveRing> make_srq(const Device& device, uint32_t depth);
 
 using OwnedAddressHandle = Owned<ibv_ah, ibv_destroy_ah>;
@@ -26,6 +27,9 @@ class VerbsQueuePair : public QueuePair {
   int post_receive(ibv_recv_wr* first, ibv_recv_wr** refused) override;
   int attach(const Gid& mgid, Lid mlid) override;
   int detach(const Gid& mgid, Lid mlid) override;
+
+  // Tries it, for a UD queue pair.
+  bool adapter_has_multicast(const Gid& group);
 
  private:
   Owned<ibv_qp, ibv_destroy_qp> qp_;

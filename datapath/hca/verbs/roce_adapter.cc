@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "datapath/base/error.h"
+#include "datapath/hca/transitions.h"
 #include "datapath/hca/verbs/roce_routes.h"
 
 namespace ipoib::verbs {
@@ -57,7 +58,6 @@ struct RocePort {
   RouteTable routes;
   const std::optional<IpAddress> chosen_group;
   std::atomic<bool> over_ipv4{};
-  std::atomic<uint8_t> gid_index{};
   std::atomic<unsigned> interface{};
   // The groups that each queue pair is attached to, by tag.
   std::map<std::pair<Qpn, uint32_t>, Gid> attached{};
@@ -73,9 +73,8 @@ class RoceQueuePair final : public VerbsQueuePair {
 
   int modify(const ibv_qp_attr& attributes, unsigned mask) override {
     ibv_qp_attr routed = attributes;
-    routed.ah_attr.dlid = 0;
-    routed.ah_attr.is_global = 1;
-    routed.ah_attr.grh.sgid_index = port_.gid_index;
+    if ((mask & IBV_QP_AV) != 0)
+      routed.ah_attr = port_.routes.attributes_for(from_verbs(attributes.ah_attr).gid);
     return VerbsQueuePair::modify(routed, mask);
   }
 
@@ -137,7 +136,7 @@ class RoceAdapter final : public VerbsAdapter {
  public:
   RoceAdapter(const PortDescription& port, const Options& options, std::shared_ptr<LidTable> lids)
       : VerbsAdapter(port, options),
-        port_{*worker_.inbox(), {device_, poller_}, options.roce_group},
+        port_{*worker_.inbox(), {device_, poller_, RoceClass(options)}, options.roce_group},
         lids_(std::move(lids)) {}
   ~RoceAdapter() override { worker_.stop(); }
 
@@ -169,10 +168,9 @@ class RoceAdapter final : public VerbsAdapter {
 
   void set_state(const PortState& state) override {
     if (state.info.gid != state_.info.gid || state.gid_index != state_.gid_index) {
-      port_.routes.start_over(state.gid_index);
+      port_.routes.start_over(state.info.gid, state.gid_index);
     }
     port_.over_ipv4 = is_ipv4(state.info.gid);
-    port_.gid_index = state.gid_index;
     port_.interface = state.interface;
     state_ = state;
   }

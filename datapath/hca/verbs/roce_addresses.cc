@@ -63,14 +63,26 @@ std::vector<GidCandidate> read_gid_table(ibv_context& context, uint8_t port, int
   std::vector<GidCandidate> table;
   for (int index = 0; index < std::min(length, kLargestGidTable); ++index) {
     ibv_gid_entry entry{};
-    if (!query_succeeds([&] { return ibv_query_gid_ex(&context, port, index, &entry, 0); }) ||
-        entry.gid_type != IBV_GID_TYPE_ROCE_V2) {
-      continue;
-    }
+    bool is_empty = false;
+    const auto query = [&] {
+      const int result = ibv_query_gid_ex(&context, port, index, &entry, 0);
+      is_empty = result == ENODATA;
+      return is_empty ? 0 : result;
+    };
+    if (!query_succeeds(query, "ibv_query_gid_ex") || is_empty) continue;
     const Gid gid{load_array<16>(entry.gid.raw, 0)};
     table.push_back({gid, static_cast<uint8_t>(index), entry.ndev_ifindex,
-                     is_ipv4(gid) || assigned.contains(gid)});
+                     is_ipv4(gid) || assigned.contains(gid),
+                     entry.gid_type == IBV_GID_TYPE_ROCE_V2});
   }
+  return table;
+}
+
+std::vector<GidCandidate> usable_gids(std::vector<GidCandidate> table) {
+  const bool has_v2 = std::ranges::any_of(table, &GidCandidate::is_v2);
+  std::erase_if(table, [has_v2](const GidCandidate& candidate) {
+    return has_v2 ? !candidate.is_v2 : is_ipv4(candidate.gid);
+  });
   return table;
 }
 

@@ -1,4 +1,4 @@
-// How InfiniBand's names map onto RoCEv2, where a GID is an IP address and there are no LIDs,
+// How InfiniBand's names map onto RoCE, where a GID is an IP address and there are no LIDs,
 // partitions or MGIDs. Instances on different machines must agree on all but the LIDs.
 #pragma once
 
@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "datapath/hca/adapter.h"
+#include "datapath/hca/verbs/ports.h"
 
 namespace ipoib::verbs {
 
@@ -22,6 +23,23 @@ constexpr uint32_t qkey_of(Pkey partition) { return 0x0b1b0000U | raw(full_membe
 // A multicast datagram names its real group in its immediate data.
 inline uint32_t tag_of(const Gid& mgid) { return static_cast<uint32_t>(mgid.hash()); }
 
+// What a lossless Ethernet sorts our packets by: the IP header's class, and a VLAN's priority.
+struct RoceClass {
+  // The service level follows the DSCP's top three bits unless it is given, as switches do.
+  explicit RoceClass(const Options& options)
+      : traffic_class(static_cast<uint8_t>(options.traffic_class.value_or(0))),
+        service_level(static_cast<uint8_t>(options.service_level.value_or(traffic_class >> 5U))) {}
+
+  uint8_t traffic_class;
+  uint8_t service_level;
+};
+
+// Adapters make the UDP source port from the flow label, and mlx5 draws a new one for each address
+// handle if that is 0. This keeps all between two ports on one ECMP path, and so in order.
+constexpr uint32_t flow_label_between(uint64_t own_hash, uint64_t peer_hash) {
+  return static_cast<uint32_t>((own_hash + peer_hash) % 0xfffff + 1);
+}
+
 // The addresses in the GRH slot, which holds an IP header. Nothing if it is of the other family.
 std::optional<Grh> parse_ip_header(Bytes slot, bool over_ipv4);
 
@@ -31,10 +49,14 @@ struct GidCandidate {
   unsigned interface = 0;
   // The port's default GID is in the table even if its interface does not answer to it.
   bool is_assigned = false;
+  bool is_v2 = true;
 };
 
-// The RoCEv2 entries of the port's table. It can block.
+// It can block.
 std::vector<GidCandidate> read_gid_table(ibv_context& context, uint8_t port, int length);
+// The RoCEv2 entries. A port that has none, as a plain ConnectX-3, uses RoCE v1 with its IPv6 ones:
+// v1 has no IPv4 header, and its groups are IPv6 groups.
+std::vector<GidCandidate> usable_gids(std::vector<GidCandidate> table);
 // The entry at `index`, if that is given. Otherwise IPv4 comes before IPv6, so that machines agree
 // whenever their addresses arrived, and `previous` before the others of its version.
 std::optional<GidCandidate> choose_gid(const std::vector<GidCandidate>& table,

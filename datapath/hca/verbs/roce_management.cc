@@ -20,6 +20,7 @@ class RoceManagementPort final : public VerbsManagementPort {
  public:
   RoceManagementPort(const PortDescription& port, const Options& options)
       : VerbsManagementPort(port, options) {
+    require_multicast();
     set_state(read_state({}));
     const bool has_gid = state_.interface != 0;
     if (options.gid_index && !has_gid) {
@@ -55,6 +56,17 @@ class RoceManagementPort final : public VerbsManagementPort {
     std::atomic<bool> has_failed = false;
   };
 
+  // bnxt_re, hns, qedr, erdma and ionic have none, and ARP and neighbour discovery need it.
+  void require_multicast() const {
+    const auto cq = make_completion_queue(device_, 2, 0);
+    VerbsQueuePair qp(device_, {IBV_QPT_UD, cq.get(), cq.get(), 1, 1});
+    if (qp.adapter_has_multicast(underlay_group(kDefaultPkey, false))) return;
+    throw Error(
+        fmt::format("{} cannot receive multicast, which IPoIB needs to find its neighbours; use "
+                    "another adapter, or turn this one's RoCE off and use Soft-RoCE",
+                    device_.name));
+  }
+
   // An address handle belongs to one device context, so each adapter resolves the GID for itself.
   // If one is too busy, there is no answer, and the SA client asks again.
   void resolve_then_answer(const Gid& gid, const SaMessage& reply) {
@@ -78,6 +90,9 @@ class RoceManagementPort final : public VerbsManagementPort {
     path.destination_lid = lids_->lid_of(path.destination, state_.info.gid);
     path.source_lid = LidTable::kOwnLid;
     path.hop_limit = kRoceHopLimit;
+    path.flow_label = flow_label_between(state_.info.gid.hash(), path.destination.hash());
+    path.traffic_class = class_.traffic_class;
+    path.service_level = class_.service_level;
     path.reversible = true;
     path.mtu = Selected::exactly(state_.info.mtu);
     path.packet_life = Selected::exactly(kPacketLife);
@@ -89,6 +104,8 @@ class RoceManagementPort final : public VerbsManagementPort {
     member.mlid = kGroupLid;
     member.mtu = Selected::exactly(state_.info.mtu);
     member.hop_limit = kRoceHopLimit;
+    member.traffic_class = class_.traffic_class;
+    member.service_level = class_.service_level;
     member.scope = kLinkLocalScope;
     return member.mgid;
   }
@@ -98,7 +115,8 @@ class RoceManagementPort final : public VerbsManagementPort {
   }
 
   void complete(PortState& state, const ibv_port_attr& port, const Gid& previous) const override {
-    auto table = read_gid_table(*device_.context, device_.port, port.gid_tbl_len);
+    auto table = usable_gids(read_gid_table(*device_.context, device_.port, port.gid_tbl_len));
+    const bool has_only_v1 = !table.empty() && !table.front().is_v2;
     if (options_.roce_group && !options_.gid_index) {
       std::erase_if(table, [this](const GidCandidate& candidate) {
         return is_ipv4(candidate.gid) == options_.roce_group->is_v6();
@@ -107,9 +125,17 @@ class RoceManagementPort final : public VerbsManagementPort {
     const auto chosen = choose_gid(table, options_.gid_index, previous);
     state.is_roce = true;
     PortInfo& info = state.info;
-    info.remedy = info.active ? "it has no RoCEv2 GID to use; give its Ethernet interface an IP "
-                                "address, of the same version as any --roce-group"
-                              : "bring its Ethernet interface up, and check the cable";
+    if (!info.active) {
+      info.remedy = "bring its Ethernet interface up, and check the cable";
+    } else if (has_only_v1) {
+      info.remedy =
+          "it has only RoCE v1, which needs IPv6; turn that on for its Ethernet interface, and "
+          "give no IPv4 --roce-group";
+    } else {
+      info.remedy =
+          "it has no RoCEv2 GID to use; give its Ethernet interface an IP address, of the same "
+          "version as any --roce-group";
+    }
     info.active = info.active && chosen;
     info.gid = chosen ? chosen->gid : previous;
     info.lid = LidTable::kOwnLid;
@@ -133,6 +159,7 @@ class RoceManagementPort final : public VerbsManagementPort {
     state_ = std::move(state);
   }
 
+  const RoceClass class_{options_};
   const std::shared_ptr<LidTable> lids_ = std::make_shared<LidTable>();
   bool has_warned_of_mtu_ = false;
 };

@@ -1,13 +1,28 @@
 #include "datapath/hca/verbs/roce_routes.h"
 
+#include <cerrno>
+
 #include "datapath/hca/transitions.h"
-#include "datapath/hca/verbs/roce_addresses.h"
 
 namespace ipoib::verbs {
 
-void RouteTable::start_over(uint8_t gid_index) {
+void RouteTable::start_over(const Gid& own, uint8_t gid_index) {
+  gid_hash_ = own.hash();
   gid_index_ = gid_index;
   routes_.clear();
+}
+
+ibv_ah_attr RouteTable::attributes_for(const Gid& destination) const {
+  ibv_ah_attr attributes =
+      to_verbs({.service_level = class_.service_level,
+                .global = true,
+                .gid = destination,
+                .flow_label = flow_label_between(gid_hash_, destination.hash()),
+                .hop_limit = kRoceHopLimit,
+                .traffic_class = class_.traffic_class},
+               device_.port);
+  attributes.grh.sgid_index = gid_index_;
+  return attributes;
 }
 
 std::shared_ptr<Route> RouteTable::find(const Gid& destination) const {
@@ -42,13 +57,11 @@ void RouteTable::renew(const std::shared_ptr<Route>& route) {
   if (route->is_resolving || resolving_ == kMaxResolving) return;
   route->is_resolving = true;
   ++resolving_;
-  ibv_ah_attr attributes = to_verbs(
-      {.global = true, .gid = route->destination, .hop_limit = kRoceHopLimit}, device_.port);
-  attributes.grh.sgid_index = gid_index_;
   const auto made = std::make_shared<OwnedAddressHandle>();
   resolvers_.submit(
-      [this, attributes, made]() mutable {
+      [this, attributes = attributes_for(route->destination), made]() mutable {
         made->reset(ibv_create_ah(device_.domain.get(), &attributes));
+        if (!*made) count_failure("ibv_create_ah", errno);
       },
       [this, route, made] {
         --resolving_;

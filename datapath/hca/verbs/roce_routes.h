@@ -5,6 +5,7 @@
 #include <map>
 
 #include "datapath/hca/verbs/queues.h"
+#include "datapath/hca/verbs/roce_addresses.h"
 #include "datapath/os/thread_worker.h"
 
 namespace ipoib::verbs {
@@ -31,11 +32,15 @@ class RouteTable {
   // A route in use is resolved again this often, in case the peer's Ethernet address has changed.
   static constexpr Duration kLife = 30s;
 
-  RouteTable(const Device& device, Poller& poller) : device_(device), resolvers_(poller, 4) {}
+  RouteTable(const Device& device, Poller& poller, RoceClass roce_class)
+      : device_(device), class_(roce_class), resolvers_(poller, 4) {}
 
   // Forgets every route. Those in use last until their users let go.
-  void start_over(uint8_t gid_index);
+  void start_over(const Gid& own, uint8_t gid_index);
   void advance(TimePoint now) { now_ = now; }
+
+  // From our GID, in our class. Any thread may call it.
+  ibv_ah_attr attributes_for(const Gid& destination) const;
 
   // `waiter` may be empty, and may run at once or never. False if the table is full.
   bool resolve(const Gid& destination, const std::function<void(bool found)>& waiter);
@@ -53,7 +58,9 @@ class RouteTable {
   void renew(const std::shared_ptr<Route>& route);
 
   const Device& device_;
-  uint8_t gid_index_ = 0;
+  const RoceClass class_;
+  std::atomic<uint64_t> gid_hash_ = 0;
+  std::atomic<uint8_t> gid_index_ = 0;
   TimePoint now_{};
   size_t resolving_ = 0;
   std::map<Gid, std::shared_ptr<Route>> routes_;

@@ -9,6 +9,7 @@
 #include <cerrno>
 
 #include "datapath/base/error.h"
+#include "datapath/hca/verbs/failed_calls.h"
 
 namespace ipoib::verbs {
 namespace {
@@ -59,6 +60,7 @@ bool UmadPort::claim_cm() {
   if (cm_agent_ < 0) {
     cm_agent_ = umad_register(port_, UMAD_CLASS_CM, kCmClassVersion, 0, methods.data());
   }
+  if (cm_agent_ < 0) count_reported_failure();
   return cm_agent_ >= 0;
 }
 
@@ -75,14 +77,26 @@ void UmadPort::send(MadPacket packet) {
   umad_set_addr(envelope.get(), raw(packet.peer), kGeneralServicesQpn, packet.service_level,
                 static_cast<int>(UMAD_QKEY));
   umad_set_pkey(envelope.get(), packet.pkey_index);
-  umad_send(port_, is_cm ? cm_agent_ : sa_agent_, envelope.get(), kMadSize,
-            is_cm ? 0 : kReplyWaitMs, 0);
+  ib_mad_addr_t& to = *umad_get_mad_addr(envelope.get());
+  to.path_bits = packet.path_bits;
+  if (packet.grh) {
+    to.grh_present = 1;
+    store_bytes(to.gid, 0, packet.grh->destination.bytes);
+    to.flow_label = htobe32(packet.grh->flow_label);
+    to.traffic_class = packet.grh->traffic_class;
+    to.hop_limit = packet.grh->hop_limit;
+  }
+  const int agent = is_cm ? cm_agent_ : sa_agent_;
+  // It gives EIO for whatever write(2) said.
+  if (umad_send(port_, agent, envelope.get(), kMadSize, is_cm ? 0 : kReplyWaitMs, 0) != 0)
+    count_failure("umad_send", errno);
 }
 
 std::optional<MadPacket> UmadPort::receive() {
   Envelope envelope;
   int size = kMadSize;
   const int agent = umad_recv(port_, envelope.get(), &size, 0);
+  if (agent < 0 && agent != -EAGAIN) count_failure("umad_recv", -agent);
   // With a status, it is a request of ours that nobody answered.
   if (agent < 0 || umad_status(envelope.get()) != 0) return std::nullopt;
 
@@ -91,7 +105,15 @@ std::optional<MadPacket> UmadPort::receive() {
                    .size = std::min(static_cast<size_t>(size), kMadSize),
                    .peer = Lid{be16toh(from.lid)},
                    .service_level = from.sl,
-                   .pkey_index = from.pkey_index};
+                   .pkey_index = from.pkey_index,
+                   .path_bits = from.path_bits};
+  if (from.grh_present != 0) {
+    packet.grh = Grh{.source = {load_array<16>(from.gid, 0)},
+                     .destination = {},
+                     .flow_label = be32toh(from.flow_label),
+                     .traffic_class = from.traffic_class,
+                     .hop_limit = from.hop_limit};
+  }
   if (agent != sa_agent_) return packet;
   const auto number = static_cast<uint32_t>(load64(packet.mad, kTransactionAt));
   const Attempt& attempt = attempts_[number % attempts_.size()];

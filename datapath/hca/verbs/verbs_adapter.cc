@@ -1,6 +1,7 @@
 #include "datapath/hca/verbs/verbs_adapter.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <climits>
 #include <filesystem>
@@ -27,14 +28,30 @@ class InfinibandAddressHandle final : public AddressHandle {
 
 std::string driver_of(const ibv_device& device) {
   std::error_code ignored;
-  return std::filesystem::read_symlink(fmt::format("{}/device/driver", device.ibdev_path), ignored)
+  return std::filesystem::read_symlink(fmt::format("{}/device/driver", sysfs_directory(device)),
+                                       ignored)
       .filename();
+}
+
+AdapterLimits limits_of(const Device& device, const PortDescription& port, const Options& options) {
+  const ibv_device_attr& most = device.attributes;
+  const bool has_srq = most.max_srq > 0 && !options.avoid_srq;
+  return {.queue_depth =
+              static_cast<uint32_t>(std::min(most.max_qp_wr, has_srq ? most.max_srq_wr : INT_MAX)),
+          .completion_queue_depth = static_cast<uint32_t>(most.max_cqe),
+          .has_srq = has_srq,
+          // mlx5 reports it too, but its library ignores the flag on a UD queue pair.
+          .checksums_datagrams = !port.is_roce() &&
+                                 (most.device_cap_flags & IBV_DEVICE_UD_IP_CSUM) != 0 &&
+                                 driver_of(*device.context->device) == "mlx4_core",
+          .largest_datagram =
+              decode_mtu(device.is_omni_path() ? kLargestOpaMtuCode : kLargestIbMtuCode)};
 }
 
 }  // namespace
 
 VerbsAdapter::VerbsAdapter(const PortDescription& port, const Options& options)
-    : VerbsEventSource(port, options) {
+    : VerbsEventSource(port, options), limits_(limits_of(device_, port, options)) {
   poller_.watch(device_.channel->fd, EPOLLIN, [this](uint32_t) { read_completion_events(); });
   poller_.watch(inbox_->descriptor(), EPOLLIN, [this](uint32_t) {
     inbox_->clear_descriptor();
@@ -42,17 +59,10 @@ VerbsAdapter::VerbsAdapter(const PortDescription& port, const Options& options)
   });
 }
 
-AdapterLimits VerbsAdapter::limits() const {
-  const ibv_device_attr& most = device_.attributes;
-  const bool has_srq = most.max_srq > 0 && !options_.avoid_srq;
-  return {.queue_depth =
-              static_cast<uint32_t>(std::min(most.max_qp_wr, has_srq ? most.max_srq_wr : INT_MAX)),
-          .completion_queue_depth = static_cast<uint32_t>(most.max_cqe),
-          .has_srq = has_srq,
-          // mlx5 reports it too, but its library ignores the flag on a UD queue pair.
-          .checksums_datagrams = !state_.is_roce &&
-                                 (most.device_cap_flags & IBV_DEVICE_UD_IP_CSUM) != 0 &&
-                                 driver_of(*device_.context->device) == "mlx4_core"};
+// Each has an interrupt of its own. Daemons start at different ones, so that they spread too.
+void VerbsAdapter::choose_completion_vector(size_t queue) {
+  const int vectors = std::max(device_.context->num_comp_vectors, 1);
+  completion_vector_ = static_cast<int>((::getpid() + queue) % vectors);
 }
 
 std::optional<PkeyEntry> VerbsAdapter::find_pkey(Pkey partition) {
@@ -66,7 +76,7 @@ std::unique_ptr<MemoryRegion> VerbsAdapter::register_memory(MutableBytes memory)
 }
 
 std::unique_ptr<CompletionQueue> VerbsAdapter::create_completion_queue(uint32_t depth) {
-  return make_completion_queue(device_, depth);
+  return make_completion_queue(device_, depth, completion_vector_);
 }
 
 std::unique_ptr<ReceiveRing> VerbsAdapter::create_srq(uint32_t depth) {
@@ -102,7 +112,10 @@ void VerbsAdapter::read_completion_events() {
   ibv_cq* cq = nullptr;
   void* unused = nullptr;
   for (unsigned count = 0; count < kEventBudget; ++count) {
-    if (ibv_get_cq_event(device_.channel.get(), &cq, &unused) != 0) return;
+    if (ibv_get_cq_event(device_.channel.get(), &cq, &unused) != 0) {
+      if (errno != EAGAIN) count_failure("ibv_get_cq_event", errno);
+      return;
+    }
     ibv_ack_cq_events(cq, 1);
     ++completion_events_;
   }

@@ -10,7 +10,7 @@ class VerbsAdapter : public VerbsEventSource<Adapter> {
  public:
   VerbsAdapter(const PortDescription& port, const Options& options);
 
-  AdapterLimits limits() const override;
+  AdapterLimits limits() const override { return limits_; }
   std::optional<PkeyEntry> find_pkey(Pkey partition) override;
 
   std::unique_ptr<MemoryRegion> register_memory(MutableBytes memory) override;
@@ -24,6 +24,9 @@ class VerbsAdapter : public VerbsEventSource<Adapter> {
   void advance(TimePoint /*now*/) override {}
   TimePoint prepare_to_sleep() override;
 
+  // Before any CQ is made.
+  void choose_completion_vector(size_t queue);
+
   // The management port posts tasks here, which make the calls below on the adapter's thread.
   const std::shared_ptr<Inbox>& inbox() const { return inbox_; }
   virtual void set_state(const PortState& state) { state_ = state; }
@@ -36,6 +39,8 @@ class VerbsAdapter : public VerbsEventSource<Adapter> {
   void handle(const ibv_async_event& event) override;
   void read_completion_events();
 
+  const AdapterLimits limits_;
+  int completion_vector_ = 0;
   // Apart from the worker's, so that running it calls no job's `done`.
   const std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
   unsigned completion_events_ = 0;

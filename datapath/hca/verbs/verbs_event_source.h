@@ -2,6 +2,8 @@
 // copy of the port's state, and one descriptor for all that they wait for.
 #pragma once
 
+#include <cerrno>
+
 #include "datapath/base/ring.h"
 #include "datapath/hca/verbs/device.h"
 #include "datapath/hca/verbs/port_state.h"
@@ -30,7 +32,7 @@ class VerbsEventSource : public Seam {
 
  protected:
   VerbsEventSource(const PortDescription& port, Options options)
-      : options_(std::move(options)), device_(port.device, port.number) {
+      : options_(std::move(options)), device_(port.device, port.number, options_.pinned_bytes) {
     poller_.watch(device_.context->async_fd, EPOLLIN, [this](uint32_t) { read_async_events(); });
   }
 
@@ -49,7 +51,10 @@ class VerbsEventSource : public Seam {
   void read_async_events() {
     ibv_async_event event{};
     for (unsigned count = 0; count < kEventBudget; ++count) {
-      if (ibv_get_async_event(device_.context.get(), &event) != 0) return;
+      if (ibv_get_async_event(device_.context.get(), &event) != 0) {
+        if (errno != EAGAIN) count_failure("ibv_get_async_event", errno);
+        return;
+      }
       handle(event);
       ibv_ack_async_event(&event);
     }

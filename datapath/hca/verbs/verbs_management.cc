@@ -27,6 +27,7 @@ VerbsManagementPort::VerbsManagementPort(const PortDescription& port, const Opti
 
 std::unique_ptr<Adapter> VerbsManagementPort::open_adapter(const PortDescription& port) {
   auto adapter = make_adapter(port);
+  adapter->choose_completion_vector(adapters_.size());
   adapter->set_state(state_);
   adapters_.emplace_back(adapter.get(), adapter->inbox());
   return adapter;
@@ -50,7 +51,8 @@ void VerbsManagementPort::handle(const ibv_async_event& event) {
 PortState VerbsManagementPort::read_state(const Gid& previous) const {
   // A port that cannot be read is as good as down.
   ibv_port_attr port{};
-  query_succeeds([&] { return ibv_query_port(device_.context.get(), device_.port, &port); });
+  query_succeeds([&] { return ibv_query_port(device_.context.get(), device_.port, &port); },
+                 "ibv_query_port");
   PortState state{.info = {.active = port.state == IBV_PORT_ACTIVE,
                            .number = device_.port,
                            .adapter = Guid{be64toh(device_.attributes.node_guid)},

@@ -71,7 +71,8 @@ TEST(ConfigFile, StoredFilesMeanWhatTheyDid) {
 
 TEST(ConfigFile, EverySettingIsWrittenAndReadBack) {
   std::string written;
-  for (const Options& options : {from_file(kAdapterFile), from_file(kDpdkFile), Options{}}) {
+  const Options newer = from_file(kAdapterFile, {"--traffic-class", "106", "--service-level", "5"});
+  for (const Options& options : {newer, from_file(kDpdkFile), Options{}}) {
     written += to_config_text(options);
     EXPECT_EQ(from_text(to_config_text(options)), options);
   }

@@ -151,6 +151,59 @@ TEST_F(RealTraits, WithoutAnSrqDatagramsReturnAfterSqeAndAfterErr) {
   EXPECT_EQ(a[Count::kRxPostFailures], 0U);
 }
 
+TEST_F(RealTraits, AQueuePairThatCannotStartAgainIsReplaced) {
+  const IpAddress group = IpAddress::v4({239, 1, 2, 3});
+  Node& b = add(Mode::kConnected);
+  for (const bool has_srq : {true, false}) {
+    Node& a = add(Mode::kDatagram,
+                  {.job_time = 1ms, .has_srq = has_srq, .starts_queue_pairs_once = true});
+    a.host.join(group);
+    std::set<Qpn> numbers{a.interface().address().id.qpn};
+    for (size_t round = 1; round <= 3; ++round) {
+      ASSERT_TRUE(arrives(send(b, a, {.size = 60000}), a));
+      fail_one_send(a, b);
+      numbers.insert(a.interface().address().id.qpn);
+      ASSERT_EQ(numbers.size(), round + 1);
+
+      const uint64_t echoes = a[Count::kRxOwnEchoes];
+      EXPECT_TRUE(arrives(send(a, b), b));
+      EXPECT_TRUE(arrives(send(b, a), a));
+      EXPECT_TRUE(arrives(b.host.send({.to = group}), a));
+      EXPECT_TRUE(arrives(a.host.send({.to = kIpv4Broadcast}), b));
+      EXPECT_GT(a[Count::kRxOwnEchoes], echoes);
+    }
+    a.interface().set_mode(Mode::kConnected);
+    EXPECT_TRUE(arrives(send(a, b, {.size = 60000}), b));
+    EXPECT_TRUE(std::ranges::any_of(b.connections(), [&](const Connection* each) {
+      return !each->is_outbound && each->peer == a.interface().address().id;
+    }));
+    EXPECT_EQ(adapter(a).blocking_calls, 0U);
+    check_books(a);
+  }
+}
+
+TEST_F(RealTraits, SoIsAGuests) {
+  Node& a = add(Mode::kDatagram, {.job_time = 1ms, .starts_queue_pairs_once = true});
+  Node& b = add(Mode::kDatagram);
+  Host& guest = world.add_guest(a);
+  ASSERT_TRUE(world.resolve(guest, b.host.address()));
+  ASSERT_TRUE(world.resolve(b, guest.address()));
+  const auto guests_qpn = [&] { return a.interface().endpoints().guests().front().address.id.qpn; };
+  const Qpn first = guests_qpn();
+  const Qpn hosts = a.interface().address().id.qpn;
+
+  world.set_fault(soft::Fault::kSendError, soft::kCertain);
+  guest.send({.to = b.host.address()});
+  world.settle();
+  world.set_fault(soft::Fault::kSendError, 0);
+  world.run_for(2s);
+  EXPECT_NE(guests_qpn(), first);
+  EXPECT_EQ(a.interface().address().id.qpn, hosts);
+  const MessageId id = b.host.send({.to = guest.address()});
+  EXPECT_TRUE(world.run_until([&] { return world.ledger().has_arrived(id, guest.id()); }, 2s));
+  EXPECT_TRUE(arrives(guest.send({.to = b.host.address()}), b));
+}
+
 // The simulated host refuses any packet with a wrong checksum.
 TEST_F(RealTraits, AdapterMakesTheChecksumsOfIpv4DatagramsAndNoOthers) {
   Node& a = add(Mode::kDatagram, {.checksums_datagrams = true});

@@ -7,17 +7,21 @@
 
 #include "datapath/base/error.h"
 #include "datapath/base/sanitizer.h"
+#include "datapath/hca/verbs/failed_calls.h"
 #include "datapath/hca/verbs/kernel_interfaces.h"
 #include "datapath/hca/verbs/ports.h"
 #include "datapath/hca/verbs/roce_addresses.h"
+#include "datapath/os/thread_worker.h"
 
 namespace ipoib::verbs {
 namespace {
 
 Gid gid(const char* text) { return gid_of(IpAddress::parse(text).value()); }
 
-PortDescription port(const char* device, uint8_t number, const char* state) {
+PortDescription port(const char* device, uint8_t number, const char* state,
+                     const char* link_layer = "InfiniBand") {
   PortDescription description;
+  description.link_layer = link_layer;
   description.device = device;
   description.number = number;
   description.state = state;
@@ -48,6 +52,57 @@ TEST(Ports, WithNoneActiveEachStateIsNamed) {
   EXPECT_EQ(choice_among({port("a", 1, "Down"), port("b", 1, "Initializing")}, ""),
             "2 no RDMA port is active (a/1 is Down, b/1 is Initializing); name one with --hca to "
             "wait for it, or use --hca soft:NAME for a fabric inside this machine");
+}
+
+TEST(Ports, RoceIsTheDefaultOnlyOnAMachineWithNoInfiniband) {
+  const PortDescription roce = port("mlx5_0", 1, "Active", "Ethernet");
+  EXPECT_EQ(choice_among({roce}, ""), "mlx5_0/1");
+  EXPECT_EQ(choice_among({roce, port("mlx5_1", 1, "Active")}, ""), "mlx5_1/1");
+  for (const char* state : {"Down", "Initializing"}) {
+    const std::vector ports{roce, port("mlx5_1", 1, state)};
+    EXPECT_TRUE(choice_among(ports, "").starts_with("2 no InfiniBand port is active"));
+    EXPECT_EQ(choice_among(ports, "mlx5_0"), "mlx5_0/1");
+  }
+}
+
+TEST(Ports, AGuidNamesAPortWhateverUdevCallsIt) {
+  std::vector ports{port("ibp1s0", 1, "Active"), port("ibp1s0", 2, "Down")};
+  ports[1].guid = Guid{0x0002c90300001895};
+  EXPECT_EQ(choice_among(ports, "0x0002c90300001895"), "ibp1s0/2");
+  EXPECT_EQ(choice_among(ports, "0002:c903:0000:1895"), "ibp1s0/2");
+  EXPECT_NE(choice_among(ports, "mlx4_0").find("udev may have renamed it"), std::string::npos);
+}
+
+TEST(FailedCalls, EachIsCountedAndGivesAnErrnoHoweverItsProviderReportsIt) {
+  const uint64_t before = failed_calls();
+  EXPECT_EQ(checked("call", 0), 0);
+  EXPECT_EQ(checked("call", EINVAL), EINVAL);
+  EXPECT_EQ(checked("call", -ENOMEM), ENOMEM);
+  errno = EIO;
+  EXPECT_EQ(checked("call", -1), EIO);
+  EXPECT_EQ(failed_calls() - before, 3U);
+}
+
+TEST(Roce, V1IsUsedOnlyByAPortWithNoV2AndOnlyOverIpv6) {
+  const GidCandidate v1{gid("fe80::1"), 0, 7, true, false};
+  const GidCandidate v1_ipv4{gid("192.0.2.1"), 2, 7, true, false};
+  const GidCandidate v2{gid("fe80::1"), 1, 7, true, true};
+  EXPECT_EQ(choose_gid(usable_gids({v1, v1_ipv4}), std::nullopt, {}).value().index, 0);
+  EXPECT_EQ(choose_gid(usable_gids({v1, v2, v1_ipv4}), std::nullopt, {}).value().index, 1);
+  EXPECT_FALSE(choose_gid(usable_gids({v1, v2}), 0, {}));
+}
+
+TEST(Roce, TheServiceLevelFollowsTheDscpUnlessItIsGiven) {
+  EXPECT_EQ(RoceClass({}).service_level, 0);
+  EXPECT_EQ(RoceClass({.traffic_class = 106}).service_level, 3);
+  EXPECT_EQ(RoceClass({.traffic_class = 106, .service_level = 0}).service_level, 0);
+}
+
+TEST(Roce, AFlowLabelHasTwentyBitsAndIsNeverZero) {
+  for (const uint64_t hash : {uint64_t{0}, uint64_t{0xffffe}, uint64_t{0xfffff}, UINT64_MAX}) {
+    EXPECT_NE(flow_label_between(0, hash), 0U);
+    EXPECT_LE(flow_label_between(0, hash), 0xfffffU);
+  }
 }
 
 // Instances of every release must agree on these.
@@ -118,6 +173,7 @@ TEST(KernelInterfaces, OnlyOneInTheSamePartitionHoldsUsBack) {
   EXPECT_TRUE(may_need(child, mgid_for(kAllNodes, Pkey{0x0001})));
   EXPECT_FALSE(may_need(child, mgid_for(kAllNodes, kDefaultPkey)));
   EXPECT_TRUE(may_need({KernelInterface{}}, mgid_for(kAllNodes, Pkey{0x8001})));
+  EXPECT_FALSE(may_need({{.is_up = false}}, mgid_for(kAllNodes, Pkey{0x8001})));
   EXPECT_FALSE(may_need({}, mgid_for(kAllNodes, Pkey{0x8001})));
 }
 

@@ -9,16 +9,13 @@
 
 #include "datapath/base/error.h"
 #include "datapath/hca/verbs/ports.h"
+#include "datapath/pinned_memory.h"
 #include "tools/ipoibctl/doctor/step.h"
 
 namespace ipoib::doctor {
 namespace {
 
 constexpr uint64_t kKiB = 1024;
-constexpr uint64_t kMiB = 1024 * kKiB;
-// A daemon's buffers and queues at their default depths, and what one more connection may pin.
-constexpr uint64_t kPinnedAtStart = 40 * kMiB;
-constexpr uint64_t kPinnedLater = kMiB;
 
 // What follows `label` in a file of /proc that any user can read.
 std::istringstream process_fact(std::optional<pid_t> process, std::string_view file,
@@ -52,7 +49,7 @@ Finding check_adapter() {
 }
 
 Finding check_port() {
-  for (const auto& port : verbs::list_ports()) {
+  for (const auto& port : verbs::default_candidates(verbs::list_ports())) {
     if (port.is_active() || port.awaits_sm()) {
       return ok(fmt::format("{} has a link at {:g} Gbit/s", port.name(), port.rate));
     }
@@ -61,7 +58,7 @@ Finding check_port() {
 }
 
 Finding check_sm() {
-  for (const auto& port : verbs::list_ports()) {
+  for (const auto& port : verbs::default_candidates(verbs::list_ports())) {
     if (!port.is_active()) continue;
     if (port.is_roce()) return skipped("RoCE has no subnet manager");
     return ok(fmt::format("LID {} has made {} active", raw(port.sm_lid), port.name()));
@@ -97,7 +94,8 @@ Finding check_memlock(std::optional<pid_t> daemon) {
     return ok("unlimited");
   uint64_t pinned_kib = 0;
   process_fact(daemon, "status", "VmPin:") >> pinned_kib;
-  const uint64_t needed = daemon ? pinned_kib * kKiB + kPinnedLater : kPinnedAtStart;
+  const PinnedMemory usual = pinned_memory({}, 1);
+  const uint64_t needed = (daemon ? pinned_kib * kKiB : usual.at_start) + usual.per_connection;
   const std::string detail = fmt::format("locked memory is limited to {} KiB, and {} KiB is needed",
                                          limit / kKiB, needed / kKiB);
   if (limit >= needed) return ok(detail);

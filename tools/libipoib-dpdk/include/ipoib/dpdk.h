@@ -25,7 +25,8 @@ struct rte_mempool;
  *
  * `name` has 1 to 15 characters. `options` is NULL, or some of these options of ipoibd's with
  * spaces between the words: --hca, --mode, --pkey, --guid, --address, --guest-mtu, --own-cm,
- * --gid-index and --roce-group. For example: "--hca mlx5_0/1 --mode connected". */
+ * --gid-index, --roce-group, --traffic-class and --service-level. For example:
+ * "--hca mlx5_0/1 --mode connected". */
 struct ipoib_port* ipoib_port_open(const char* name, const char* options, struct rte_mempool* pool);
 
 /* Sends what the port has taken, leaves the fabric, and closes the ethdev if it is still open.
