@@ -15,12 +15,15 @@ class ByteLimit {
   static constexpr size_t kLeast = size_t{16} * 1024;
   static constexpr size_t kFirst = size_t{128} * 1024;
   static constexpr size_t kMost = size_t{1024} * 1024;
+  // What urgent packets may add past the limit, until there is room again.
+  static constexpr size_t kMostExcess = size_t{32} * 1024;
   // Bytes that were never needed for this long are slack.
   static constexpr Duration kSlackPeriod = 50ms;
 
   size_t limit() const { return limit_; }
   // One packet may cross the limit, so any size passes.
   bool has_room() const { return queued_ < limit_; }
+  bool allows_excess() const { return has_room() || excess_ < kMostExcess; }
 
   // In nanoseconds, over about the last megabyte, while it held any. Zero if none has left yet.
   double time_per_byte() const {
@@ -30,6 +33,7 @@ class ByteLimit {
   void add(size_t bytes, TimePoint now) {
     if (queued_ == 0) busy_since_ = now;
     if (!timed_) timed_ = {removed_ + queued_ + bytes, now, queued_ == 0};
+    excess_ = has_room() ? 0 : excess_ + bytes;
     queued_ += bytes;
     was_reached_ |= !has_room();
   }
@@ -79,6 +83,7 @@ class ByteLimit {
 
   size_t limit_ = kFirst;
   size_t queued_ = 0;
+  size_t excess_ = 0;
   uint64_t removed_ = 0;
   bool was_reached_ = false;
 

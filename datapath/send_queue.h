@@ -36,6 +36,7 @@ class SendQueue {
 
   // Each holds a large buffer, however short it is.
   static constexpr size_t kMaxLargePackets = 32;
+  static constexpr size_t kMaxUrgentBacklog = 64;
 
   // For each further send it borrows one of `shared_entries`, so that the CQ cannot overrun.
   SendQueue(QueuePair& qp, const Config& config, uint32_t& shared_entries, Counters& counters);
@@ -48,6 +49,8 @@ class SendQueue {
   bool has_room() const {
     return bytes_.has_room() && large_packets_ < kMaxLargePackets && state_ != State::kStopped;
   }
+  // Whether a short packet that should not wait for room may be pushed all the same.
+  bool admits_urgent() const { return bytes_.allows_excess() && backlog() < kMaxUrgentBacklog; }
   double time_per_byte() const { return bytes_.time_per_byte(); }
   // The packet starts with its IPoIB header, and its metadata holds its segment plan and target.
   void push(Packet packet, TimePoint now);

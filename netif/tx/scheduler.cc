@@ -136,7 +136,8 @@ bool Scheduler::admit_first(Input& input, Hop& hop, TimePoint now) {
 }
 
 // A sparse flow's short packet waits neither for its next hop's turn nor for the byte limit. It
-// is paid for from that turn, which bounds what a host can send in this way.
+// is paid for from that turn. A flow that we read as fast as it comes looks sparse too, so the send
+// queue has its own bound.
 bool Scheduler::pass_as_sparse(PacketList& packets, Hop& hop, Flow* flow, TimePoint now) {
   const Packet& packet = packets.front();
   if (packet.bytes().size() > PacketPool::kSmallFrame ||
@@ -144,7 +145,7 @@ bool Scheduler::pass_as_sparse(PacketList& packets, Hop& hop, Flow* flow, TimePo
     return false;
   }
   const Egress egress = sender_.find_egress(packet, hop, now);
-  if (egress.queue == nullptr || egress.queue->backlog() >= kMaxPassing ||
+  if (egress.queue == nullptr || !egress.queue->admits_urgent() ||
       Sender::awaits_connection(packet, egress)) {
     return false;
   }

@@ -20,8 +20,6 @@ class Scheduler {
   static constexpr Duration kLongestWait = 5s;
   // The cost that one turn sends: enough to share a doorbell, and still in cache when it is sent.
   static constexpr int64_t kTurnBudget = int64_t{128} * 1024;
-  // A sparse flow's short packet may pass the byte limit, while fewer than this wait for the ring.
-  static constexpr size_t kMaxPassing = 64;
 
   Scheduler(const QueueContext& queue, HopCache& hops, ConnectionTable& connections);
 
