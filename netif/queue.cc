@@ -29,7 +29,6 @@ Queue::~Queue() { adapter_.worker().finish(); }
 
 bool Queue::poll(TimePoint now) {
   now_ = now;
-  adapter_.pause_receiving(receiver_.awaits_other_queues());
   adapter_.advance(now);
   bool worked = datapath_.reap(now) > 0;
   datapath_.maintain(now);

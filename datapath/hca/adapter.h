@@ -111,9 +111,6 @@ class Adapter : public EventSource {
   // Call it on each batch before reading or changing it. On RoCE, it puts each datagram's
   // completion and GRH in InfiniBand's form.
   virtual void normalize_rx(std::span<RxCompletion> /*batch*/) {}
-  // The receive CQ will not be polled for now. An adapter that works only when advance() is called
-  // then takes nothing from the wire, as when its thread is not running.
-  virtual void pause_receiving(bool /*is_paused*/) {}
   // How many completion events came since the last call.
   virtual unsigned take_completion_events() = 0;
 

@@ -69,7 +69,6 @@ class ForwardingAdapter : public Forwarding<Adapter> {
     return inner_->create_address_handle(vector);
   }
   void normalize_rx(std::span<RxCompletion> batch) override { inner_->normalize_rx(batch); }
-  void pause_receiving(bool is_paused) override { inner_->pause_receiving(is_paused); }
   unsigned take_completion_events() override { return inner_->take_completion_events(); }
   Worker& worker() override { return inner_->worker(); }
 };

@@ -10,6 +10,7 @@ add_library(engine_cases OBJECT
   order_test.cc
   recovery_test.cc
   send_queue_test.cc
+  subnet_answers_test.cc
   subnet_test.cc)
 target_link_libraries(engine_cases PUBLIC ipoib_sim GTest::gtest)
 # With sanitizers, the simulator's tests take minutes.

@@ -65,6 +65,7 @@ TEST_F(Connections, DoNotOvertakeDatagramsThatAreStillQueued) {
 
 TEST_F(Connections, FormAtOnceOverAWireThatIsFull) {
   introduce(b, a);
+  world.change_subnet().set_traits({.is_congested = true});
   world.fabric().set_lane_capacity(4096);
   burst(a, {.to = kIpv4Broadcast, .size = 2000}, 20);
   EXPECT_TRUE(reaches(a, b, {.to = b.host.address(), .size = 9000}));

@@ -169,6 +169,22 @@ TEST_P(Fairness, Q2_ASparseFlowPassesStreamsAndUdpRunsToTheSamePeer) {
   EXPECT_EQ(server.counters().total_drops(), 0U);
 }
 
+// Each packet is read before the next comes, so the flow has no backlog to show that it is heavy.
+TEST_P(Fairness, Q2_AFlowThatOutrunsOnlyTheLinkDoesNotFillTheRing) {
+  constexpr size_t kSize = 1900;
+  Node& server = add_server();
+  Node& client = add_client(server);
+  world.change_subnet().set_rate(soft::kLeastRate);
+  const uint64_t before = server[Count::kTxPosted];
+  for (int count = 0; count < 250; ++count) {
+    server.host.send({.to = client.host.address(), .size = kSize});
+    world.settle();
+  }
+  EXPECT_LE((server[Count::kTxPosted] - before - 2) * kSize,
+            ByteLimit::kFirst + ByteLimit::kMostExcess);
+  world.change_subnet().set_rate(0);
+}
+
 TEST_P(Fairness, Q3_AStandingQueueIsMarkedWhereTheFlowAllowsIt) {
   Node& server = add_server({.rings = 32, .pushes_back = false});
   for (const bool is_v6 : {false, true}) {
@@ -249,7 +265,8 @@ TEST_F(Scene, S1_ASlowPeersFlowsWaitOnTheirOwnRingAndLoseNothing) {
   EXPECT_GT(server.host.queued(), 200U);
   EXPECT_EQ(server.host.queued_on_first_rings(), 0U);
   slow.is_frozen = false;
-  EXPECT_TRUE(all_arrive(to_slow, slow, 0s));
+  // Its ring may overrun, at a millisecond each time.
+  EXPECT_TRUE(all_arrive(to_slow, slow, 5ms));
 }
 
 TEST_F(Scene, S1_APeerThatHasStoppedDoesNotSetThePaceOfARingThatItShares) {
@@ -272,6 +289,7 @@ TEST_F(Scene, S1_APeerThatHasStoppedDoesNotSetThePaceOfARingThatItShares) {
 }
 
 TEST_F(Scene, S1_SlowDatagramPeersDoNotSetThePaceOfAConnection) {
+  world.change_subnet().set_traits({.is_congested = true});
   NodeConfig config = in_mode(Mode::kConnected);
   config.queues = 1;
   config.kernel.rings = 32;

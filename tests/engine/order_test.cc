@@ -105,7 +105,8 @@ TEST_F(Order, Q4_DatagramsWaitForWhatIsStillOnTheConnection) {
     send_on_many_flows(a, b, ids, 3);
     world.settle();
     b.is_frozen = false;
-    EXPECT_TRUE(all_arrive(ids, b, 0s));
+    // They overrun its ring once.
+    EXPECT_TRUE(all_arrive(ids, b, 1ms));
   }
 }
 
@@ -154,7 +155,8 @@ TEST_F(Order, ALostFenceHoldsAFlowUpOnlyBriefly) {
 
 TEST_F(Order, DatagramsAreSpreadOverTheQueuesAndASlowOneLosesNone) {
   Node& a = add_with(1);
-  Node& b = add_with(4);
+  // The adapter goes on placing them, so its ring must hold what the slow queue leaves waiting.
+  Node& b = add({.link = {.datapath = {.datagram_receive_depth = 8192}}, .queues = 4});
   warm_up(a, b);
   b.queues[2].is_frozen = true;
   Ids ids;

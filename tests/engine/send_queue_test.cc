@@ -238,6 +238,7 @@ TEST_F(Scene, S1_APeerThatStopsAcknowledgingHoldsUpNobody) {
 
 TEST_P(Sending, S1_AFloodToASlowOrFrozenPeerNeverFillsTheRingThatOthersUse) {
   constexpr size_t kTapRing = 4096;
+  world.change_subnet().set_traits({.is_congested = true});
   for (const size_t rings : {1, 8}) {
     NodeConfig config = in_mode(GetParam());
     config.kernel.rings = rings;
@@ -376,7 +377,8 @@ TEST_F(Scene, ReceiveBuffersThatWereRefusedArePostedLater) {
 
   world.fabric().subnet().faults.clear();
   world.run_for(1s);
-  EXPECT_TRUE(all_arrive(burst(a, {.to = b.host.address()}, 8), b, 0s));
+  for (int ring = 0; ring < 2; ++ring)
+    EXPECT_TRUE(all_arrive(burst(a, {.to = b.host.address()}, 4), b, 0s));
 }
 
 TEST(Simulation, KeepsEveryPromiseOnFixedSeeds) {

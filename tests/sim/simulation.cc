@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "datapath/base/log.h"
+#include "datapath/hca/soft/switch.h"
 #include "tests/sim/contention.h"
 #include "tests/sim/outage.h"
 
@@ -24,6 +25,7 @@ constexpr std::array<Fault, 4> kHarmlessFaults = {Fault::kLateCompletion, Fault:
 constexpr uint32_t kAmpleReceives = 2048;
 // A link that is kept full costs as much as several other runs.
 constexpr uint64_t kContentionInterval = 32;
+constexpr unsigned kMostQueues = 4;
 constexpr size_t kSmallestPiece = 200;
 // The longest backoff of a join or a path, the SA's timeouts, and the watchdog's.
 constexpr Duration kHealingTime = 45s;
@@ -42,6 +44,7 @@ class Simulation {
       if (one_in(3)) turn_a_knob();
       if (!one_in(4)) send_burst();
       let_time_pass();
+      note_freezes();
     }
     heal();
     check_rest();
@@ -113,6 +116,7 @@ class Simulation {
     if (hosts > 100) is_gentle_ = false;
     pkey_ = any_of({kDefaultPkey, Pkey{0x8001}});
     world_.fabric().set_lane_capacity(any_of<size_t>({4096, 100'000, soft::kLaneCapacity}));
+    draw_traits(hosts);
     for (size_t index = 0; index < hosts; ++index) {
       Node& node = world_.add(draw_config(index));
       // With no SRQ a guest has a short ring of its own, which a burst may overrun.
@@ -131,11 +135,34 @@ class Simulation {
     world_.run_for(is_gentle_ ? 1s : any_of<Duration>({0s, 1s}));
   }
 
+  // They have a generator of their own, so that a seed's hosts and steps do not depend on them.
+  void draw_traits(size_t hosts) {
+    Random random(hash_combine(3, run_.seed));
+    const auto pick = [&](std::initializer_list<uint8_t> choices) {
+      return choices.begin()[random.next() % choices.size()];
+    };
+    // A switch keeps datagrams past a full lane for only so many seats.
+    const bool needs_congestion = is_gentle_ && hosts * kMostQueues > soft::Switch::kMaxOverflows;
+    const soft::Traits traits{.hop_limit = pick({0, 0, 1, 2}),
+                              .lmc = pick({0, 0, 1, soft::kLargestLmc}),
+                              .path_mtu = pick({5, 5, 5, 5, 5, 5, 6, 7}),
+                              .port_rate = pick({soft::kPortRate, 23}),
+                              .path_rate = pick({0, 3}),
+                              .is_congested = pick({0, 1}) != 0 || needs_congestion};
+    soft::Subnet& subnet = world_.change_subnet();
+    subnet.set_traits(traits);
+    const bool requires_grh = random.next() % 8 == 0;
+    if (requires_grh) subnet.exclude({.from = soft::Exclusion::From::kLocalHeaders});
+    trace("hop limit {}, LMC {}, path MTU {}, rate {}{}{}", traits.hop_limit, traits.lmc,
+          decode_mtu(traits.path_mtu), decode_rate(traits.slowest_rate()),
+          traits.is_congested ? ", congested" : "", requires_grh ? ", GRH required" : "");
+  }
+
   NodeConfig draw_config(size_t index) {
     NodeConfig config{.link = {.mode = any_of({Mode::kDatagram, Mode::kConnected}), .pkey = pkey_},
                       .profile = {.event_for_queued_entries = one_in(2)}};
     // A fabric has a limited number of seats.
-    config.queues = run_.hosts > 100 ? 1 : any_of({1U, 1U, 2U, 3U, 4U});
+    config.queues = run_.hosts > 100 ? 1 : any_of({1U, 1U, 2U, 3U, kMostQueues});
     config.kernel = {.rings = any_of<size_t>({1, 2, 8}), .pushes_back = one_in(2)};
     if (index % 2 == 1) config.profile.shared_receives = soft::ReceiveOrder::kOldestFirst;
     DatapathConfig& queues = config.link.datapath;
@@ -224,6 +251,7 @@ class Simulation {
       case 1: trace("host {} stops", node.id), retire(node), world_.stop(node); break;
       case 2:
         node.is_frozen = !node.is_frozen;
+        frozen_at_[node.id] = world_.now();
         trace("host {} {}", node.id, node.is_frozen ? "freezes" : "thaws");
         break;
       case 3:
@@ -247,12 +275,21 @@ class Simulation {
     }
   }
 
+  void note_freezes() {
+    for (const Node& node : world_.nodes()) {
+      if (!node.is_frozen) continue;
+      longest_freeze_ = std::max(longest_freeze_, world_.now() - frozen_at_.at(node.id));
+    }
+  }
+
   // Its counters are about to go.
   void retire(const Node& node) {
+    note_freezes();
     check_books(node);
     watchdog_timeouts_ += node[Count::kTxWatchdogTimeouts];
-    require(watchdog_timeouts_ == 0 || world_.strikes(Fault::kLostCompletion) > 0,
-            "the watchdog fires only for completions that were withheld");
+    require(watchdog_timeouts_ == 0 || world_.strikes(Fault::kLostCompletion) > 0 ||
+                longest_freeze_ >= kWatchdogLimit,
+            "the watchdog fires only for completions that were withheld, or for a stopped peer");
     require(node[Drop::kRxBadChecksum] + node[Drop::kRxMalformed] + node[Drop::kTxMalformed] +
                     node[Drop::kMadMalformed] ==
                 0,
@@ -330,7 +367,8 @@ class Simulation {
     // A subnet manager that was only out of reach comes back with no event.
     if (subnet.sm_off != 0 && one_in(2)) subnet.restart_sm();
     subnet.sm_off = 0;
-    if (!subnet.list_exclusions().empty()) subnet.readmit({pkey_});
+    const auto exclusions = subnet.list_exclusions();
+    if (std::ranges::count(exclusions, pkey_, &soft::Exclusion::pkey) != 0) subnet.readmit({pkey_});
     for (Node& node : world_.nodes()) {
       subnet[world_.port_of(node)].cable_pulled = 0;
       node.is_frozen = node.control.is_frozen = false;
@@ -389,23 +427,23 @@ class Simulation {
         !world_.resolve(from.host, to.host.address(true))) {
       return false;
     }
+    // Segments come at once, and an adapter loses those that its ring does not hold. A small MTU of
+    // the groups cuts each in two.
+    const size_t segments = std::min(8U, to.node.config.link.datapath.datagram_receive_depth / 2);
     std::vector<Message> messages = {{.to = to.host.address()},
                                      {.to = to.host.address(true),
-                                      .size = 9000,
+                                      .size = segments * 1125,
                                       .protocol = IpProtocol::kTcp,
                                       .segment_size = 1200},
                                      {.to = kIpv4Broadcast}};
     for (const IpAddress& group : kGroups) {
       if (std::ranges::count(to.host.groups(), group) != 0) messages.push_back({.to = group});
     }
-    std::vector<MessageId> ids;
     const auto all_arrive = [&] {
-      ids.clear();
-      for (const Message& message : messages) ids.push_back(from.host.send(message));
-      const auto has_arrived = [&](MessageId id) {
-        return world_.ledger().has_arrived(id, to.host.id());
-      };
-      return world_.run_until([&] { return std::ranges::all_of(ids, has_arrived); }, 1s);
+      return std::ranges::all_of(messages, [&](const Message& message) {
+        const MessageId id = from.host.send(message);
+        return world_.run_until([&] { return world_.ledger().has_arrived(id, to.host.id()); }, 1s);
+      });
     };
     if (!all_arrive()) return false;
     if (from.node.interface().mode() == Mode::kDatagram ||
@@ -466,6 +504,8 @@ class Simulation {
   std::vector<Sent> sent_;
   size_t datagrams_ = 0;
   uint64_t watchdog_timeouts_ = 0;
+  std::map<HostId, TimePoint> frozen_at_;
+  Duration longest_freeze_{};
 };
 
 }  // namespace

@@ -228,13 +228,17 @@ TEST_P(Stress, ManyStreamsIntoOneHostOverASmallRingFinishIntact) {
     streams.add(*senders[index % senders.size()]->host, a, is_v6 ? a.v6() : a.v4(),
                 size().stream_bytes);
   }
-  // A server that keeps up might never let a ring fill.
-  server.daemon.pause();
+  // A link that keeps up might never let a ring fill, and nor would packets so long that the byte
+  // limit comes first.
+  lab.set_fabric("rate 1mbit");
+  const UdpSocket receiver(a.name(), a.v4());
+  const UdpSocket short_packets(b.name(), a.v4());
   ASSERT_TRUE(eventually([&] {
-    streams.offer();
+    for (int count = 0; count < 64; ++count) short_packets.send_to(a.v4(), pattern(200));
     return senders[0]->count("tx_queue_stops") > 0;
   }));
-  server.daemon.resume();
+  streams.offer();
+  lab.set_fabric("rate off");
   const TimePoint started_at = now();
   streams.finish();
   const Duration taken = now() - started_at;

@@ -1,6 +1,7 @@
 #include "tests/support/memory_fabric.h"
 
 #include <bit>
+#include <map>
 #include <set>
 
 #include "datapath/base/check.h"
@@ -48,6 +49,7 @@ struct Lane {
 
   Frame* reserved = nullptr;
   uint32_t bytes = 0;
+  uint16_t frames_taken = 0;
   State state = State::kOpen;
 };
 
@@ -175,7 +177,19 @@ class MemoryFabric::SeatedMedium final : public soft::Medium {
     Lane& lane = lanes_.at(raw(to));
     IPOIB_CHECK(lane.reserved != nullptr);
     lane.bytes += lane_bytes(lane.reserved->size);
+    if (fabric_.watcher_) fabric_.watcher_(lane.reserved->bytes());
     committed_.push(std::exchange(lane.reserved, nullptr));
+  }
+
+  soft::Progress progress_of(SeatIndex to) override {
+    return {lanes_.at(raw(to)).frames_taken, lanes_[raw(to)].bytes != 0};
+  }
+
+  void publish_ring(soft::RingIndex ring, soft::RingTerms terms) override { rings_[ring] = terms; }
+  soft::RingTerms ring_of(SeatIndex seat, soft::RingIndex ring) override {
+    const SeatedMedium* peer = fabric_.seats_.at(raw(seat));
+    return peer != nullptr && peer->rings_.contains(ring) ? peer->rings_.at(ring)
+                                                          : soft::RingTerms{};
   }
 
   Bytes peek() override {
@@ -211,8 +225,8 @@ class MemoryFabric::SeatedMedium final : public soft::Medium {
   void maintain(TimePoint /*now*/) override {}
   TimePoint maintenance_deadline() const override { return kNever; }
 
-  bool prepare_to_sleep() override {
-    wants_doorbell_ = arrived_.front() == nullptr && lanes_reopened_ == 0;
+  bool prepare_to_wait(bool wants_frames) override {
+    wants_doorbell_ = (!wants_frames || arrived_.front() == nullptr) && lanes_reopened_ == 0;
     for (size_t index = 0; lanes_reopened_ != 0; ++index) {
       Lane& lane = lanes_[index];
       if (lane.state == Lane::State::kReopened) set_state(lane, Lane::State::kOpen);
@@ -248,6 +262,7 @@ class MemoryFabric::SeatedMedium final : public soft::Medium {
   void make_room(SeatIndex to, uint32_t bytes) {
     Lane& lane = lanes_[raw(to)];
     lane.bytes -= bytes;
+    ++lane.frames_taken;
     if (lane.state != Lane::State::kFull) return;
     set_state(lane, Lane::State::kReopened);
     ring();
@@ -274,6 +289,7 @@ class MemoryFabric::SeatedMedium final : public soft::Medium {
   FrameQueue arrived_;
   FrameQueue consumed_;
   std::set<uint64_t> keys_;
+  std::map<soft::RingIndex, soft::RingTerms> rings_;
   bool has_cm_ = false;
   bool wants_doorbell_ = false;
   bool was_rung_ = false;

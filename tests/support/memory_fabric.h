@@ -3,6 +3,7 @@
 // The fabric must outlive its media. Nothing on the way of a frame uses the heap.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -25,6 +26,9 @@ class MemoryFabric : public NonMovable {
   // The bytes that may be on their way from one seat to another. An empty lane takes any frame.
   void set_lane_capacity(size_t bytes) { lane_capacity_ = bytes; }
 
+  // Called with each frame that enters a lane.
+  void watch(std::function<void(Bytes frame)> watcher) { watcher_ = std::move(watcher); }
+
   // What poll() would say of the descriptor() of a medium, an adapter or a management port.
   bool is_readable(int descriptor) const;
 
@@ -40,6 +44,7 @@ class MemoryFabric : public NonMovable {
   size_t lane_capacity_;
   std::unique_ptr<FramePool> frames_;
   std::vector<SeatedMedium*> seats_;
+  std::function<void(Bytes)> watcher_;
   uint64_t arrivals_ = 0;
 };
 

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include "tests/system/fixture.h"
 
@@ -54,20 +55,45 @@ TEST_F(FabricLoss, EachDatagramForAStoppedReceiverArrivesOrIsCounted) {
   const Interface& at_b = lab.start(b);
   ASSERT_TRUE(a.pings(b.v4()));
   const UdpSocket receiver(b.name(), b.v4());
-  const uint64_t received = at_b.count("rx_packets");
   EXPECT_EQ(lab.show_fabric().at("discards"), 0);
-  at_b.daemon.pause();
-  flood_b(at_a, 2000, 1900);
-  at_b.daemon.resume();
+  const auto lost_of_2000 = [&](const char* cause) {
+    const uint64_t received = at_b.count("rx_packets");
+    at_b.daemon.pause();
+    flood_b(at_a, 2000, 1900);
+    at_b.daemon.resume();
+    // The hosts' own few packets may be among those that arrive or are lost.
+    const auto total = [&] { return at_b.count("rx_packets") - received + discards(cause); };
+    EXPECT_TRUE(eventually([&] { return total() >= 2000; }));
+    EXPECT_LT(total(), 2050U);
+    return discards(cause);
+  };
 
-  const uint64_t lost = lab.show_fabric().at("discards");
-  EXPECT_EQ(discards("congestion"), lost);
-  // A lane holds 1 MiB. The hosts' own few packets may be among those that arrive or are lost.
-  EXPECT_GT(lost, 1400U);
-  EXPECT_TRUE(eventually([&] { return at_b.count("rx_packets") - received + lost >= 2000; }));
-  EXPECT_LT(at_b.count("rx_packets") - received + lost, 2050U);
+  const uint64_t past_ring = lost_of_2000("no_buffer");
+  EXPECT_GE(past_ring, 2000U - 1024);
+  EXPECT_LT(past_ring, 2050U - 1024);
+  lab.set_fabric("congestion on");
+  // A lane holds 1 MiB.
+  const uint64_t past_lane = lost_of_2000("congestion");
+  EXPECT_GT(past_lane, 1400U);
   const std::string text = a.ctl("fabric show " + lab.fabric()).out;
-  EXPECT_TRUE(contains(text, fmt::format("discards {}\n", lost)) && contains(text, "congestion"));
+  EXPECT_TRUE(contains(text, fmt::format("discards {}\n", past_ring + past_lane))) << text;
+  EXPECT_TRUE(contains(text, "no_buffer"));
+}
+
+TEST_F(FabricLoss, AReceiverThatIsStoppedForHalfASecondKeepsItsConnectionAndLosesNothing) {
+  const Interface& at_a = lab.start(a, "--mode connected");
+  const Interface& at_b = lab.start(b, "--mode connected");
+  ASSERT_TRUE(a.pings("-M do -s 33000 " + b.v4()));
+  const UdpSocket receiver(b.name(), b.v4());
+  const UdpSocket sender(a.name(), a.v4());
+  const uint64_t received = at_b.count("rx_rc_packets");
+  at_b.daemon.pause();
+  // More than its ring takes.
+  for (int count = 0; count < 240; ++count) sender.send_to(b.v4(), "x");
+  std::this_thread::sleep_for(500ms);
+  at_b.daemon.resume();
+  EXPECT_TRUE(eventually([&] { return at_b.count("rx_rc_packets") >= received + 240; }));
+  EXPECT_EQ(at_a.count("connections_failed"), 0U);
 }
 
 TEST_F(FabricLoss, WhatAKilledReceiverLeftUnreadIsCounted) {

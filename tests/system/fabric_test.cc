@@ -48,7 +48,19 @@ TEST_F(FabricCommand, BadWordsAreRefusedBeforeTheFabricIsLookedFor) {
                                    "port 0x0 up",
                                    "port 0x1 sideways",
                                    "mtu 1500",
-                                   "mtu 8192",
+                                   "mtu 16384",
+                                   "path-mtu 0",
+                                   "hop-limit 256",
+                                   "hop-limit -1",
+                                   "lmc 6",
+                                   "lmc",
+                                   "port-speed 800",
+                                   "port-speed 7gbit",
+                                   "port-speed off",
+                                   "path-speed 0gbit",
+                                   "grh on",
+                                   "grh required zz",
+                                   "congestion 1",
                                    "lids",
                                    "pkey 0x8000 off",
                                    "pkey 1",
@@ -191,6 +203,31 @@ TEST_F(FabricCommand, RateIsSetShownAndCleared) {
   expect_rate("clear", 0, "off");
 }
 
+TEST_F(FabricCommand, TraitsAndMembershipsAreSetShownAndCleared) {
+  start();
+  const Json before = lab.show_fabric();
+  for (const std::string change : {"congestion on", "hop-limit 255", "lmc 5", "path-mtu 10240",
+                                   "port-speed 1200gbit", "path-speed 2.5gbit"}) {
+    lab.set_fabric(change);
+    const Words words = split(change);
+    EXPECT_EQ(row_of(lab.show_fabric()["traits"], "name", words[0])["setting"], words[1]);
+    EXPECT_TRUE(contains(show().out, fmt::format("{:22}{}\n", words[0], words[1]))) << change;
+  }
+  lab.set_fabric("pkey 5 off");
+  lab.set_fabric("pkey 5 limited");
+  lab.set_fabric("grh required");
+  EXPECT_EQ(lab.show_fabric()["exclusions"], Json::array());
+  EXPECT_EQ(lab.show_fabric()["limited"], Json::parse(R"([{"pkey":"0x8005","guid":null}])"));
+  EXPECT_TRUE(contains(show().out, "GRH REQUIRED BY\nevery port"));
+  EXPECT_TRUE(refused(set(fmt::format("pkey 5 on {}", kGuidA)), 2, "limited for every port"));
+  EXPECT_TRUE(refused(set(fmt::format("grh optional {}", kGuidA)), 2, "every port requires"));
+
+  lab.set_fabric("clear");
+  for (const char* key : {"traits", "limited", "grh_required"}) {
+    EXPECT_EQ(lab.show_fabric()[key], before.at(key)) << key;
+  }
+}
+
 TEST_F(FabricCommand, ChangeThatTheFabricCannotTakeIsRefused) {
   start();
   EXPECT_TRUE(refused(set("port 0x77 down"), 2, "no port 0x0000000000000077"));
@@ -306,6 +343,23 @@ TEST_P(FabricFault, PartitionIsTakenFromOnePortOrAll) {
   EXPECT_TRUE(is_cut_off());
   lab.set_fabric("pkey 0x7fff off");
   EXPECT_TRUE(loses_carrier(at_a, "not in partition 0xffff"));
+  lab.set_fabric("pkey 0xffff on");
+  expect_healed();
+}
+
+TEST_P(FabricFault, ALimitedVirtualFunctionOnAnUnusualSubnetCarriesTraffic) {
+  for (const std::string& change : Words{"hop-limit 2", "path-mtu 8192", "port-speed 800gbit",
+                                         "lmc 2", fmt::format("grh required {}", kGuidB),
+                                         fmt::format("pkey 0xffff limited {}", kGuidB)}) {
+    lab.set_fabric(change);
+  }
+  EXPECT_TRUE(eventually([&] {
+    return at_b.show()["lid"] == row_of(lab.show_fabric()["ports"], "guid", kGuidB)["lid"];
+  }));
+  expect_healed();
+
+  lab.set_fabric(fmt::format("pkey 0xffff limited {}", kGuidA));
+  EXPECT_TRUE(eventually([&] { return is_cut_off(); }));
   lab.set_fabric("pkey 0xffff on");
   expect_healed();
 }

@@ -153,6 +153,8 @@ TEST_P(OnEitherKernel, Q2_APingPassesTheBacklogOfItsOwnPeer) {
   ASSERT_TRUE(a.pings(b.v4()));
   const UdpSocket sender(a.name(), b.v4());
   const UdpSocket receiver(b.name(), b.v4());
+  // Or the backlog would overrun the receiver's ring once the rate ends.
+  lab.set_fabric("congestion on");
   // At this rate the backlog lasts longer than any ping waits.
   lab.set_fabric("rate 1mbit");
   for (uint64_t count = 0; count < kCount; ++count) {

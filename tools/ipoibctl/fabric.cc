@@ -14,6 +14,7 @@ namespace {
 
 using soft::PortIndex;
 using soft::Subnet;
+using From = soft::Exclusion::From;
 
 // How many live processes sit at each port that has any.
 using Occupancy = std::map<PortIndex, unsigned>;
@@ -61,13 +62,35 @@ Json describe_groups(Subnet& subnet, const Occupancy& occupancy) {
   return groups;
 }
 
-Json describe_exclusions(Subnet& subnet) {
+Json describe_exclusions(Subnet& subnet, From kind) {
   Json exclusions = Json::array();
-  for (const auto& [pkey, port] : subnet.list_exclusions()) {
-    exclusions.push_back(
-        {{"pkey", to_string(pkey)}, {"guid", port ? Json(guid_at(subnet, *port)) : Json()}});
+  for (const auto& [pkey, port, from] : subnet.list_exclusions()) {
+    if (from != kind) continue;
+    Json& row = exclusions.emplace_back(Json::object());
+    if (from != From::kLocalHeaders) row["pkey"] = to_string(pkey);
+    row["guid"] = port ? Json(guid_at(subnet, *port)) : Json();
   }
   return exclusions;
+}
+
+// Each name and setting is as `fabric set` takes it.
+Json describe_traits(const soft::Traits& traits) {
+  const auto settings = [](const soft::Traits& each) {
+    return std::to_array<std::pair<std::string_view, std::string>>(
+        {{"congestion", each.is_congested ? "on" : "off"},
+         {"hop-limit", std::to_string(each.hop_limit)},
+         {"lmc", std::to_string(each.lmc)},
+         {"path-mtu", std::to_string(decode_mtu(each.path_mtu))},
+         {"port-speed", speed_text(each.port_rate)},
+         {"path-speed", each.path_rate != 0 ? speed_text(each.path_rate) : "off"}});
+  };
+  const auto defaults = settings({});
+  Json rows = Json::array();
+  for (const auto& [name, setting] : settings(traits)) {
+    rows.push_back(
+        {{"name", name}, {"setting", setting}, {"default", defaults.at(rows.size()).second}});
+  }
+  return rows;
 }
 
 Json describe_faults(const soft::FaultSettings& settings) {
@@ -103,7 +126,10 @@ Json describe(const std::string& name) {
           {"rate", rate_text(subnet.limited_rate())},
           {"ports", describe_ports(subnet, occupancy)},
           {"groups", describe_groups(subnet, occupancy)},
-          {"exclusions", describe_exclusions(subnet)},
+          {"exclusions", describe_exclusions(subnet, From::kPartition)},
+          {"limited", describe_exclusions(subnet, From::kFullMembership)},
+          {"grh_required", describe_exclusions(subnet, From::kLocalHeaders)},
+          {"traits", describe_traits(subnet.traits())},
           {"faults", describe_faults(subnet.faults)},
           {"discards", discards},
           {"discard_causes", causes}};
@@ -131,9 +157,15 @@ std::string lay_out(const Json& fabric) {
                        word(row, "pkey"), word(row, "mtu"), row.at("members").size(),
                        row.at("senders").size(), word(row, "mgid"));
   };
-  const auto exclusion = [](const Json& row) {
-    return fmt::format("{:8}{}\n", word(row, "pkey"),
-                       row.at("guid").is_null() ? "every port" : word(row, "guid"));
+  const auto whom = [](const Json& row) {
+    return (row.at("guid").is_null() ? "every port" : word(row, "guid")) + '\n';
+  };
+  const auto exclusion = [&](const Json& row) {
+    return fmt::format("{:8}{}", word(row, "pkey"), whom(row));
+  };
+  const auto trait = [](const Json& row) -> std::string {
+    if (row.at("setting") == row.at("default")) return "";
+    return fmt::format("{:22}{}\n", word(row, "name"), word(row, "setting"));
   };
   const auto fault = [](const Json& row) -> std::string {
     if (row.at("setting") == "off" && row.at("strikes") == 0) return "";
@@ -150,6 +182,9 @@ std::string lay_out(const Json& fabric) {
          section("GUID                LID   STATE  INTERFACES", fabric.at("ports"), port) +
          section("MLID    PKEY    MTU   MEMBERS  SENDERS  MGID", fabric.at("groups"), group) +
          section("PKEY    OFF FOR", fabric.at("exclusions"), exclusion) +
+         section("PKEY    LIMITED FOR", fabric.at("limited"), exclusion) +
+         section("GRH REQUIRED BY", fabric.at("grh_required"), whom) +
+         section("TRAIT                 SETTING", fabric.at("traits"), trait) +
          section("FAULT                 SETTING    STRIKES", fabric.at("faults"), fault) +
          section("CAUSE                 DISCARDS", fabric.at("discard_causes"), cause);
 }

@@ -11,9 +11,12 @@
 namespace ipoib {
 namespace {
 
+using soft::Exclusion;
 using soft::Fault;
 using soft::FaultUnit;
 using soft::Subnet;
+using soft::Traits;
+using From = Exclusion::From;
 using Values = std::span<const std::string>;
 
 constexpr uint32_t kOnePercent = soft::kCertain / 100;
@@ -67,45 +70,152 @@ FabricChange parse_port(Values values) {
   };
 }
 
-FabricChange parse_mtu(Values values) {
-  for (uint8_t code = 1; code <= soft::kPortMtu; ++code) {
-    if (!is_just(values, std::to_string(decode_mtu(code)))) continue;
-    return [code](Subnet& subnet) {
-      if (subnet.broadcast_mtu() == code) return;
-      subnet.group_mtu = code;
-      reconfigure_sm(subnet);
-    };
+constexpr std::string_view kMtuRange = "256, 512, 1024, 2048, 4096, 8192 or 10240";
+
+std::optional<uint8_t> parse_mtu_code(Values values) {
+  for (uint8_t code = 1; code <= kLargestOpaMtuCode; ++code) {
+    if (is_just(values, std::to_string(decode_mtu(code)))) return code;
   }
-  return {};
+  return std::nullopt;
+}
+
+FabricChange parse_mtu(Values values) {
+  const auto code = parse_mtu_code(values);
+  if (!code) return {};
+  return [code](Subnet& subnet) {
+    if (subnet.broadcast_mtu() == *code) return;
+    subnet.group_mtu = *code;
+    reconfigure_sm(subnet);
+  };
+}
+
+template <typename T>
+FabricChange change_trait(T Traits::* trait, std::optional<T> value) {
+  if (!value) return {};
+  return [trait, value](Subnet& subnet) {
+    Traits traits = subnet.traits();
+    traits.*trait = *value;
+    subnet.set_traits(traits);
+  };
+}
+
+std::optional<uint8_t> parse_up_to(uint8_t most, Values values) {
+  return values.size() == 1 ? parse_between<uint8_t>(values[0], 0, most) : std::nullopt;
+}
+
+constexpr std::string_view kSpeedRange =
+    "an InfiniBand rate from 2.5gbit to 1200gbit, such as 10gbit, 56gbit, 100gbit or 800gbit";
+
+std::optional<uint8_t> parse_speed_code(Values values) {
+  for (uint8_t code = 0; code < 32; ++code) {
+    if (decode_rate(code) != 0 && is_just(values, speed_text(code))) return code;
+  }
+  return std::nullopt;
+}
+
+FabricChange parse_hop_limit(Values values) {
+  return change_trait(&Traits::hop_limit, parse_up_to(UINT8_MAX, values));
+}
+
+FabricChange parse_lmc(Values values) {
+  return change_trait(&Traits::lmc, parse_up_to(soft::kLargestLmc, values));
+}
+
+FabricChange parse_path_mtu(Values values) {
+  return change_trait(&Traits::path_mtu, parse_mtu_code(values));
+}
+
+FabricChange parse_port_speed(Values values) {
+  return change_trait(&Traits::port_rate, parse_speed_code(values));
+}
+
+FabricChange parse_path_speed(Values values) {
+  return change_trait(&Traits::path_rate, is_just(values, "off") ? std::optional<uint8_t>(0)
+                                                                 : parse_speed_code(values));
+}
+
+FabricChange parse_congestion(Values values) {
+  if (!is_just(values, "on") && !is_just(values, "off")) return {};
+  return change_trait(&Traits::is_congested, std::optional(values[0] == "on"));
 }
 
 FabricChange parse_lids(Values values) {
   return is_just(values, "renumber") ? &Subnet::renumber : FabricChange();
 }
 
-void exclude(Subnet& subnet, const soft::Exclusion& exclusion) {
+void exclude(Subnet& subnet, const Exclusion& exclusion) {
   if (subnet.exclude(exclusion)) return;
-  throw Error(fmt::format("{} keys are off already, which is the limit; turn one on",
-                          soft::kMaxExclusions));
+  throw Error(
+      fmt::format("{} keys are off or limited or ports require a GRH already, which is the "
+                  "limit; undo one",
+                  soft::kMaxExclusions));
 }
 
-void readmit(Subnet& subnet, const soft::Exclusion& exclusion) {
-  for (const soft::Exclusion& other : subnet.list_exclusions()) {
-    if (!exclusion.port || other.port || other.pkey != exclusion.pkey) continue;
-    throw Error(fmt::format("pkey {} is off for every port; turn it on with no GUID first",
-                            to_string(exclusion.pkey)));
+// What is set for every port cannot be undone for one.
+bool is_set_for_every_port(const Subnet& subnet, const Exclusion& exclusion) {
+  return exclusion.port && std::ranges::any_of(subnet.list_exclusions(), [&](const auto& other) {
+           return !other.port && other.pkey == exclusion.pkey && other.from == exclusion.from;
+         });
+}
+
+std::string_view membership_word(From from) { return from == From::kPartition ? "off" : "limited"; }
+
+void refuse_if_set_for_every_port(const Subnet& subnet, const Exclusion& exclusion) {
+  if (!is_set_for_every_port(subnet, exclusion)) return;
+  throw Error(fmt::format("pkey {} is {} for every port; turn it on with no GUID first",
+                          to_string(exclusion.pkey), membership_word(exclusion.from)));
+}
+
+void set_membership(Subnet& subnet, Pkey pkey, std::optional<soft::PortIndex> port,
+                    std::string_view word) {
+  const Exclusion absent{pkey, port, From::kPartition};
+  const Exclusion limited{pkey, port, From::kFullMembership};
+  if (word == "off") return exclude(subnet, absent);
+  refuse_if_set_for_every_port(subnet, absent);
+  if (word == "limited") {
+    exclude(subnet, limited);
+  } else {
+    refuse_if_set_for_every_port(subnet, limited);
+    subnet.readmit(limited);
   }
-  subnet.readmit(exclusion);
+  subnet.readmit(absent);
+}
+
+std::optional<soft::PortIndex> port_or_all(Subnet& subnet, std::optional<Guid> guid) {
+  return guid ? std::optional(port_of(subnet, *guid)) : std::nullopt;
 }
 
 FabricChange parse_partition(Values values) {
-  if (values.size() < 2 || values.size() > 3 || (values[1] != "off" && values[1] != "on"))
+  if (values.size() < 2 || values.size() > 3 ||
+      (values[1] != "off" && values[1] != "limited" && values[1] != "on")) {
     return {};
+  }
   const auto pkey = parse_pkey(values[0]);
   const auto guid = values.size() == 3 ? parse_guid(values[2]) : std::nullopt;
   if (!pkey || (values.size() == 3 && !guid)) return {};
-  return [pkey, guid, apply = values[1] == "off" ? exclude : readmit](Subnet& subnet) {
-    apply(subnet, {*pkey, guid ? std::optional(port_of(subnet, *guid)) : std::nullopt});
+  return [pkey, guid, word = values[1]](Subnet& subnet) {
+    set_membership(subnet, *pkey, port_or_all(subnet, guid), word);
+  };
+}
+
+size_t count_grh_rules(const Subnet& subnet) {
+  return static_cast<size_t>(
+      std::ranges::count(subnet.list_exclusions(), From::kLocalHeaders, &Exclusion::from));
+}
+
+FabricChange parse_grh(Values values) {
+  if (values.empty() || values.size() > 2 || (values[0] != "required" && values[0] != "optional"))
+    return {};
+  const auto guid = values.size() == 2 ? parse_guid(values[1]) : std::nullopt;
+  if (values.size() == 2 && !guid) return {};
+  return [guid, is_required = values[0] == "required"](Subnet& subnet) {
+    const Exclusion rule{.port = port_or_all(subnet, guid), .from = From::kLocalHeaders};
+    if (!is_required && is_set_for_every_port(subnet, rule)) {
+      throw Error("every port requires a GRH; make it optional with no GUID first");
+    }
+    const size_t before = count_grh_rules(subnet);
+    is_required ? exclude(subnet, rule) : subnet.readmit(rule);
+    if (count_grh_rules(subnet) != before) subnet.restart_ports();
   };
 }
 
@@ -160,20 +270,36 @@ void heal(Subnet& subnet) {
   subnet.group_mtu = 0;
   subnet.set_rate(0);
   for (Subnet::Port& port : subnet.ports) port.cable_pulled = 0;
+  const bool had_grh_rules = count_grh_rules(subnet) != 0;
   subnet.readmit_all();
+  subnet.set_traits({});
+  if (had_grh_rules) subnet.restart_ports();
   if (restarts_sm) subnet.restart_sm();
 }
 
 FabricChange parse_clear(Values values) { return values.empty() ? heal : FabricChange(); }
 
-constexpr std::array<Setting, 7> kSettings = {{
+static_assert(soft::kLargestLmc == 5);
+constexpr std::array<Setting, 14> kSettings = {{
     {"sm", "off|on|restart", "the subnet manager; it starts with no memberships", parse_sm},
     {"port", "GUID down|up", "pull a port's cable, or plug it in", parse_port},
-    {"mtu", "256|512|1024|2048|4096", "of broadcast groups; restarts a running SM", parse_mtu},
+    {"mtu", "BYTES", "of broadcast groups; restarts a running SM", parse_mtu, kMtuRange},
     {"lids", "renumber", "the SM starts afresh, and gives each port another LID", parse_lids},
-    {"pkey", "KEY off|on [GUID]", "take a partition from every port or one, or give it back",
+    {"pkey", "KEY off|limited|on [GUID]", "no, limited or full membership, for every port or one",
      parse_partition},
     {"rate", "RATE", "the most that each port sends, such as 2.5gbit", parse_rate, kRateRange},
+    {"congestion", "on|off", "datagrams wait in their senders for a slow receiver",
+     parse_congestion},
+    {"hop-limit", "0..255", "of paths; above 0 needs a GRH, and above 1 is routed",
+     parse_hop_limit},
+    {"grh", "required|optional [GUID]", "every port or one needs a GRH, as a virtual function does",
+     parse_grh},
+    {"lmc", "0..5", "each port has 2^LMC LIDs", parse_lmc},
+    {"path-mtu", "BYTES", "of paths; above 4096 is Omni-Path", parse_path_mtu, kMtuRange},
+    {"port-speed", "SPEED", "what the ports report; it limits nothing", parse_port_speed,
+     kSpeedRange},
+    {"path-speed", "SPEED|off", "what the SA reports, if it is below the ports'", parse_path_speed,
+     kSpeedRange},
     {"clear", "", "heal everything", parse_clear},
 }};
 
@@ -267,10 +393,14 @@ std::vector<InjectedFault> list_injected_faults(Subnet& subnet, Pkey partition) 
     add("mtu", std::to_string(decode_mtu(subnet.broadcast_mtu())),
         std::to_string(decode_mtu(soft::kDefaultGroupMtu)));
   }
-  for (const auto& [pkey, port] : subnet.list_exclusions()) {
+  if (const uint8_t code = subnet.traits().path_mtu;
+      code < subnet.broadcast_mtu() && code < soft::kPortMtu) {
+    add("path-mtu", std::to_string(decode_mtu(code)), std::to_string(decode_mtu(soft::kPortMtu)));
+  }
+  for (const auto& [pkey, port, from] : subnet.list_exclusions()) {
     if (partition_of(pkey) != partition_of(partition)) continue;
     const std::string where = port ? ' ' + guid_of(subnet[*port]) : "";
-    add("pkey " + to_string(pkey), "off" + where, "on" + where);
+    add("pkey " + to_string(pkey), std::string(membership_word(from)) + where, "on" + where);
   }
   if (const uint32_t rate = subnet.limited_rate(); rate != 0) add("rate", rate_text(rate), "off");
   for (const soft::FaultInfo& info : soft::kFaults) {
@@ -283,14 +413,15 @@ std::vector<InjectedFault> list_injected_faults(Subnet& subnet, Pkey partition) 
 std::string describe_fabric_changes() {
   std::string text = "Changes:\n";
   const auto add = [&](std::string_view name, std::string_view values, std::string_view effect) {
-    text += fmt::format("  {:30}{}\n", fmt::format("{} {}", name, values), effect);
+    text += fmt::format("  {:32}{}\n", fmt::format("{} {}", name, values), effect);
   };
   for (const Setting& setting : kSettings) add(setting.name, setting.values, setting.effect);
   text += "\nChanges that set a fault, on every port:\n";
   for (const soft::FaultInfo& info : soft::kFaults) {
     add(info.name, kUnitWords[raw(info.unit)].placeholder, info.effect);
   }
-  text += fmt::format("\nRATE is {}.\n", kRateRange);
+  text += fmt::format("\nBYTES is {}.\nRATE is {}.\nSPEED is {}.\n", kMtuRange, kRateRange,
+                      kSpeedRange);
   for (const FaultUnit unit : {FaultUnit::kChance, FaultUnit::kTime}) {
     const auto& [placeholder, range] = kUnitWords[raw(unit)];
     text += fmt::format("{} is {}.\n", placeholder, range);
@@ -311,6 +442,8 @@ std::string level_text(FaultUnit unit, uint32_t level) {
   }
   return "on";
 }
+
+std::string speed_text(uint8_t code) { return fmt::format("{:g}gbit", decode_rate(code)); }
 
 std::string rate_text(uint32_t kbit_per_second) {
   if (kbit_per_second == 0) return "off";

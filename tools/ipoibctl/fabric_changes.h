@@ -30,5 +30,7 @@ std::string describe_fabric_changes();
 // In words that parse_fabric_change() takes.
 std::string level_text(soft::FaultUnit unit, uint32_t level);
 std::string rate_text(uint32_t kbit_per_second);
+// Of one of the SA's rate codes.
+std::string speed_text(uint8_t code);
 
 }  // namespace ipoib

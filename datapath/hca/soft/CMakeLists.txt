@@ -4,6 +4,7 @@ add_library(ipoib_soft STATIC
   datagram_queue_pair.cc
   device.cc
   faults.cc
+  overflow.cc
   queue_pair.cc
   queues.cc
   soft_adapter.cc

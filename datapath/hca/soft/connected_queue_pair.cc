@@ -1,6 +1,10 @@
 // The soft adapter's reliable connection transport (IBA 9.7): go-back-N with acknowledgements,
 // timeouts and RNR. A message travels whole, and uses a PSN for each packet that it would be on a
 // wire.
+//
+// An adapter answers while its process is not running, and a seat cannot. So the requester takes a
+// stalled peer's silence for RNR NAKs: it spends no transport retry, and once the peer's ring would
+// be full, its RNR retries run out at the peer's RNR timer.
 #include "datapath/hca/soft/queue_pair.h"
 #include "datapath/hca/transitions.h"
 
@@ -11,6 +15,8 @@ constexpr uint8_t kRetryForEver = 7;
 // The most that may be unacknowledged. It is less than a lane in shared memory holds, so that
 // datagrams and acknowledgements still pass to a peer that a connection keeps busy.
 constexpr size_t kWindow = 3 * kLargestFrame;
+// A responder that is running gets this long to answer for itself.
+constexpr Duration kStallCheck = 20ms;
 
 uint32_t psn_distance(uint32_t from, uint32_t to) { return (to - from) & kPsnMask; }
 
@@ -25,7 +31,9 @@ class ConnectedQueuePair final : public SoftQueuePair {
   ConnectedQueuePair(Device& device, const QueuePairConfig& config)
       : SoftQueuePair(device, config) {}
 
-  TimePoint deadline() const override { return std::min(timeout_at_, resume_at_); }
+  ~ConnectedQueuePair() override { publish({}); }
+
+  TimePoint deadline() const override { return std::min({timeout_at_, resume_at_, check_at_}); }
 
  private:
   void apply(const ibv_qp_attr& attributes, unsigned mask) override {
@@ -48,7 +56,60 @@ class ConnectedQueuePair final : public SoftQueuePair {
 
   void forget_progress() override {
     sent_ = window_used_ = 0;
-    timeout_at_ = resume_at_ = kNever;
+    resume_at_ = kNever;
+    stop_timers();
+  }
+
+  void publish_ring() override {
+    publish(is_receiving() ? RingTerms{ring_depth(), settings_.rnr_timer} : RingTerms{});
+  }
+
+  void publish(RingTerms terms) {
+    if (std::exchange(published_, terms) != terms) {
+      device_.medium.publish_ring(ring_index(number()), terms);
+    }
+  }
+
+  void start_timers() {
+    awaited_since_ = device_.now;
+    peer_position_ = checked_position_ =
+        device_.fabric_switch.position_of(header_for(Opcode::kSend, 0));
+    if (settings_.ack_timeout != 0)
+      timeout_at_ = device_.now + decode_timeout(settings_.ack_timeout);
+    if (settings_.rnr_retries != kRetryForEver) check_at_ = device_.now + kStallCheck;
+  }
+
+  void stop_timers() { awaited_since_ = timeout_at_ = check_at_ = ring_full_since_ = kNever; }
+
+  std::optional<RingTerms> ring_of_stalled_peer(uint64_t position) {
+    return device_.fabric_switch.ring_of_stalled(header_for(Opcode::kSend, 0), position);
+  }
+
+  void time_out() {
+    if (!ring_of_stalled_peer(peer_position_)) return retry();
+    timeout_at_ = device_.now + decode_timeout(settings_.ack_timeout);
+    // An adapter would have completed these sends, and their owner would have filled the ring.
+    ring_full_since_ = std::min(ring_full_since_, awaited_since_);
+  }
+
+  void check_rnr_budget() {
+    const bool is_first_check = check_at_ == awaited_since_ + kStallCheck;
+    check_at_ = device_.now + kStallCheck;
+    const auto ring = ring_of_stalled_peer(checked_position_);
+    if (!ring) {
+      // It may have stopped since it took some other frame.
+      checked_position_ = device_.fabric_switch.position_of(header_for(Opcode::kSend, 0));
+      ring_full_since_ = kNever;
+      return;
+    }
+    if (sends_.size() > ring->depth) {
+      ring_full_since_ = std::min(ring_full_since_, is_first_check ? awaited_since_ : device_.now);
+    }
+    if (ring_full_since_ == kNever) return;
+    const TimePoint end = ring_full_since_ + decode_rnr_timer(ring->rnr_timer) *
+                                                 (settings_.rnr_retries - rnr_retries_used_);
+    if (device_.now >= end) return fail_oldest_send(IBV_WC_RNR_RETRY_EXC_ERR);
+    check_at_ = std::min(check_at_, end);
   }
 
   uint32_t packets_in(size_t size) const {
@@ -78,15 +139,14 @@ class ConnectedQueuePair final : public SoftQueuePair {
   bool transmit() override {
     if (owed_ && acknowledge(*owed_)) owed_.reset();
     if (device_.now >= resume_at_) resume_at_ = kNever;
-    if (device_.now >= timeout_at_) retry();
+    if (device_.now >= timeout_at_) time_out();
+    if (device_.now >= check_at_) check_rnr_budget();
     if (!sends_.empty() && resume_at_ == kNever) {
-      if (timeout_at_ == kNever && settings_.ack_timeout != 0) {
-        timeout_at_ = device_.now + decode_timeout(settings_.ack_timeout);
-      }
+      if (awaited_since_ == kNever) start_timers();
       while (sent_ < sends_.size() && send_batch()) {
       }
       // The peer cannot be late with what has not left.
-      if (sent_ == 0 && waits_for_wire()) timeout_at_ = kNever;
+      if (sent_ == 0 && waits_for_wire()) stop_timers();
     }
     return owed_.has_value();
   }
@@ -125,7 +185,7 @@ class ConnectedQueuePair final : public SoftQueuePair {
   void rewind() {
     sent_ = window_used_ = 0;
     next_psn_ = oldest_psn_;
-    timeout_at_ = kNever;
+    stop_timers();
     forget_wire();
   }
 
@@ -134,13 +194,13 @@ class ConnectedQueuePair final : public SoftQueuePair {
     rewind();
   }
 
-  size_t receive(const FrameHeader& header, std::span<const Bytes> messages) override {
+  void receive(const FrameHeader& header, std::span<const Bytes> messages) override {
     if (header.source_lid != settings_.path.lid || header.source_qpn != settings_.remote_qpn) {
-      return device_.discards.add(Discard::kNoQueuePair, messages.size());
+      return discard(Discard::kNoQueuePair, messages);
     }
     const ibv_wc completion = receive_completion();
     uint32_t psn = header.qkey_or_psn;
-    return take_each(messages, [&](Bytes message) {
+    take_each(messages, [&](Bytes message) {
       if (header.opcode == Opcode::kSend) {
         take_message(psn++ & kPsnMask, message, completion);
       } else if (header.opcode >= Opcode::kAck && header.opcode <= Opcode::kNakInvalid) {
@@ -190,7 +250,7 @@ class ConnectedQueuePair final : public SoftQueuePair {
       complete_oldest_send();
       if (sent_ == 0) next_psn_ = oldest_psn_;
       retries_used_ = rnr_retries_used_ = 0;
-      timeout_at_ = kNever;
+      stop_timers();
     }
   }
 
@@ -219,11 +279,19 @@ class ConnectedQueuePair final : public SoftQueuePair {
   unsigned rnr_retries_used_ = 0;
   TimePoint timeout_at_ = kNever;
   TimePoint resume_at_ = kNever;
+  // While an answer is due: since when, and how far the peer had read then.
+  TimePoint awaited_since_ = kNever;
+  uint64_t peer_position_ = 0;
+  // With a finite RNR budget: the next look at the peer, and what the last one found.
+  TimePoint check_at_ = kNever;
+  uint64_t checked_position_ = 0;
+  TimePoint ring_full_since_ = kNever;
 
   // As responder. Acknowledgements are cumulative, so only the newest is owed.
   uint32_t expected_psn_ = 0;
   std::optional<Opcode> owed_;
   bool has_refused_ = false;
+  RingTerms published_;
 };
 
 }  // namespace

@@ -19,6 +19,17 @@ class DatagramQueuePair final : public SoftQueuePair {
     if ((mask & IBV_QP_QKEY) != 0) qkey_ = attributes.qkey;
   }
 
+  void publish_ring() override {
+    if (ring_depth() <= device_.deepest_datagram_ring) return;
+    device_.deepest_datagram_ring = ring_depth();
+    device_.medium.publish_ring(kDatagramRings, {.depth = ring_depth()});
+  }
+
+  // Only Omni-Path's ports take more than InfiniBand's.
+  bool is_too_long(size_t size) const {
+    return size > kLargestIbMtu && size > decode_mtu(device_.medium.subnet().port_mtu());
+  }
+
   bool has_unsent() const override { return !sends_.empty(); }
 
   bool transmit() override {
@@ -34,7 +45,7 @@ class DatagramQueuePair final : public SoftQueuePair {
     const std::span<Message> batch = device_.outgoing;
     if (path == nullptr) return fail(IBV_WC_LOC_QP_OP_ERR);
     if (!gather(first, batch[0])) return fail(IBV_WC_LOC_PROT_ERR);
-    if (batch[0].size() > decode_mtu(kPortMtu)) return fail(IBV_WC_LOC_LEN_ERR);
+    if (is_too_long(batch[0].size())) return fail(IBV_WC_LOC_LEN_ERR);
 
     size_t count = 1;
     for (const size_t most = may_join_train(batch[0].size()) ? std::min(sends_.size(), batch.size())
@@ -62,31 +73,25 @@ class DatagramQueuePair final : public SoftQueuePair {
     return true;
   }
 
-  size_t receive(const FrameHeader& header, std::span<const Bytes> messages) override {
-    Discards& discards = device_.discards;
-    if (header.opcode != Opcode::kDatagram) {
-      return discards.add(Discard::kNoQueuePair, messages.size());
-    }
-    if (header.qkey_or_psn != qkey_) return discards.add(Discard::kWrongKey, messages.size());
+  void receive(const FrameHeader& header, std::span<const Bytes> messages) override {
+    if (header.opcode != Opcode::kDatagram) return discard(Discard::kNoQueuePair, messages);
+    if (header.qkey_or_psn != qkey_) return discard(Discard::kWrongKey, messages);
     ibv_wc completion = receive_completion();
     completion.src_qp = raw(header.source_qpn) & raw(kMulticastQpn);
     completion.slid = raw(header.source_lid);
+    if (!is_multicast(header.destination_lid)) {
+      completion.dlid_path_bits =
+          path_bits(header.destination_lid, device_.medium.subnet().traits().lmc);
+    }
     completion.sl = header.service_level & 0xfU;
     completion.wc_flags = header.has_grh != 0 ? IBV_WC_GRH : 0;
 
     // Without a GRH the slot is undefined. This filling would pass for a multicast GID.
     std::array<uint8_t, kGrhSize> slot{};
     slot.fill(0xff);
-    return take_each(messages, [&](Bytes message) {
-      if (message.size() > decode_mtu(kPortMtu)) {
-        discards.add(Discard::kMalformed);
-        return;
-      }
-      if (header.has_grh != 0) {
-        Grh{header.source_gid, header.destination_gid, header.flow_label, header.traffic_class,
-            header.hop_limit}
-            .write(slot, message.size());
-      }
+    take_each(messages, [&](Bytes message) {
+      if (is_too_long(message.size())) return discard(Discard::kMalformed, {&message, 1});
+      if (header.has_grh != 0) grh_of(header).write(slot, message.size());
       place(slot, message, completion);
     });
   }

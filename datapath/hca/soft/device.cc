@@ -27,6 +27,12 @@ Qpn Device::free_qpn() {
   }
 }
 
+bool Device::accepts(const AddressVector& path) const {
+  return (path.rate == 0 || decode_rate(path.rate) != 0) &&
+         (path.global ||
+          (is_unicast(path.lid) && !medium.subnet().requires_grh(medium.seat().port)));
+}
+
 void Device::raise(ibv_event_type type, Qpn qpn) {
   if (!events.full()) events.push({type, qpn});
 }

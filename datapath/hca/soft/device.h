@@ -44,6 +44,8 @@ struct Device {
   }
   SoftQueuePair* find(Qpn qpn) const;
   Qpn free_qpn();
+  // Whether an address handle or a connection may have it.
+  bool accepts(const AddressVector& path) const;
   // Past the queue's limit, events are lost.
   void raise(ibv_event_type type, Qpn qpn = {});
 
@@ -59,8 +61,7 @@ struct Device {
   Wire wire;
   FaultInjector faults;
   TimePoint now{};
-  // Counts calls of advance().
-  uint64_t turn = 0;
+  uint16_t deepest_datagram_ring = 0;
 
   PkeyTable pkeys{medium};
   std::vector<SoftCompletionQueue*> completion_queues;

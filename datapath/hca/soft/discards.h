@@ -18,12 +18,14 @@ enum class Discard : uint8_t {
   kWrongKey,
   kNoBuffer,
   kMalformed,
+  kNoGrh,
   kEnd,
 };
 
 // In the order of Discard.
 inline constexpr std::array<std::string_view, raw(Discard::kEnd)> kDiscardNames = {
-    "congestion", "shortage", "no_route", "no_queue_pair", "wrong_key", "no_buffer", "malformed"};
+    "congestion", "shortage",  "no_route",  "no_queue_pair",
+    "wrong_key",  "no_buffer", "malformed", "no_grh"};
 
 struct Discards {
   std::array<std::atomic<uint64_t>, kDiscardNames.size()> counts;

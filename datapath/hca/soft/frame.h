@@ -2,7 +2,7 @@
 // machine's own byte order, followed by a whole message or a train of them.
 #pragma once
 
-#include "datapath/wire/identifiers.h"
+#include "datapath/wire/ipoib.h"
 
 namespace ipoib::soft {
 
@@ -42,5 +42,10 @@ struct FrameHeader {
 
 // With the four bytes that a lane puts before each frame, a payload starts on a cache line.
 static_assert(sizeof(FrameHeader) == 60);
+
+inline Grh grh_of(const FrameHeader& header) {
+  return {header.source_gid, header.destination_gid, header.flow_label & 0xfffffU,
+          header.traffic_class, header.hop_limit};
+}
 
 }  // namespace ipoib::soft

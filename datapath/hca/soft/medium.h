@@ -18,6 +18,33 @@ struct Reservation {
   MutableBytes room{};
 };
 
+constexpr Discard cause_of(Passage refusal) {
+  if (refusal == Passage::kFull) return Discard::kCongestion;
+  return refusal == Passage::kShortage ? Discard::kShortage : Discard::kNoRoute;
+}
+
+// How far a receiver has got with what we sent it.
+struct Progress {
+  // It changes whenever the receiver takes a frame.
+  uint64_t position = 0;
+  bool has_unread = false;
+};
+
+// An adapter answers while its process is not running. A seat cannot, so it says what its receive
+// rings are like, and senders work out the answer. Any bit pattern is valid.
+struct RingTerms {
+  // Zero for a queue pair that does not receive.
+  uint16_t depth = 0;
+  uint16_t rnr_timer = 0;
+
+  bool operator==(const RingTerms&) const = default;
+};
+
+// A seat has terms for each RC queue pair, and one entry for its deepest UD ring.
+enum class RingIndex : uint32_t {};
+constexpr RingIndex ring_index(Qpn qpn) { return RingIndex{raw(qpn) % kQpnsPerSeat + 1}; }
+inline constexpr RingIndex kDatagramRings{0};
+
 // Lets one thread end another's sleep. The descriptor is readable from ring() until clear().
 class Doorbell : public NonMovable {
  public:
@@ -54,6 +81,11 @@ class Medium : public NonMovable {
   // The lane also counts as full if more than `most_unread` bytes are in it.
   virtual Reservation reserve_behind(SeatIndex to, size_t size, size_t most_unread) = 0;
   virtual void commit(SeatIndex to) = 0;
+  virtual Progress progress_of(SeatIndex to) = 0;
+
+  // Neither is for each packet. A seat whose process is dead has no terms.
+  virtual void publish_ring(RingIndex ring, RingTerms terms) = 0;
+  virtual RingTerms ring_of(SeatIndex seat, RingIndex ring) = 0;
 
   // The next frame, or an empty span. The sender can still write to it: copy, then check.
   virtual Bytes peek() = 0;
@@ -70,7 +102,9 @@ class Medium : public NonMovable {
 
   // False if a frame has come or a full passage has opened. Otherwise descriptor() becomes
   // readable when either happens.
-  virtual bool prepare_to_sleep() = 0;
+  bool prepare_to_sleep() { return prepare_to_wait(true); }
+  // Without `wants_frames`, those that have come are no reason to stay awake.
+  virtual bool prepare_to_wait(bool wants_frames) = 0;
   virtual int descriptor() const = 0;
   // A caller that never sleeps must watch the descriptor too: until this is called, peek() may
   // miss a peer that is new or was quiet.

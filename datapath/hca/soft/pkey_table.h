@@ -13,7 +13,7 @@ class PkeyTable {
   static constexpr size_t kCapacity = 128;
 
   explicit PkeyTable(Medium& medium) : subnet_(medium.subnet()), port_(medium.seat().port) {
-    clear_excluded();
+    refresh();
   }
 
   size_t size() const { return keys_.size(); }
@@ -22,9 +22,9 @@ class PkeyTable {
 
   // A key that returns gets a new index while there is one, as it may from a real subnet manager.
   std::optional<PkeyEntry> find(Pkey partition) {
-    const Pkey pkey = full_member(partition);
-    if (!subnet_.admits(port_, pkey)) return std::nullopt;
-    auto entry = std::ranges::find(keys_, pkey);
+    const Pkey pkey = subnet_.pkey_of(port_, partition);
+    if (pkey == Pkey{}) return std::nullopt;
+    auto entry = std::ranges::find(keys_, partition_of(pkey), partition_of);
     if (entry == keys_.end() && size() < kCapacity) entry = keys_.emplace(keys_.end());
     if (entry == keys_.end()) entry = std::ranges::find(keys_, Pkey{});
     if (entry == keys_.end()) return std::nullopt;
@@ -32,9 +32,9 @@ class PkeyTable {
     return PkeyEntry{pkey, static_cast<uint16_t>(entry - keys_.begin())};
   }
 
-  void clear_excluded() {
-    std::ranges::replace_if(
-        keys_, [this](Pkey pkey) { return !subnet_.admits(port_, pkey); }, Pkey{});
+  // A key keeps its index when only the kind of membership changes.
+  void refresh() {
+    for (Pkey& key : keys_) key = subnet_.pkey_of(port_, key);
   }
 
  private:

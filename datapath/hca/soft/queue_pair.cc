@@ -2,6 +2,8 @@
 
 #include <cerrno>
 
+#include "datapath/hca/transitions.h"
+
 namespace ipoib::soft {
 namespace {
 
@@ -45,13 +47,14 @@ bool is_allowed(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, unsigned m
   });
 }
 
-bool has_valid_values(const ibv_qp_attr& attributes, unsigned mask, size_t pkey_count) {
+bool has_valid_values(const ibv_qp_attr& attributes, unsigned mask, const Device& device) {
   const auto holds = [mask](unsigned field, bool valid) { return (mask & field) == 0 || valid; };
   return holds(IBV_QP_PORT, attributes.port_num == 1) &&
-         holds(IBV_QP_PKEY_INDEX, attributes.pkey_index < pkey_count) &&
-         holds(IBV_QP_PATH_MTU,
-               attributes.path_mtu >= 1 && attributes.path_mtu <= kLargestIbMtuCode) &&
-         holds(IBV_QP_AV, is_unicast(Lid{attributes.ah_attr.dlid})) &&
+         holds(IBV_QP_PKEY_INDEX, attributes.pkey_index < device.pkeys.size()) &&
+         holds(IBV_QP_PATH_MTU, attributes.path_mtu >= 1 &&
+                                    attributes.path_mtu <= device.medium.subnet().port_mtu()) &&
+         holds(IBV_QP_AV, is_unicast(Lid{attributes.ah_attr.dlid}) &&
+                              device.accepts(from_verbs(attributes.ah_attr))) &&
          holds(IBV_QP_TIMEOUT, attributes.timeout < 32) &&
          holds(IBV_QP_MIN_RNR_TIMER, attributes.min_rnr_timer < 32) &&
          holds(IBV_QP_RETRY_CNT, attributes.retry_cnt < 8) &&
@@ -86,8 +89,7 @@ SoftQueuePair::~SoftQueuePair() {
 int SoftQueuePair::modify(const ibv_qp_attr& attributes, unsigned mask) {
   const ibv_qp_state next = (mask & IBV_QP_STATE) != 0 ? attributes.qp_state : state_;
   mask &= ~unsigned{IBV_QP_STATE};
-  if (!is_allowed(type_, state_, next, mask) ||
-      !has_valid_values(attributes, mask, device_.pkeys.size())) {
+  if (!is_allowed(type_, state_, next, mask) || !has_valid_values(attributes, mask, device_)) {
     return EINVAL;
   }
   if ((mask & IBV_QP_PKEY_INDEX) != 0) pkey_index_ = attributes.pkey_index;
@@ -95,6 +97,7 @@ int SoftQueuePair::modify(const ibv_qp_attr& attributes, unsigned mask) {
   if (next == IBV_QPS_ERR) enter_error();
   if (next == IBV_QPS_RESET) reset();
   state_ = next;
+  publish_ring();
   return 0;
 }
 
@@ -164,12 +167,11 @@ int SoftQueuePair::detach(const Gid& mgid, Lid /*mlid*/) {
   return 0;
 }
 
-size_t SoftQueuePair::deliver(const FrameHeader& header, std::span<const Bytes> messages) {
+void SoftQueuePair::deliver(const FrameHeader& header, std::span<const Bytes> messages) {
   const Pkey own = device_.pkeys[pkey_index_];
   if (may_communicate(header.pkey, own)) return receive(header, messages);
   // A key is zero only by an injected fault.
-  if (own == Pkey{} || header.pkey == Pkey{}) return messages.size();
-  return device_.discards.add(Discard::kWrongKey, messages.size());
+  if (own != Pkey{} && header.pkey != Pkey{}) discard(Discard::kWrongKey, messages);
 }
 
 size_t SoftQueuePair::send_at_rate(const FrameHeader& header, std::span<const Message> messages) {
@@ -220,6 +222,7 @@ FrameHeader SoftQueuePair::header_to(Opcode opcode, const AddressVector& path,
   return {.opcode = opcode,
           .service_level = path.service_level,
           .pkey = device_.pkeys[pkey_index_],
+          .source_lid = Lid{path.path_bits},
           .destination_lid = path.lid,
           .source_qpn = qpn_,
           .destination_qpn = destination,
@@ -275,6 +278,7 @@ void SoftQueuePair::flush_receives() {
 
 void SoftQueuePair::enter_error() {
   if (std::exchange(state_, IBV_QPS_ERR) == IBV_QPS_ERR) return;
+  publish_ring();
   flush_sends();
   if (own_ring_) {
     flush_receives();

@@ -18,10 +18,8 @@ class SoftQueuePair : public QueuePair {
   int attach(const Gid& mgid, Lid mlid) override;
   int detach(const Gid& mgid, Lid mlid) override;
 
-  // Messages for this queue pair, from any sender. Returns how many it took, or lost; the rest
-  // must wait a turn.
-  size_t deliver(const FrameHeader& header, std::span<const Bytes> messages);
-  bool ran_dry_this_turn() const { return receive_ring_.ran_dry_this_turn(); }
+  // Messages for this queue pair, from any sender. Each is placed, refused or lost at once.
+  void deliver(const FrameHeader& header, std::span<const Bytes> messages);
 
   // Sends what it can. True while it has more to do; it then stays on the device's busy list.
   bool run();
@@ -56,13 +54,20 @@ class SoftQueuePair : public QueuePair {
 
   virtual void apply(const ibv_qp_attr& attributes, unsigned mask) = 0;
   // As deliver().
-  virtual size_t receive(const FrameHeader& header, std::span<const Bytes> messages) = 0;
+  virtual void receive(const FrameHeader& header, std::span<const Bytes> messages) = 0;
   // True if there is work left besides uncompleted sends.
   virtual bool transmit() = 0;
   // Whether a send has yet to leave, and would if there were room.
   virtual bool has_unsent() const = 0;
   // The sends were flushed or discarded.
   virtual void forget_progress() {}
+  // After each change of state or attributes.
+  virtual void publish_ring() = 0;
+
+  bool is_receiving() const {
+    return state_ == IBV_QPS_RTS || state_ == IBV_QPS_RTR || state_ == IBV_QPS_SQE;
+  }
+  uint16_t ring_depth() const { return receive_ring_.depth(); }
 
   // False if an entry is outside registered memory, or an injected fault fails the send.
   bool gather(const Send& send, Message& message) const;
@@ -85,9 +90,12 @@ class SoftQueuePair : public QueuePair {
   // Then flushes the later sends, in SQE for UD and ERR for RC.
   void fail_oldest_send(ibv_wc_status status);
 
-  // Calls take(message) for those that need not wait, and returns deliver()'s count.
+  // Calls take(message) for each, while the queue pair receives.
   template <typename Take>
-  size_t take_each(std::span<const Bytes> messages, Take take);
+  void take_each(std::span<const Bytes> messages, Take take);
+  void discard(Discard cause, std::span<const Bytes> messages) {
+    device_.discards.add(cause, messages.size());
+  }
   // With the fields that are the same for UD and RC.
   ibv_wc receive_completion() const;
   enum class Placement { kPlaced, kNoReceive, kFailed };
@@ -143,16 +151,12 @@ inline bool SoftQueuePair::gather(const Send& send, Message& message) const {
 }
 
 template <typename Take>
-size_t SoftQueuePair::take_each(std::span<const Bytes> messages, Take take) {
+void SoftQueuePair::take_each(std::span<const Bytes> messages, Take take) {
   for (size_t index = 0; index < messages.size(); ++index) {
     // Any of them may have taken the queue pair to ERR.
-    if (state_ != IBV_QPS_RTS && state_ != IBV_QPS_RTR && state_ != IBV_QPS_SQE) {
-      return index + device_.discards.add(Discard::kNoQueuePair, messages.size() - index);
-    }
-    if (ran_dry_this_turn()) return index;
+    if (!is_receiving()) return discard(Discard::kNoQueuePair, messages.subspan(index));
     take(messages[index]);
   }
-  return messages.size();
 }
 
 [[gnu::always_inline]] inline SoftQueuePair::Placement SoftQueuePair::place(

@@ -83,28 +83,25 @@ class SoftReceiveRing final : public ReceiveRing {
   };
 
   SoftReceiveRing(Device& device, uint32_t depth, ReceiveOrder order)
-      : device_(device), requests_(depth), order_(order) {}
+      : device_(device), requests_(depth), depth_(static_cast<uint16_t>(depth)), order_(order) {}
 
   int post_receive(ibv_recv_wr* first, ibv_recv_wr** refused) override;
 
   // Null if there is none. Valid until the next is posted.
   const Request* take() {
     if (requests_.empty()) return nullptr;
-    last_taken_ = device_.turn;
     if (order_ == ReceiveOrder::kNewestFirst) return &requests_.pop_newest();
     const Request* request = &requests_.front();
     requests_.pop();
     return request;
   }
-  // True if this turn used the last request. A real wire would have spread those frames over
-  // time, so the owner gets until the next turn to post more.
-  bool ran_dry_this_turn() const { return requests_.empty() && last_taken_ == device_.turn; }
+  uint16_t depth() const { return depth_; }
 
  private:
   Device& device_;
   Ring<Request> requests_;
+  uint16_t depth_;
   ReceiveOrder order_;
-  uint64_t last_taken_ = 0;
 };
 
 }  // namespace ipoib::soft

@@ -15,11 +15,9 @@
 namespace ipoib::soft {
 namespace {
 
-// What one turn takes off the wire: little enough to be still in cache when the driver reads it.
-constexpr size_t kMessagesPerTurn = 128;
-constexpr size_t kBytesPerTurn = size_t{256} * 1024;
-// How often an adapter that is not receiving looks for room to send.
-constexpr Duration kRoomTick = 1ms;
+// A turn places all that has come, as an adapter would have. No receive ring outlasts this many.
+constexpr size_t kMessagesPerTurn = 2 * size_t{kMaxQueueDepth};
+constexpr size_t kMadsPerTurn = 128;
 constexpr Duration kReorderTime = 1ms;
 
 // What a port raises events about.
@@ -27,6 +25,8 @@ struct PortStatus {
   bool is_active;
   uint32_t sm_starts;
   uint32_t renumberings;
+  Lid lid;
+  uint8_t lmc;
   uint32_t exclusion_changes;
 
   bool operator==(const PortStatus&) const = default;
@@ -84,18 +84,22 @@ class SoftAdapter final : public Adapter {
         gid_(Gid::of_port(Guid{subnet_[port_].guid.load()})),
         device_(*medium_, profile),
         status_(read_status()) {
-    device_.pkeys.clear_excluded();
+    device_.pkeys.refresh();
   }
 
   // The last DREQs of an interface may still wait in the channel.
   ~SoftAdapter() override {
-    if (!has_mads_to_send()) return;
+    device_.fabric_switch.drain_overflows();
     while (has_mads_to_send()) forward_mads();
     medium_->flush();
   }
 
   std::string name() const override { return medium_->name(); }
-  AdapterLimits limits() const override { return {kMaxQueueDepth, kMaxCompletionQueueDepth}; }
+  AdapterLimits limits() const override {
+    return {.queue_depth = kMaxQueueDepth,
+            .completion_queue_depth = kMaxCompletionQueueDepth,
+            .largest_datagram = decode_mtu(subnet_.port_mtu())};
+  }
   std::optional<PkeyEntry> find_pkey(Pkey partition) override {
     return device_.pkeys.find(partition);
   }
@@ -124,7 +128,7 @@ class SoftAdapter final : public Adapter {
   }
 
   std::unique_ptr<AddressHandle> create_address_handle(const AddressVector& vector) override {
-    require(is_unicast(vector.lid) || (is_multicast(vector.lid) && vector.global),
+    require((is_unicast(vector.lid) || is_multicast(vector.lid)) && device_.accepts(vector),
             "create an address handle");
     return std::make_unique<SoftAddressHandle>(device_, vector);
   }
@@ -134,17 +138,14 @@ class SoftAdapter final : public Adapter {
 
   void advance(TimePoint now) override {
     device_.now = now;
-    ++device_.turn;
     device_.faults.refresh();
     if (device_.wire.needs_advance()) advance_wire(device_);
     medium_->maintain(now);
     notice_port_changes();
     for (SoftCompletionQueue* queue : device_.completion_queues) queue->reveal(now);
-    has_taken_frame_ = false;
-    if (!is_paused_) {
-      receive_frames();
-      release_late_arrivals();
-    }
+    receive_frames();
+    release_late_arrivals();
+    device_.fabric_switch.drain_overflows();
     forward_mads();
     std::erase_if(device_.busy, [](SoftQueuePair* queue_pair) { return !queue_pair->run(); });
     if (device_.wire.is_limited()) share_wire(device_);
@@ -152,22 +153,16 @@ class SoftAdapter final : public Adapter {
     if (std::exchange(must_wake_management_, false)) channel_->doorbell->ring();
   }
 
-  void pause_receiving(bool is_paused) override { is_paused_ = is_paused; }
-
   unsigned take_completion_events() override { return std::exchange(device_.completion_events, 0); }
 
   TimePoint prepare_to_sleep() override {
-    // Only a receiver hears of room from the medium. A frame that we took may have been our own.
-    const bool is_receiving = !is_paused_ && !late_messages_.full();
     if (device_.completion_events != 0 || !device_.events.empty() || has_mads_to_send() ||
         status_ != read_status() || has_been_seen_down() ||
-        (is_receiving ? !medium_->prepare_to_sleep() : has_taken_frame_)) {
+        !medium_->prepare_to_wait(!late_messages_.full())) {
       return kAtOnce;
     }
-    TimePoint deadline = std::min({is_paused_ ? kNever : late_messages_.deadline(),
-                                   mads_blocked_until_, medium_->maintenance_deadline()});
-    if (!is_receiving && !device_.busy.empty())
-      deadline = std::min(deadline, device_.now + kRoomTick);
+    TimePoint deadline =
+        std::min({late_messages_.deadline(), mads_blocked_until_, medium_->maintenance_deadline()});
     for (auto* queue : device_.completion_queues) deadline = std::min(deadline, queue->deadline());
     for (const SoftQueuePair* busy : device_.busy) deadline = std::min(deadline, busy->deadline());
     return device_.wire.is_limited() ? std::min(deadline, wire_deadline(device_)) : deadline;
@@ -177,10 +172,14 @@ class SoftAdapter final : public Adapter {
   void clear_descriptor() override { medium_->clear_descriptor(); }
 
  private:
-  void discard(Discard cause) { device_.discards.add(cause); }
+  void discard(Discard cause, size_t messages = 1) { device_.discards.add(cause, messages); }
 
   PortStatus read_status() const {
-    return {subnet_[port_].cable_pulled == 0, subnet_.sm_starts, subnet_.renumberings,
+    return {subnet_[port_].cable_pulled == 0,
+            subnet_.sm_starts,
+            subnet_.renumberings,
+            subnet_.lid(port_),
+            subnet_.traits().lmc,
             subnet_.exclusion_changes};
   }
 
@@ -195,7 +194,7 @@ class SoftAdapter final : public Adapter {
     if (status_.renumberings != before.renumberings) raise_port_event(IBV_EVENT_LID_CHANGE);
     if (status_.sm_starts != before.sm_starts) raise_port_event(IBV_EVENT_CLIENT_REREGISTER);
     if (status_.exclusion_changes != before.exclusion_changes) {
-      device_.pkeys.clear_excluded();
+      device_.pkeys.refresh();
       raise_port_event(IBV_EVENT_PKEY_CHANGE);
     }
   }
@@ -209,15 +208,23 @@ class SoftAdapter final : public Adapter {
     return channel_ && !channel_->outbound.empty() && mads_blocked_until_ == kNever;
   }
 
-  // Like any datagram, a MAD waits for room. It has a virtual lane of its own, so no rate holds it.
+  // Like any datagram, a MAD may meet congestion. It has a virtual lane of its own, so no rate
+  // holds it.
   void forward_mads() {
     mads_blocked_until_ = kNever;
-    for (size_t count = 0; count < kMessagesPerTurn && has_mads_to_send(); ++count) {
+    for (size_t count = 0; count < kMadsPerTurn && has_mads_to_send(); ++count) {
       const auto& [packet, pkey] = *channel_->outbound.front();
+      const Grh grh = packet.grh.value_or(Grh{});
       const FrameHeader header{.opcode = Opcode::kManagement,
                                .service_level = packet.service_level,
                                .pkey = pkey,
-                               .destination_lid = packet.peer};
+                               .source_lid = Lid{packet.path_bits},
+                               .destination_lid = packet.peer,
+                               .has_grh = static_cast<uint8_t>(packet.grh.has_value()),
+                               .hop_limit = grh.hop_limit,
+                               .traffic_class = grh.traffic_class,
+                               .flow_label = grh.flow_label,
+                               .destination_gid = grh.destination};
       const std::array messages{Message{{Bytes(packet.mad)}}};
       if (device_.fabric_switch.forward(header, messages, device_.now) == 0) {
         mads_blocked_until_ = device_.fabric_switch.discard_deadline();
@@ -228,12 +235,10 @@ class SoftAdapter final : public Adapter {
   }
 
   void receive_frames() {
-    for (size_t count = 0, bytes = 0; count < kMessagesPerTurn && bytes < kBytesPerTurn;) {
+    for (size_t count = 0; count < kMessagesPerTurn;) {
       const Bytes frame = medium_->peek();
       if (frame.empty()) return;
       const std::span<const Bytes> messages = reader_.read(frame);
-      // A train is likely the segments of one GSO packet, and GRO merges only within a turn.
-      if (count + messages.size() > kMessagesPerTurn) return;
       size_t& taken = medium_->messages_taken();
       if (taken < messages.size()) {
         taken += pass_through_faults(header_of_message(reader_.header(), taken),
@@ -242,18 +247,17 @@ class SoftAdapter final : public Adapter {
       if (taken < messages.size()) return;
       if (messages.empty()) discard(Discard::kMalformed);
       medium_->consume();
-      has_taken_frame_ = true;
       count += std::max<size_t>(messages.size(), 1);
-      bytes += frame.size();
     }
   }
 
-  // This and receive() return how many they took. The rest stay where they are until a later turn.
+  // Returns how many it took. The rest stay where they are until the delay line has room.
   size_t pass_through_faults(const FrameHeader& header, std::span<const Bytes> messages) {
     const FaultInjector& faults = device_.faults;
     if (late_messages_.empty() && !faults.is_on(Fault::kLoss) && !faults.is_on(Fault::kDelay) &&
         !faults.is_on(Fault::kReorder)) {
-      return receive(header, messages);
+      receive(header, messages);
+      return messages.size();
     }
     size_t taken = 0;
     while (taken < messages.size() &&
@@ -273,7 +277,8 @@ class SoftAdapter final : public Adapter {
         std::max(in_order_at_, device_.now + faults.time(Fault::kDelay));
     if (faults.strikes(Fault::kReorder)) due_at += kReorderTime;
     if (due_at <= device_.now && device_.now < late_messages_.deadline()) {
-      return receive(header, {&message, 1}) != 0;
+      receive(header, {&message, 1});
+      return true;
     }
     try {
       late_messages_.hold({header, {message.begin(), message.end()}}, due_at);
@@ -284,50 +289,40 @@ class SoftAdapter final : public Adapter {
   }
 
   void release_late_arrivals() {
-    for (size_t count = 0; count < kMessagesPerTurn; ++count) {
-      const LateMessage* late = late_messages_.due(device_.now);
-      if (late == nullptr || receive(late->header, std::array{Bytes(late->bytes)}) == 0) break;
-      late_messages_.pop();
+    for (; const LateMessage* late = late_messages_.due(device_.now); late_messages_.pop()) {
+      receive(late->header, std::array{Bytes(late->bytes)});
     }
   }
 
-  size_t receive(const FrameHeader& header, std::span<const Bytes> messages) {
-    if (!status_.is_active) return messages.size();
+  void receive(const FrameHeader& header, std::span<const Bytes> messages) {
+    if (!status_.is_active) return;
     if (is_multicast(header.destination_lid)) {
-      size_t taken = 0;
-      while (taken < messages.size() && receive_multicast(header, messages[taken])) ++taken;
-      return taken;
+      // Every seat of a member port gets a copy, so one that is not attached loses nothing.
+      const auto [first, last] = device_.attachments.equal_range(header.destination_gid);
+      std::for_each(first, last, [&](auto& entry) { entry.second->deliver(header, messages); });
+      return;
     }
-    if (header.destination_lid != lid_of(port_, status_.renumberings) ||
+    if (base_lid(header.destination_lid, status_.lmc) != status_.lid ||
         (header.has_grh != 0 && header.destination_gid != gid_)) {
-      return device_.discards.add(Discard::kNoRoute, messages.size());
+      return discard(Discard::kNoRoute, messages.size());
     }
-    if (header.opcode == Opcode::kManagement) {
-      receive_management(header, messages.front());
-      return messages.size();
-    }
+    if (header.opcode == Opcode::kManagement) return receive_management(header, messages.front());
     SoftQueuePair* queue_pair = device_.find(header.destination_qpn);
-    return queue_pair != nullptr ? queue_pair->deliver(header, messages)
-                                 : device_.discards.add(Discard::kNoQueuePair, messages.size());
-  }
-
-  // False if it has to wait. Every seat of a member port gets a copy, so one that is not attached
-  // to the group loses nothing.
-  bool receive_multicast(const FrameHeader& header, Bytes message) {
-    const auto [first, last] = device_.attachments.equal_range(header.destination_gid);
-    if (std::any_of(first, last, [](auto& entry) { return entry.second->ran_dry_this_turn(); })) {
-      return false;
-    }
-    std::for_each(first, last, [&](auto& entry) { entry.second->deliver(header, {&message, 1}); });
-    return true;
+    if (queue_pair == nullptr) return discard(Discard::kNoQueuePair, messages.size());
+    queue_pair->deliver(header, messages);
   }
 
   void receive_management(const FrameHeader& header, Bytes payload) {
     if (!channel_ || !channel_->hears_cm) return discard(Discard::kNoQueuePair);
     if (payload.size() != kMadSize) return discard(Discard::kMalformed);
-    const MadPacket packet{.mad = load_array<kMadSize>(payload, 0),
-                           .peer = header.source_lid,
-                           .service_level = static_cast<uint8_t>(header.service_level & 0xfU)};
+    // QP1 takes any key of the port's. One is zero only by an injected fault.
+    const Pkey own = subnet_.pkey_of(port_, header.pkey);
+    if (own != Pkey{} && !may_communicate(header.pkey, own)) return discard(Discard::kWrongKey);
+    MadPacket packet{.mad = load_array<kMadSize>(payload, 0),
+                     .peer = header.source_lid,
+                     .service_level = static_cast<uint8_t>(header.service_level & 0xfU),
+                     .path_bits = path_bits(header.destination_lid, status_.lmc)};
+    if (header.has_grh != 0) packet.grh = grh_of(header);
     const auto mad_header = MadHeader::parse(packet.mad);
     if (!mad_header || mad_header->management_class != UMAD_CLASS_CM) {
       return discard(Discard::kMalformed);
@@ -345,9 +340,6 @@ class SoftAdapter final : public Adapter {
   Worker worker_;
   TimePoint mads_blocked_until_ = kNever;
   bool must_wake_management_ = false;
-  bool is_paused_ = false;
-  // In the last turn.
-  bool has_taken_frame_ = false;
   // As last reported by an event.
   PortStatus status_;
 

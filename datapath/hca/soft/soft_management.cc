@@ -10,6 +10,8 @@ namespace {
 
 constexpr size_t kMadQueueDepth = 512;
 constexpr size_t kMadsPerTurn = 128;
+// The well-known GUID at which a packet with a GRH finds the SA.
+constexpr Guid kSaGuid{0x0200000000000002};
 
 class SoftManagementPort final : public ManagementPort {
  public:
@@ -31,15 +33,19 @@ class SoftManagementPort final : public ManagementPort {
       channel_->has_seen_port_down = true;
       medium_->wake();
     }
+    const Traits traits = subnet_.traits();
+    const Pkey default_pkey = subnet_.pkey_of(port_, kDefaultPkey);
     return {.active = is_active,
             .number = 1,
             .adapter = gid_.guid(),
             .gid = gid_,
             .lid = subnet_.lid(port_),
+            .lmc = traits.lmc,
             .sm_lid = kSmLid,
-            .mtu = kPortMtu,
-            .first_pkey = kDefaultPkey,
-            .rate = decode_rate(kPortRate)};
+            .mtu = subnet_.port_mtu(),
+            .requires_grh = subnet_.requires_grh(port_),
+            .first_pkey = default_pkey != Pkey{} ? default_pkey : kDefaultPkey,
+            .rate = decode_rate(traits.port_rate)};
   }
 
   std::optional<PkeyEntry> find_pkey(Pkey partition) override { return pkeys_.find(partition); }
@@ -47,6 +53,7 @@ class SoftManagementPort final : public ManagementPort {
   void send_mad(const MadPacket& packet) override {
     if (!is_plugged_in()) return;
     if (packet.pkey_index >= pkeys_.size()) return discard(Discard::kWrongKey);
+    if (!packet.grh && subnet_.requires_grh(port_)) return discard(Discard::kNoGrh);
     if (packet.peer == kSmLid) return ask_administrator(packet);
     if (!channel_->outbound.push({packet, pkeys_[packet.pkey_index]})) {
       return discard(Discard::kCongestion);
@@ -83,7 +90,7 @@ class SoftManagementPort final : public ManagementPort {
     if (type == nullptr) return std::nullopt;
     const AdapterEvent event{*type};
     channel_->events.pop();
-    pkeys_.clear_excluded();
+    pkeys_.refresh();
     return event;
   }
 
@@ -100,9 +107,14 @@ class SoftManagementPort final : public ManagementPort {
 
   void ask_administrator(const MadPacket& packet) {
     if (faults_.strikes(Fault::kMadLoss) || subnet_.sm_off != 0) return;
+    if (packet.grh && packet.grh->destination != Gid::of_port(kSaGuid)) {
+      return discard(Discard::kNoRoute);
+    }
     const auto reply = answer_sa_request(*medium_, packet.bytes());
     if (!reply) return discard(Discard::kMalformed);
-    apply_faults({.mad = *reply, .peer = kSmLid});
+    MadPacket answer{.mad = *reply, .peer = kSmLid, .path_bits = packet.path_bits};
+    if (packet.grh) answer.grh = {.source = packet.grh->destination, .destination = gid_};
+    apply_faults(answer);
   }
 
   void apply_faults(const MadPacket& packet) {

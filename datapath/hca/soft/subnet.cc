@@ -64,9 +64,22 @@ MemberRecord load_parameters(const Membership& membership) {
           .hop_limit = static_cast<uint8_t>(service)};
 }
 
-// The port's index plus one, or zero for every port, and then the partition.
+using From = Exclusion::From;
+
+// The port's index plus one, or zero for every port. Then a full member's key to exclude it from
+// the partition, a limited member's to make it one, or that of partition zero for the GRH.
 uint32_t encode(const Exclusion& exclusion) {
-  return (exclusion.port ? raw(*exclusion.port) + 1U : 0) << 16U | raw(full_member(exclusion.pkey));
+  const Pkey partition = exclusion.from == From::kLocalHeaders ? Pkey{} : exclusion.pkey;
+  const uint32_t key = exclusion.from == From::kFullMembership ? partition_of(partition)
+                                                               : raw(full_member(partition));
+  return (exclusion.port ? raw(*exclusion.port) + 1U : 0) << 16U | key;
+}
+
+bool is_excluded(const Subnet& subnet, PortIndex port, From from, Pkey pkey = {}) {
+  const uint32_t for_all = encode({pkey, std::nullopt, from});
+  const uint32_t for_one = encode({pkey, port, from});
+  return std::ranges::any_of(subnet.exclusions,
+                             [&](uint32_t entry) { return entry == for_all || entry == for_one; });
 }
 
 void forget_memberships(Subnet& subnet, PortIndex port) {
@@ -78,7 +91,22 @@ void forget_memberships(Subnet& subnet, PortIndex port) {
 
 uint8_t Subnet::broadcast_mtu() const {
   const uint32_t code = group_mtu;
-  return code >= 1 && code <= kPortMtu ? static_cast<uint8_t>(code) : kDefaultGroupMtu;
+  return code >= 1 && code <= kLargestOpaMtuCode ? static_cast<uint8_t>(code) : kDefaultGroupMtu;
+}
+
+uint8_t Subnet::port_mtu() const {
+  return std::max(broadcast_mtu(), traits().path_mtu) > kPortMtu ? kLargestOpaMtuCode : kPortMtu;
+}
+
+void Subnet::set_traits(const Traits& wanted) {
+  Traits before = Traits::decode(encoded_traits.exchange(wanted.encode()));
+  before.is_congested = wanted.is_congested;
+  if (before != wanted) restart_ports();
+}
+
+void Subnet::restart_ports() {
+  ++renumberings;
+  if (sm_off == 0) restart_sm();
 }
 
 uint32_t Subnet::limited_rate() const {
@@ -239,9 +267,17 @@ void Subnet::readmit_all() {
 }
 
 bool Subnet::admits(PortIndex port, Pkey pkey) const {
-  return partition_of(pkey) != 0 && std::ranges::none_of(exclusions, [&](const auto& entry) {
-           return entry == encode({pkey}) || entry == encode({pkey, port});
-         });
+  return partition_of(pkey) != 0 && !is_excluded(*this, port, From::kPartition, pkey);
+}
+
+Pkey Subnet::pkey_of(PortIndex port, Pkey partition) const {
+  if (!admits(port, partition)) return {};
+  return is_excluded(*this, port, From::kFullMembership, partition) ? Pkey{partition_of(partition)}
+                                                                    : full_member(partition);
+}
+
+bool Subnet::requires_grh(PortIndex port) const {
+  return is_excluded(*this, port, From::kLocalHeaders);
 }
 
 std::vector<Exclusion> Subnet::list_exclusions() const {
@@ -249,7 +285,13 @@ std::vector<Exclusion> Subnet::list_exclusions() const {
   for (const uint32_t entry : exclusions) {
     const uint32_t port = entry >> 16U;
     if (entry == 0 || port > kMaxPorts) continue;
-    all.push_back({Pkey{static_cast<uint16_t>(entry)}});
+    const Pkey key{static_cast<uint16_t>(entry)};
+    if (partition_of(key) == 0) {
+      all.push_back({.from = From::kLocalHeaders});
+    } else {
+      all.push_back({.pkey = full_member(key),
+                     .from = key == full_member(key) ? From::kPartition : From::kFullMembership});
+    }
     if (port != 0) all.back().port = PortIndex{static_cast<uint16_t>(port - 1)};
   }
   return all;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "datapath/hca/soft/faults.h"
+#include "datapath/hca/soft/traits.h"
 #include "datapath/wire/sa_messages.h"
 
 namespace ipoib::soft {
@@ -24,9 +25,7 @@ inline constexpr uint16_t kMaxSeats = 1020;
 inline constexpr uint32_t kMaxGroupsPerPort = 1024;
 
 inline constexpr Lid kSmLid{1};
-inline constexpr uint8_t kPortMtu = 5;          // 4096 bytes
 inline constexpr uint8_t kDefaultGroupMtu = 4;  // 2048 bytes, as OpenSM has it
-inline constexpr uint8_t kPortRate = 16;        // 100 Gbit/s
 
 // The bounds of a limit on what each port sends, in kbit/s.
 inline constexpr uint32_t kLeastRate = 1'000;
@@ -36,16 +35,6 @@ inline constexpr uint32_t kMostRate = 100'000'000;
 inline constexpr uint8_t kKeepsGroup = join_state::kFull | join_state::kSendOnlyFull;
 // Those that bring a group's frames to the port.
 inline constexpr uint8_t kReceives = join_state::kFull | join_state::kNonMember;
-
-// Each renumbering gives every port the LID that its neighbour had.
-constexpr Lid lid_of(PortIndex port, uint32_t renumberings = 0) {
-  return Lid{static_cast<uint16_t>((raw(port) + renumberings % kMaxPorts) % kMaxPorts + 2)};
-}
-constexpr std::optional<PortIndex> port_at(Lid lid, uint32_t renumberings = 0) {
-  if (raw(lid) < 2 || raw(lid) - 2 >= kMaxPorts) return std::nullopt;
-  return PortIndex{
-      static_cast<uint16_t>((raw(lid) - 2U + kMaxPorts - renumberings % kMaxPorts) % kMaxPorts)};
-}
 
 // A QPN's high bits name its seat, so processes on one port need not agree on numbers.
 inline constexpr unsigned kQpnLocalBits = 14;
@@ -73,10 +62,14 @@ struct Seat {
 
 inline constexpr size_t kMaxExclusions = 64;
 
-// A partition that one port, or every port, is not in.
+// What one port, or every port, may not do.
 struct Exclusion {
+  // Be in the partition at all, be a full member of it, or send without a GRH, which has no key.
+  enum class From : uint8_t { kPartition, kFullMembership, kLocalHeaders };
+
   Pkey pkey{};
   std::optional<PortIndex> port{};
+  From from = From::kPartition;
 };
 
 struct Subnet {
@@ -119,14 +112,17 @@ struct Subnet {
   std::atomic<uint32_t> group_mtu;
   std::atomic<uint32_t> renumberings;
 
-  // Every port is in every partition but these. Each is an Exclusion, or zero while it is free.
+  // Each is an Exclusion, or zero while it is free. With none, every port is a full member of every
+  // partition.
   std::array<std::atomic<uint32_t>, kMaxExclusions> exclusions;
   std::atomic<uint32_t> exclusion_changes;
 
   // What each port may send, in kbit/s; zero for no limit.
   std::atomic<uint32_t> rate;
 
-  FaultSettings faults;
+  // The traits lie in its padding.
+  [[no_unique_address]] FaultSettings faults;
+  std::atomic<uint32_t> encoded_traits;
 
   std::array<Port, kMaxPorts> ports;
   std::array<SeatRecord, kMaxSeats> seats;
@@ -136,9 +132,27 @@ struct Subnet {
   Port& operator[](PortIndex port) { return ports[raw(port)]; }
   SeatRecord& operator[](SeatIndex seat) { return seats[raw(seat)]; }
 
-  Lid lid(PortIndex port) const { return lid_of(port, renumberings); }
-  // Always a valid MTU code.
+  Traits traits() const { return Traits::decode(encoded_traits); }
+  // A change to any but `is_congested` restarts the ports.
+  void set_traits(const Traits& wanted);
+  // Real ports keep their traits while they are active. So a change gives each a new LID, which
+  // ends its paths, groups and connections.
+  void restart_ports();
+
+  // The first of the port's LIDs. Each renumbering gives every port those that its neighbour had.
+  Lid lid(PortIndex port) const {
+    const uint32_t place = (raw(port) + renumberings % kMaxPorts) % kMaxPorts;
+    return Lid{static_cast<uint16_t>((place + 2) << traits().lmc)};
+  }
+  std::optional<PortIndex> port_at(Lid lid) const {
+    const uint32_t place = (uint32_t{raw(lid)} >> traits().lmc) - 2;
+    if (place >= kMaxPorts) return std::nullopt;
+    return PortIndex{
+        static_cast<uint16_t>((place + kMaxPorts - renumberings % kMaxPorts) % kMaxPorts)};
+  }
+  // Always valid MTU codes. Ports are Omni-Path's if paths or groups need that.
   uint8_t broadcast_mtu() const;
+  uint8_t port_mtu() const;
   // In kbit/s, and zero ends the limit. Sleeping seats must then be woken.
   void set_rate(uint32_t kbit_per_second) { rate = kbit_per_second; }
   // Always zero, or within the bounds.
@@ -179,16 +193,19 @@ struct Subnet {
 
   // False if the table is full.
   bool exclude(const Exclusion& exclusion);
-  // With no port, it ends every exclusion from that partition.
+  // With no port, it ends that exclusion for every port that has it.
   void readmit(const Exclusion& exclusion);
   void readmit_all();
   bool admits(PortIndex port, Pkey pkey) const;
+  // The port's key for the partition, as a full or a limited member. Zero if it is neither.
+  Pkey pkey_of(PortIndex port, Pkey partition) const;
+  bool requires_grh(PortIndex port) const;
   std::vector<Exclusion> list_exclusions() const;
 };
 
-// Release 0.2.0 has padding where `rate`, `bytes_sent` and `busy_until` are, and shares this
-// layout.
-static_assert(offsetof(Subnet, faults) == 296 && sizeof(Subnet::Port) == 24 &&
-              sizeof(Subnet::SeatRecord) == 16);
+// Release 0.2.0 has padding where `rate`, `encoded_traits`, `bytes_sent` and `busy_until` are, and
+// shares this layout.
+static_assert(offsetof(Subnet, faults) == 296 && offsetof(Subnet, ports) == 520 &&
+              sizeof(Subnet::Port) == 24 && sizeof(Subnet::SeatRecord) == 16);
 
 }  // namespace ipoib::soft

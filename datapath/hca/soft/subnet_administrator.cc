@@ -9,7 +9,8 @@ namespace {
 constexpr uint32_t kBroadcastQkey = 0x0b1b;
 // 268 ms: a receiver here is a process, which can be descheduled.
 constexpr uint8_t kPacketLife = 16;
-constexpr uint8_t kFasterRate = 17;  // 200 Gbit/s
+constexpr uint8_t kFasterRate = 17;   // 200 Gbit/s
+constexpr uint8_t kFastestRate = 24;  // 1200 Gbit/s
 
 constexpr uint64_t kNeededToJoin =
     UMAD_SA_MCM_COMP_MASK_MGID | UMAD_SA_MCM_COMP_MASK_PORT_GID | UMAD_SA_MCM_COMP_MASK_JOIN_STATE;
@@ -39,7 +40,10 @@ bool satisfies(double offered, uint8_t selector, double asked) {
 class Administrator {
  public:
   Administrator(Medium& medium, uint64_t components)
-      : medium_(medium), subnet_(medium.subnet()), components_(components) {}
+      : medium_(medium),
+        subnet_(medium.subnet()),
+        traits_(subnet_.traits()),
+        components_(components) {}
 
   SaStatus answer(uint8_t method, PathRecord& path) {
     if (method != UMAD_METHOD_GET) return SaStatus::kUnsupported;
@@ -49,18 +53,23 @@ class Administrator {
     const auto source = reachable_port(path.source);
     const auto destination = reachable_port(path.destination);
     if (!asks(path_component::kPkey)) path.pkey = kDefaultPkey;
-    if (!source || !destination || !subnet_.admits(*source, path.pkey) ||
-        !subnet_.admits(*destination, path.pkey)) {
+    // As in OpenSM, two limited members have no path, and the answer has the key that was asked
+    // for.
+    if (!source || !destination ||
+        !may_communicate(subnet_.pkey_of(*source, path.pkey),
+                         subnet_.pkey_of(*destination, path.pkey))) {
       return SaStatus::kNoRecords;
     }
+    const bool needs_grh = subnet_.requires_grh(*source) || subnet_.requires_grh(*destination);
     path = {.destination = path.destination,
             .source = path.source,
-            .destination_lid = subnet_.lid(*destination),
-            .source_lid = subnet_.lid(*source),
+            .destination_lid = lid_towards(*destination, *source),
+            .source_lid = lid_towards(*source, *destination),
+            .hop_limit = std::max<uint8_t>(traits_.hop_limit, needs_grh ? 1 : 0),
             .reversible = true,
-            .pkey = full_member(path.pkey),
-            .mtu = Selected::exactly(kPortMtu),
-            .rate = Selected::exactly(kPortRate),
+            .pkey = path.pkey,
+            .mtu = Selected::exactly(traits_.path_mtu),
+            .rate = Selected::exactly(traits_.slowest_rate()),
             .packet_life = Selected::exactly(kPacketLife)};
     return SaStatus::kSuccess;
   }
@@ -89,13 +98,24 @@ class Administrator {
     return port;
   }
 
+  // With an LMC it is never the base LID, so that a client which ignores the path bits shows.
+  Lid lid_towards(PortIndex port, PortIndex other) const {
+    const unsigned further_lids = (1U << traits_.lmc) - 1;
+    const unsigned bits = further_lids != 0 ? 1 + raw(other) % further_lids : 0;
+    return Lid{static_cast<uint16_t>(raw(subnet_.lid(port)) + bits)};
+  }
+
+  uint8_t broadcast_rate() const {
+    if (!subnet_.faults.take(Fault::kGroupTooFast)) return traits_.slowest_rate();
+    return decode_rate(traits_.port_rate) < decode_rate(kFasterRate) ? kFasterRate : kFastestRate;
+  }
+
   // Every partition has one, with or without members.
   MemberRecord broadcast_group(Pkey pkey) const {
     return {.qkey = kBroadcastQkey,
             .mtu = Selected::exactly(subnet_.broadcast_mtu()),
             .pkey = pkey,
-            .rate = Selected::exactly(subnet_.faults.take(Fault::kGroupTooFast) ? kFasterRate
-                                                                                : kPortRate),
+            .rate = Selected::exactly(broadcast_rate()),
             .scope = kLinkLocalScope};
   }
 
@@ -114,10 +134,10 @@ class Administrator {
     };
     const bool is_capped = asks(UMAD_SA_MCM_COMP_MASK_MTU_SEL) &&
                            asked.mtu.selector == UMAD_SA_SELECTOR_LESS_THAN &&
-                           asked.mtu.code <= kPortMtu;
+                           asked.mtu.code <= subnet_.port_mtu();
     asked.mtu = choose(asks(UMAD_SA_MCM_COMP_MASK_MTU), asked.mtu,
-                       is_capped ? static_cast<uint8_t>(asked.mtu.code - 1) : kPortMtu);
-    asked.rate = choose(asks(UMAD_SA_MCM_COMP_MASK_RATE), asked.rate, kPortRate);
+                       is_capped ? static_cast<uint8_t>(asked.mtu.code - 1) : subnet_.port_mtu());
+    asked.rate = choose(asks(UMAD_SA_MCM_COMP_MASK_RATE), asked.rate, traits_.slowest_rate());
     return asked;
   }
 
@@ -129,13 +149,13 @@ class Administrator {
            agrees(UMAD_SA_MCM_COMP_MASK_TCLASS, group.traffic_class == asked.traffic_class) &&
            agrees(UMAD_SA_MCM_COMP_MASK_FLOW_LABEL, group.flow_label == asked.flow_label) &&
            agrees(UMAD_SA_MCM_COMP_MASK_HOP_LIMIT, group.hop_limit == asked.hop_limit) &&
-           agrees(UMAD_SA_MCM_COMP_MASK_PKEY, partition_of(group.pkey) == partition_of(asked.pkey));
+           agrees(UMAD_SA_MCM_COMP_MASK_PKEY, may_communicate(group.pkey, asked.pkey));
   }
 
   bool is_compatible(const MemberRecord& group, const MemberRecord& asked) const {
     const double rate = decode_rate(group.rate.code);
-    return decode_mtu(group.mtu.code) != 0 && rate != 0 && rate <= decode_rate(kPortRate) &&
-           has_same_service(group, asked) &&
+    return group.mtu.code != 0 && group.mtu.code <= subnet_.port_mtu() && rate != 0 &&
+           rate <= decode_rate(traits_.port_rate) && has_same_service(group, asked) &&
            agrees(UMAD_SA_MCM_COMP_MASK_MTU_SEL,
                   satisfies(group.mtu.code, asked.mtu.selector, asked.mtu.code)) &&
            agrees(UMAD_SA_MCM_COMP_MASK_RATE_SEL,
@@ -200,6 +220,7 @@ class Administrator {
 
   Medium& medium_;
   Subnet& subnet_;
+  Traits traits_;
   uint64_t components_;
 };
 

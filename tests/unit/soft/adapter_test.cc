@@ -2,14 +2,19 @@
 // contract tests cover what every adapter does.
 #include <gtest/gtest.h>
 
+#include <deque>
 #include <set>
 
+#include "datapath/base/error.h"
+#include "datapath/hca/soft/delay_line.h"
 #include "datapath/wire/cm_messages.h"
 #include "tests/support/memory_fabric.h"
 #include "tests/unit/soft/station.h"
 
 namespace ipoib::testing {
 namespace {
+
+using From = soft::Exclusion::From;
 
 constexpr Duration kLife = soft::Switch::kHeadOfQueueLife;
 constexpr TimePoint kStart{10s};
@@ -25,6 +30,8 @@ class SoftFabric : public ::testing::Test {
   SoftFabric() {
     for (Station* station : {&alice_, &bob_, &carol_}) station->turn(kStart);
   }
+
+  uint64_t discards(soft::Discard cause) { return fabric_.discards().counts[raw(cause)]; }
 
   MemoryFabric fabric_;
   Station alice_{fabric_.attach(Guid{1})};
@@ -65,7 +72,90 @@ TEST_F(Switch, AMembershipIsThePortsButAQueuePairIsItsSeats) {
   EXPECT_EQ(mate.turn(), (Numbers{2, 3}));
 }
 
-TEST_F(Switch, AFullLaneDelaysDatagramsAndLosesNone) {
+TEST_F(Switch, PastAFullLaneItKeepsInOrderWhatTheRingWouldTake) {
+  fabric_.set_lane_capacity(0);
+  alice_.connect(bob_);
+  for (uint32_t number = 0; number < Station::kDepth + 10; ++number) {
+    ASSERT_TRUE(alice_.send(bob_, number));
+    alice_.turn(kStart);
+  }
+  EXPECT_EQ(alice_.sends_completed, Station::kDepth + 10);
+  EXPECT_EQ(discards(soft::Discard::kNoBuffer), 10U);
+  alice_.send_connected(Station::kDepth, 8);
+
+  Numbers arrived;
+  for (uint32_t round = 0; round < Station::kDepth; ++round) {
+    ASSERT_NE(alice_.adapter->prepare_to_sleep(), kAtOnce);
+    std::ranges::copy(bob_.turn(), std::back_inserter(arrived));
+    ASSERT_TRUE(fabric_.is_readable(alice_.adapter->descriptor()));
+    alice_.turn(kStart);
+  }
+  std::ranges::copy(bob_.turn(), std::back_inserter(arrived));
+  EXPECT_EQ(arrived, counting_to(Station::kDepth + 1));
+}
+
+TEST_F(Switch, OnlySoManyReceiversMayBePastAFullLaneAndWhatTheyLeaveIsCounted) {
+  constexpr size_t kMost = soft::Switch::kMaxOverflows;
+  fabric_.set_lane_capacity(0);
+  std::deque<Station> stopped;
+  for (uint64_t guid = 10; stopped.size() <= kMost; ++guid) {
+    const Station& peer = stopped.emplace_back(fabric_.attach(Guid{guid}));
+    for (const uint32_t number : {1, 2}) alice_.send(peer, number);
+  }
+  EXPECT_EQ(discards(soft::Discard::kCongestion), 1U);
+
+  stopped.pop_front();
+  Station heir(fabric_.attach(Guid{10}));
+  const uint64_t before = discards(soft::Discard::kNoRoute);
+  alice_.turn(kStart);
+  EXPECT_EQ(discards(soft::Discard::kNoRoute), before + 1);
+  EXPECT_EQ(heir.turn(), Numbers{});
+}
+
+TEST_F(Switch, ALimitedMemberReachesAFullOneAndNoOtherLimitedOne) {
+  for (Station* station : {&alice_, &bob_}) {
+    fabric_.subnet().exclude({kDefaultPkey, station->medium.seat().port, From::kFullMembership});
+    station->turn(kStart);
+  }
+  alice_.send(carol_, 1);
+  carol_.send(bob_, 2);
+  alice_.send(bob_, 3);
+  ASSERT_TRUE(bob_.management->claim_connection_management());
+  ASSERT_EQ(alice_.management->find_pkey(kDefaultPkey).value().pkey, Pkey{0x7fff});
+  alice_.management->send_mad(
+      {.mad = CmMessage{.kind = CmKind::kRequest}.encode(), .peer = bob_.lid()});
+  alice_.turn(kStart);
+  EXPECT_EQ(carol_.turn(), Numbers{1});
+  EXPECT_EQ(bob_.turn(), Numbers{2});
+  EXPECT_FALSE(bob_.management->receive_mad());
+  EXPECT_EQ(discards(soft::Discard::kWrongKey), 2U);
+}
+
+TEST_F(Switch, APathWithAHopLimitCarriesNothingWithoutAGrh) {
+  fabric_.subnet().set_traits({.hop_limit = 1});
+  alice_.send(bob_, 1);
+  EXPECT_EQ(bob_.turn(), Numbers{});
+  EXPECT_EQ(discards(soft::Discard::kNoGrh), 1U);
+}
+
+TEST_F(Switch, APortThatRequiresAGrhNeitherSendsNorReceivesWithoutOne) {
+  alice_.send(bob_, 1);
+  fabric_.subnet().exclude({.port = bob_.medium.seat().port, .from = From::kLocalHeaders});
+  alice_.send(bob_, 2);
+  alice_.send(carol_, 3);
+  EXPECT_EQ(bob_.turn(), Numbers{1});
+  EXPECT_EQ(carol_.turn(), Numbers{3});
+  EXPECT_THROW(bob_.send(alice_, 4), Error);
+  bob_.management->send_mad({.mad = SaMessage{}.encode(), .peer = soft::kSmLid});
+  EXPECT_EQ(discards(soft::Discard::kNoGrh), 2U);
+}
+
+class CongestedSwitch : public SoftFabric {
+ protected:
+  CongestedSwitch() { fabric_.subnet().set_traits({.is_congested = true}); }
+};
+
+TEST_F(CongestedSwitch, AFullLaneDelaysDatagramsAndLosesNone) {
   fabric_.set_lane_capacity(0);
   for (uint32_t number = 0; number < 5; ++number) alice_.send(bob_, number);
   for (uint32_t number = 0; number < 5; ++number) {
@@ -77,7 +167,7 @@ TEST_F(Switch, AFullLaneDelaysDatagramsAndLosesNone) {
   }
 }
 
-TEST_F(Switch, ItHoldsOnlyItsBufferOfDatagramsForOneReceiver) {
+TEST_F(CongestedSwitch, ItHoldsOnlyItsBufferOfDatagramsForOneReceiver) {
   constexpr size_t kSize = 4096;
   constexpr size_t kFitting = soft::Switch::kDatagramBuffer / kSize;
   uint32_t sent = 0;
@@ -91,19 +181,25 @@ TEST_F(Switch, ItHoldsOnlyItsBufferOfDatagramsForOneReceiver) {
   EXPECT_EQ(alice_.sends_completed, sent);
 }
 
-TEST_F(Switch, ASenderThatIsNotReceivingStillLooksForRoom) {
-  fabric_.set_lane_capacity(0);
-  alice_.adapter->pause_receiving(true);
-  for (const uint32_t number : {1, 2}) alice_.send(bob_, number);
+TEST_F(CongestedSwitch, ASenderWhoseDelayLineIsFullSleepsUntilThereIsRoom) {
+  fabric_.subnet().faults.set(soft::Fault::kDelay, 1'000'000);
+  for (size_t sent = 0; sent <= soft::DelayLine<int>::kCapacity; sent += 32) {
+    ASSERT_TRUE(carol_.send_chain(IBV_QPT_UD, alice_, 0, 32, 8));
+    carol_.turn(kStart);
+  }
   alice_.turn(kStart);
-  EXPECT_EQ(alice_.adapter->prepare_to_sleep(), kStart + 1ms);
+  fabric_.subnet().faults.clear();
+  fabric_.set_lane_capacity(0);
+  for (const uint32_t number : {1, 2}) alice_.send(bob_, number);
+  EXPECT_EQ(alice_.adapter->prepare_to_sleep(), kStart + kLife);
+  EXPECT_FALSE(fabric_.is_readable(alice_.adapter->descriptor()));
   EXPECT_EQ(bob_.turn(), Numbers{1});
-  alice_.turn(kStart + 1ms);
+  EXPECT_TRUE(fabric_.is_readable(alice_.adapter->descriptor()));
+  alice_.turn(kStart);
   EXPECT_EQ(bob_.turn(), Numbers{2});
-  EXPECT_EQ(alice_.adapter->prepare_to_sleep(), kNever);
 }
 
-TEST_F(Switch, AStoppedReceiverHoldsUpOthersOnlyOnce) {
+TEST_F(CongestedSwitch, AStoppedReceiverHoldsUpOthersOnlyOnce) {
   fabric_.set_lane_capacity(0);
   for (const uint32_t number : {1, 2, 3}) alice_.send(bob_, number);
   alice_.send(carol_, 4);
@@ -125,7 +221,7 @@ TEST_F(Switch, AStoppedReceiverHoldsUpOthersOnlyOnce) {
   EXPECT_EQ(bob_.turn(), Numbers{8});
 }
 
-TEST_F(Switch, AMulticastThatWaitsForOneMemberReachesTheOthersOnce) {
+TEST_F(CongestedSwitch, AMulticastThatWaitsForOneMemberReachesTheOthersOnce) {
   fabric_.set_lane_capacity(0);
   alice_.join(group_, join_state::kSendOnlyFull);
   bob_.join(group_);
@@ -141,7 +237,7 @@ TEST_F(Switch, AMulticastThatWaitsForOneMemberReachesTheOthersOnce) {
   EXPECT_EQ(carol_.turn(), Numbers{1});
 }
 
-TEST_F(Switch, AReceiverThatResumedIsWaitedForAgain) {
+TEST_F(CongestedSwitch, AReceiverThatResumedIsWaitedForAgain) {
   fabric_.set_lane_capacity(0);
   alice_.connect(bob_);
   for (const uint32_t number : {1, 2}) alice_.send(bob_, number);
@@ -155,7 +251,7 @@ TEST_F(Switch, AReceiverThatResumedIsWaitedForAgain) {
   EXPECT_EQ(bob_.turn(), Numbers{4});
 }
 
-TEST_F(Switch, AWaitingDatagramGetsRoomBeforeABusyConnection) {
+TEST_F(CongestedSwitch, AWaitingDatagramGetsRoomBeforeABusyConnection) {
   fabric_.set_lane_capacity(0);
   alice_.connect(bob_);
   for (const uint32_t number : {1, 2, 3}) alice_.send_connected(number, 8);

@@ -82,11 +82,12 @@ TEST_F(Discards, DatagramsThatFindNoBuffer) {
     alice_.turn();
   }
   bob_->adapter->clear_descriptor();
-  for (int turn = 0; turn < 2; ++turn) bob_->adapter->advance({});
+  bob_->adapter->advance({});
   EXPECT_EQ(counted(), (Counts{{"no_buffer", 80 - Station::kDepth}}));
 }
 
 TEST_F(Discards, MulticastFromAStrangerAndEachCopyForAFullMember) {
+  alice_.medium.subnet().set_traits({.is_congested = true});
   bob_->join(group_);
   alice_.send(group_, 0);
   EXPECT_EQ(counted(), (Counts{{"no_route", 1}}));

@@ -139,6 +139,33 @@ TEST_P(EitherMedium, RoomThatCameJustBeforeSleepPreventsItOnce) {
   EXPECT_TRUE(sender_->prepare_to_sleep());
 }
 
+TEST_P(EitherMedium, ASeatThatWantsNoFramesWaitsForRoomAlone) {
+  send(*receiver_, sender_->seat().index, 1);
+  sender_->clear_descriptor();
+  fill_lane(*sender_, to_);
+  ASSERT_TRUE(sender_->prepare_to_wait(false));
+  EXPECT_FALSE(was_rung(*sender_));
+  take_all(*receiver_);
+  EXPECT_TRUE(was_rung(*sender_));
+  EXPECT_EQ(take_all(*sender_), Numbers{1});
+}
+
+TEST_P(EitherMedium, ASenderSeesAReceiversProgressAndItsRings) {
+  const soft::RingIndex ring = soft::ring_index(soft::qpn_at(to_, soft::kQpnsPerSeat - 1));
+  receiver_->publish_ring(ring, {192, 27});
+  EXPECT_EQ(sender_->ring_of(to_, ring), (soft::RingTerms{192, 27}));
+  EXPECT_EQ(sender_->ring_of(to_, soft::kDatagramRings), soft::RingTerms{});
+
+  send(*sender_, to_, 1);
+  const soft::Progress before = sender_->progress_of(to_);
+  EXPECT_TRUE(before.has_unread);
+  take_all(*receiver_);
+  EXPECT_FALSE(sender_->progress_of(to_).has_unread);
+  EXPECT_NE(sender_->progress_of(to_).position, before.position);
+  receiver_.reset();
+  EXPECT_EQ(sender_->ring_of(to_, ring), soft::RingTerms{});
+}
+
 TEST_P(EitherMedium, ASeatsNextOccupantGetsNothingOfTheLast) {
   const soft::Seat last = receiver_->seat();
   fill_lane(*sender_, to_);

@@ -186,6 +186,7 @@ TEST_F(Rate, WaitingForTheWireIsNoTimeout) {
   run_for(2s);
   EXPECT_EQ(alice_.sends_completed, 4U);
 
+  bob_.connection.reset();
   bob_.is_frozen = true;
   alice_.message_size = 0;
   run_for(505ms);
@@ -258,13 +259,17 @@ TEST_F(Rate, EachPortHasItsOwn) {
 }
 
 TEST_F(Rate, EndingItReleasesAllThatWaits) {
-  set_rate(kMbit);
-  alice_.datagram_size = alice_.message_size = 4000;
-  run_for(1ms);
-  alice_.datagram_size = alice_.message_size = 0;
-  set_rate(0);
-  run_for(0s);
-  EXPECT_EQ(alice_.sends_completed, 2 * Station::kDepth);
+  // Bob's ring holds what one queue pair has.
+  for (size_t* size : {&alice_.datagram_size, &alice_.message_size}) {
+    set_rate(kMbit);
+    *size = 4000;
+    run_for(1ms);
+    *size = 0;
+    set_rate(0);
+    run_for(0s);
+  }
+  EXPECT_EQ(alice_.sends_completed, alice_.datagrams_posted + alice_.messages_posted);
+  EXPECT_GE(alice_.sends_completed, 2 * Station::kDepth);
   EXPECT_EQ(alice_.adapter->prepare_to_sleep(), kNever);
 }
 

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include <bit>
 #include <csignal>
 #include <deque>
 #include <functional>
@@ -188,11 +189,12 @@ TEST_F(SharedFabric, ThreeHundredPortsExchangeUnicastAndABroadcast) {
   // More peers ring at once than one reading of the doorbell takes.
   ASSERT_EQ(stations[0].adapter->prepare_to_sleep(), kNever);
   for (uint32_t index = 0; index < kPorts; ++index) stations[index].send(stations[0], index);
-  Numbers answers;
+  std::set<uint32_t> answers;
   for (int turn = 0; turn < 10; ++turn)
-    std::ranges::copy(stations[0].turn(), std::back_inserter(answers));
-  std::ranges::sort(answers);
-  EXPECT_EQ(answers, counting_to(kPorts));
+    std::ranges::copy(stations[0].turn(), std::inserter(answers, answers.end()));
+  // They overrun its ring.
+  EXPECT_EQ(answers.size() + stations[0].medium.discards().counts[raw(soft::Discard::kNoBuffer)],
+            kPorts);
 }
 
 TEST_F(SharedFabric, TwoProcessesWakeEachOtherForEveryFrame) {
@@ -324,12 +326,89 @@ TEST_F(StoppedReader, AFullLaneIsCountedOnlyOnceItIsKilled) {
   EXPECT_EQ(unrouted(*medium_), sent);
 }
 
+TEST_F(StoppedReader, ItsRingsCountOnlyWhileItLives) {
+  constexpr soft::RingTerms kTerms{1, 1};
+  overwrite(soft::FabricDirectory::lanes_file(kSecondSeat), sizeof(uint64_t),
+            std::bit_cast<std::array<uint8_t, sizeof kTerms>>(kTerms));
+  EXPECT_EQ(medium_->ring_of(kSecondSeat, soft::kDatagramRings), kTerms);
+  child_.kill();
+  EXPECT_EQ(medium_->ring_of(kSecondSeat, soft::kDatagramRings), soft::RingTerms{});
+}
+
 TEST_F(StoppedReader, ASenderThatLeavesJustAfterItIsKilledCountsWhatItSent) {
   const auto witness = fabric_.attach(Guid{3});
   child_.kill();
   send_three();
   medium_.reset();
   EXPECT_EQ(unrouted(*witness), 3U);
+}
+
+class LaneMemory : public SharedFabric {
+ protected:
+  size_t held() const {
+    struct stat status{};
+    const fs::path file = fabric_.path() / soft::FabricDirectory::lanes_file(kFirstSeat);
+    IPOIB_CHECK(::stat(file.c_str(), &status) == 0);
+    return static_cast<size_t>(status.st_blocks) * 512;
+  }
+
+  // Returns how often its deadline woke the sender.
+  unsigned sleep_for(Duration time) {
+    unsigned wakes = 0;
+    for (const TimePoint end = now_ + time;; ++wakes) {
+      sender_->maintain(now_);
+      while (!sender_->prepare_to_sleep()) {
+      }
+      now_ = std::min(sender_->maintenance_deadline(), end);
+      if (now_ == end) return wakes;
+    }
+  }
+
+  void SetUp() override {
+    send(*sender_, kSecondSeat, 0);
+    ASSERT_EQ(take_all(*receiver_), Numbers{0});
+    ASSERT_EQ(sleep_for(1h), 0U) << "a lane of one page sets no timer";
+    least_ = held();
+    sent_ = fill_lane(*sender_, kSecondSeat);
+    ASSERT_GT(held(), soft::kLaneCapacity);
+  }
+
+  TimePoint now_{1s};
+  std::unique_ptr<soft::Medium> sender_ = fabric_.attach(Guid{1});
+  std::unique_ptr<soft::Medium> receiver_ = fabric_.attach(Guid{2});
+  size_t least_ = 0;
+  uint32_t sent_ = 0;
+};
+
+TEST_F(LaneMemory, GoesBackWithinTenIdleSecondsAndThenNothingWakesTheSender) {
+  for (int round = 0; round < 2; ++round) {
+    ASSERT_EQ(take_all(*receiver_), counting_to(sent_));
+    EXPECT_LE(sleep_for(10s + 1ns), 2U);
+    EXPECT_EQ(held(), least_);
+    EXPECT_EQ(sleep_for(24h), 0U);
+    sent_ = fill_lane(*sender_, kSecondSeat);
+  }
+}
+
+TEST_F(LaneMemory, StaysWhileItHoldsUnreadFrames) {
+  sleep_for(1min);
+  EXPECT_EQ(take_all(*receiver_), counting_to(sent_));
+}
+
+TEST_F(LaneMemory, ShrinksToWhatLightTrafficNeeds) {
+  take_all(*receiver_);
+  for (uint32_t second = 0; second < 12; ++second) {
+    send(*sender_, kSecondSeat, second, 100);
+    ASSERT_EQ(take_all(*receiver_), Numbers{second});
+    sleep_for(1s);
+  }
+  EXPECT_EQ(held(), least_);
+}
+
+TEST_F(LaneMemory, GoesBackAtOnceWhenTheReceiverLeaves) {
+  receiver_.reset();
+  sender_->maintain(now_);
+  EXPECT_EQ(held(), least_);
 }
 
 TEST_F(SharedFabric, AFabricWhoseProcessesWereAllKilledIsTakenOverAndRemoved) {

@@ -67,7 +67,7 @@ TEST_P(Trains, DelayKeepsTheirOrder) {
   EXPECT_EQ(bob_.turn(TimePoint{1ms}), counting_to(kChain));
 }
 
-TEST(TrainsInSharedMemory, OneThatOutrunsTheReceiveRingGoesOnWhereItStopped) {
+TEST(TrainsInSharedMemory, OneThatOutrunsTheReceiveRingLosesOnlyItsRest) {
   const ScratchFabric fabric;
   Station alice(fabric.attach(Guid{1}));
   Station bob(fabric.attach(Guid{2}));
@@ -75,11 +75,9 @@ TEST(TrainsInSharedMemory, OneThatOutrunsTheReceiveRingGoesOnWhereItStopped) {
     ASSERT_TRUE(alice.send_chain(IBV_QPT_UD, bob, first, kChain, 8));
     alice.turn();
   }
-  Numbers heard = bob.turn();
-  EXPECT_EQ(heard.size(), Station::kDepth);
-  EXPECT_EQ(bob.adapter->prepare_to_sleep(), kAtOnce);
-  for (const uint32_t number : bob.turn()) heard.push_back(number);
-  EXPECT_EQ(heard, counting_to(2 * kChain));
+  EXPECT_EQ(bob.turn(), counting_to(Station::kDepth));
+  EXPECT_EQ(bob.medium.discards().counts[raw(soft::Discard::kNoBuffer)],
+            2 * kChain - Station::kDepth);
 }
 
 TEST(FrameReader, ATrainThatIsCutShortHasNoMessages) {

@@ -52,6 +52,19 @@ class Overrun : public Scene {
     return ids;
   }
 
+  // As by SIGSTOP. The receiver's rings have their default depths.
+  Ids send_to_paused_receiver(Node& sender, size_t count, size_t size = 100) {
+    receiver.is_frozen = true;
+    Ids ids = burst(sender, {.to = receiver.host.address(), .size = size}, count);
+    world.settle();
+    return ids;
+  }
+
+  void resume_receiver() {
+    receiver.is_frozen = false;
+    world.settle();
+  }
+
   const std::vector<uint8_t>& timers() const {
     return dynamic_cast<QuirkyAdapter&>(*receiver.hca.adapters[0]).rnr_timers;
   }
@@ -82,6 +95,70 @@ TEST_F(Overrun, HoldsAnotherStackForHalfASecondAndLetsItGoWithinOne) {
   send_to_full_ring(sender, 1s);
   EXPECT_EQ(sender[Count::kConnectionsFailed], 1U);
   EXPECT_EQ(sender[Count::kTxWatchdogTimeouts], 0U);
+}
+
+constexpr size_t kConnectedRing = DatapathConfig{}.connected_receive_depth;
+
+TEST_F(Overrun, AfterAPauseOfAnyLengthCostsOneRnrWaitOfAMillisecond) {
+  Node& sender = add_sender(true);
+  for (const Duration pause : {Duration{100us}, Duration{500ms}, Duration{4500ms}}) {
+    const Ids ids = send_to_paused_receiver(sender, kConnectedRing + 50);
+    world.run_for(pause);
+    resume_receiver();
+    world.run_for(900us);
+    EXPECT_EQ(arrived(ids, receiver), kConnectedRing);
+    EXPECT_TRUE(all_arrive(ids, receiver, 100us));
+  }
+  EXPECT_EQ(sender[Count::kConnectionsFailed], 0U);
+}
+
+TEST_F(Overrun, AfterAPauseOfHalfASecondKeepsAnotherStacksConnection) {
+  Node& sender = add_sender(false);
+  const Ids ids = send_to_paused_receiver(sender, kConnectedRing + 50);
+  world.run_for(500ms);
+  resume_receiver();
+  EXPECT_EQ(arrived(ids, receiver), kConnectedRing);
+  EXPECT_TRUE(all_arrive(ids, receiver, 125ms));
+  EXPECT_EQ(sender[Count::kConnectionsFailed], 0U);
+}
+
+TEST_F(Overrun, AStoppedDaemonHoldsAnotherStackForItsSixRetriesOnly) {
+  for (const size_t count : {size_t{3}, kConnectedRing + 50}) {
+    Node& sender = add_sender(false);
+    send_to_paused_receiver(sender, count);
+    world.run_for(6 * 122ms);
+    EXPECT_EQ(sender[Count::kConnectionsFailed], 0U);
+    world.run_for(6ms);
+    EXPECT_EQ(sender[Count::kConnectionsFailed], 1U);
+    EXPECT_EQ(sender[Count::kTxPosted], sender[Count::kTxCompleted]);
+    resume_receiver();
+  }
+}
+
+TEST_F(Overrun, AStoppedDaemonIsLeftToOurOwnSendersWatchdog) {
+  Node& sender = add_sender(true);
+  send_to_paused_receiver(sender, kConnectedRing + 50);
+  world.run_for(7s);
+  EXPECT_EQ(sender[Count::kConnectionsFailed], 0U);
+  world.run_for(18s);
+  EXPECT_EQ(sender[Count::kTxWatchdogTimeouts], 1U);
+  EXPECT_EQ(sender.buffers_in_use(), 0U);
+}
+
+TEST_F(Overrun, OfDatagramsHoldsNoSenderAndLosesAndCountsAllPastTheRing) {
+  constexpr size_t kRing = DatapathConfig{}.datagram_receive_depth;
+  Node& sender = add();
+  warm_up(sender, receiver);
+  // The short ones all fit a lane of the soft fabric, and a ring of the long ones does not.
+  for (const size_t size : {100, 2000}) {
+    const Ids ids = send_to_paused_receiver(sender, 3000, size);
+    EXPECT_EQ(sender.buffers_in_use(), 0U);
+    resume_receiver();
+    EXPECT_EQ(arrived({ids.begin(), ids.begin() + kRing}, receiver), kRing);
+    EXPECT_EQ(arrived(ids, receiver), kRing);
+    EXPECT_EQ(world.fabric().discards().counts[raw(soft::Discard::kNoBuffer)].exchange(0),
+              ids.size() - kRing);
+  }
 }
 
 // The codes are those of IBA table 45: 122.88, 5.12 and 0.96 ms.

@@ -31,6 +31,17 @@ bool belongs_to(const FileDescriptor& file, uint64_t incarnation) {
          ::pread(file.get(), &owner, sizeof owner, 0) == sizeof owner && owner == incarnation;
 }
 
+off_t terms_offset(RingIndex ring) {
+  static_assert(sizeof(uint64_t) + (kQpnsPerSeat + 1) * sizeof(RingTerms) <= kLaneFileSpan);
+  return static_cast<off_t>(sizeof(uint64_t) + raw(ring) * sizeof(RingTerms));
+}
+
+FileDescriptor open_file(const FabricDirectory& directory, const std::string& name) {
+  // A doorbell is opened for reading too, so that ringing a dead peer raises no SIGPIPE.
+  return FileDescriptor(
+      ::openat(directory.descriptor(), name.c_str(), O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
+}
+
 size_t drain(LaneReader& reader, uint64_t head, uint64_t origin) {
   FrameReader frames;
   size_t messages = 0;
@@ -43,16 +54,23 @@ size_t drain(LaneReader& reader, uint64_t head, uint64_t origin) {
 
 }  // namespace
 
+void write_ring_terms(int own_file, RingIndex ring, RingTerms terms) {
+  std::ignore = ::pwrite(own_file, &terms, sizeof terms, terms_offset(ring));
+}
+
+RingTerms read_ring_terms(const FabricDirectory& directory, SeatIndex peer, RingIndex ring) {
+  RingTerms terms;
+  const FileDescriptor file = open_file(directory, FabricDirectory::lanes_file(peer));
+  const bool is_read =
+      file && ::pread(file.get(), &terms, sizeof terms, terms_offset(ring)) == sizeof terms;
+  return is_read ? terms : RingTerms{};
+}
+
 std::unique_ptr<LanePair> LanePair::open(const FabricDirectory& directory, int own_file,
                                          SeatIndex peer, uint64_t incarnation) {
-  // The doorbell is opened for reading too, so that ringing a dead peer raises no SIGPIPE.
-  const auto open_file = [&](const std::string& name) {
-    return FileDescriptor(::openat(directory.descriptor(), name.c_str(),
-                                   O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
-  };
-  FileDescriptor doorbell = open_file(FabricDirectory::doorbell_file(peer));
+  FileDescriptor doorbell = open_file(directory, FabricDirectory::doorbell_file(peer));
   if (!doorbell) return nullptr;
-  const FileDescriptor file = open_file(FabricDirectory::lanes_file(peer));
+  const FileDescriptor file = open_file(directory, FabricDirectory::lanes_file(peer));
   if (!file) return nullptr;
   if (!belongs_to(file, incarnation)) {
     errno = ESTALE;
@@ -106,6 +124,7 @@ Reservation LanePair::reserve(size_t size, size_t most_unread) {
       writer_.head() - tail <= most_unread ? writer_.reserve(size, tail) : std::nullopt;
   if (space && (sizeof(LaneControl) + space->extent <= backed_ ||
                 grow_to(std::bit_ceil(sizeof(LaneControl) + space->extent)))) {
+    peak_ = std::max(peak_, sizeof(LaneControl) + space->extent);
     return {Passage::kOpen, {space->room.data(), size}};
   }
   // A lane that cannot grow starts over once it is empty, and the frame may fit then.
@@ -124,6 +143,21 @@ bool LanePair::grow_to(size_t size) {
   backed_ = size;
   if (backed_ == wanted_) shortage_ = 0;
   return true;
+}
+
+void LanePair::shrink() {
+  if (has_unread_sent() || shortage_ != 0) return;
+  shrink_to(std::max(std::bit_ceil(std::exchange(peak_, 0)), kFirstPage));
+}
+
+// A reader touches only what lies before the head, and the next frame starts the ring over.
+void LanePair::shrink_to(size_t size) {
+  if (size >= backed_) return;
+  // Whatever tail the peer claims later, we read none of the pages that are gone.
+  abandoned_until_ = writer_.head();
+  ::fallocate(own_file_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+              static_cast<off_t>(span_offset(peer_) + size), static_cast<off_t>(backed_ - size));
+  backed_ = wanted_ = size;
 }
 
 bool LanePair::take_progress() {
@@ -174,14 +208,14 @@ void LanePair::wake_peer() const {
   std::ignore = ::write(doorbell_.get(), &kNoSeat, sizeof kNoSeat);
 }
 
-bool LanePair::prepare_to_sleep() {
+bool LanePair::prepare_to_wait() {
   ours().wants_room = is_full() ? 1 : 0;
   ++ours().ticket;
   if (is_full() && tail_when_full_ != read(theirs().tail)) {
     tail_when_full_.reset();
     return false;
   }
-  return read(theirs().head) == reader_.tail();
+  return true;
 }
 
 }  // namespace ipoib::soft

@@ -9,8 +9,13 @@
 
 namespace ipoib::soft {
 
-// A seat's file is a page that names its incarnation, then a span for each other seat.
+// A seat's file has a span for each other seat. A first one has its incarnation, and then its
+// RingTerms.
 inline constexpr size_t kLanesFileSize = (kMaxSeats + size_t{1}) * kLaneFileSpan;
+
+// Each does nothing if the file cannot be used, which leaves the terms at zero.
+void write_ring_terms(int own_file, RingIndex ring, RingTerms terms);
+RingTerms read_ring_terms(const FabricDirectory& directory, SeatIndex peer, RingIndex ring);
 
 class LanePair {
  public:
@@ -37,9 +42,20 @@ class LanePair {
   int shortage() const { return shortage_; }
   bool retry_growth() { return grow_to(wanted_); }
 
+  // Whether our lane has more than its first page.
+  bool has_grown() const { return backed_ > kFirstPage; }
+  // Gives back the pages that no frame has needed since the last call, unless some are unread.
+  void shrink();
+  // For a lane that nobody will read again.
+  void release() { shrink_to(kFirstPage); }
+
   // Whether the peer has opened its end.
   bool is_answered() const { return theirs().reader == own_.incarnation; }
   bool has_unread_sent() const { return read(theirs().tail) != writer_.head(); }
+  Progress progress() const {
+    const uint64_t tail = read(theirs().tail);
+    return {tail, tail != writer_.head()};
+  }
   // Whether the peer has read anything since the last call.
   bool take_progress();
   // Each gives up the messages that will never be read, and returns their number.
@@ -48,16 +64,21 @@ class LanePair {
 
   bool is_full() const { return tail_when_full_.has_value(); }
   void wake_peer() const;
-  // Takes a ticket. False if there is no need to wait for the doorbell.
-  bool prepare_to_sleep();
+  // Takes a ticket. False if room has come. Look for frames only afterwards.
+  bool prepare_to_wait();
+  bool has_unread_received() const { return read(theirs().head) != reader_.tail(); }
 
  private:
+  // It has the LaneControl, and so stays.
+  static constexpr size_t kFirstPage = 4096;
+
   LaneControl& ours() const;
   const LaneControl& theirs() const;
   // Zero until the peer has opened its end for this incarnation of ours.
   uint64_t read(const std::atomic<uint64_t>& field) const;
   // `size` is of the part of our span that is backed by memory.
   bool grow_to(size_t size);
+  void shrink_to(size_t size);
 
   Seat own_;
   int own_file_;
@@ -70,6 +91,8 @@ class LanePair {
   LaneReader reader_;
   size_t backed_ = 0;
   size_t wanted_ = 0;
+  // The most of the span that was used since the last shrink().
+  size_t peak_ = 0;
   int shortage_ = 0;
   uint64_t abandoned_until_ = 0;
   uint64_t tail_seen_ = 0;

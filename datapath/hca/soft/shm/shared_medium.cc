@@ -19,6 +19,8 @@ constexpr size_t kMessagesPerVisit = 64;
 constexpr Duration kShortageRetry = 100ms;
 // It may take two checks to find that a reader was killed.
 constexpr Duration kReaderCheck = 400ms;
+// A lane keeps the pages that it has needed in this period or the last.
+constexpr Duration kShrinkPeriod = 5s;
 
 // A set of seats that is cheap to walk and to empty.
 class SeatSet {
@@ -124,6 +126,19 @@ class SharedMedium final : public Medium {
   void commit(SeatIndex to) override {
     pairs_[raw(to)]->commit();
     unpublished_.insert(to);
+    if (pairs_[raw(to)]->has_grown()) grown_.insert(to);
+  }
+
+  Progress progress_of(SeatIndex to) override {
+    const auto& pair = pairs_[raw(to)];
+    return pair && !dead_[raw(to)] && !has_departed(to) ? pair->progress() : Progress{};
+  }
+
+  void publish_ring(RingIndex ring, RingTerms terms) override {
+    write_ring_terms(lanes_.get(), ring, terms);
+  }
+  RingTerms ring_of(SeatIndex seat, RingIndex ring) override {
+    return directory_.is_alive(seat) ? read_ring_terms(directory_, seat, ring) : RingTerms{};
   }
 
   Bytes peek() override {
@@ -160,6 +175,7 @@ class SharedMedium final : public Medium {
   void maintain(TimePoint now) override {
     close_departed_pairs();
     check_readers(now);
+    shrink_lanes(now);
     if (now < retry_deadline()) return;
     retry_at_ = now + kShortageRetry;
     retry_lacking();
@@ -167,15 +183,21 @@ class SharedMedium final : public Medium {
   }
 
   TimePoint maintenance_deadline() const override {
-    return std::min(retry_deadline(), unread_.seats().empty() ? kNever : check_at_);
+    return std::min({retry_deadline(), unread_.seats().empty() ? kNever : check_at_,
+                     grown_.seats().empty() ? kNever : shrink_at_});
   }
 
-  bool prepare_to_sleep() override {
+  bool prepare_to_wait(bool wants_frames) override {
     retry_lacking();
-    watched_.erase_if([this](SeatIndex seat) {
-      return !pairs_[raw(seat)] || pairs_[raw(seat)]->prepare_to_sleep();
+    bool has_room = false;
+    watched_.erase_if([&](SeatIndex seat) {
+      const auto& pair = pairs_[raw(seat)];
+      if (!pair) return true;
+      const bool has_opened = !pair->prepare_to_wait();
+      has_room |= has_opened;
+      return !has_opened && !pair->has_unread_received();
     });
-    if (!watched_.seats().empty()) return false;
+    if (has_room || (wants_frames && !watched_.seats().empty())) return false;
     close_departed_pairs();
     unread_.erase_if([this](SeatIndex seat) { return !awaits_reader(seat); });
     return true;
@@ -234,6 +256,7 @@ class SharedMedium final : public Medium {
     if (directory_.is_alive(peer)) return false;
     dead_[raw(peer)] = true;
     discards().add(Discard::kNoRoute, pairs_[raw(peer)]->abandon_sent());
+    pairs_[raw(peer)]->release();
     return true;
   }
 
@@ -243,6 +266,16 @@ class SharedMedium final : public Medium {
     unread_.erase_if([this](SeatIndex peer) {
       return !awaits_reader(peer) ||
              (!pairs_[raw(peer)]->take_progress() && abandon_if_killed(peer));
+    });
+  }
+
+  void shrink_lanes(TimePoint now) {
+    if (!grown_.seats().empty() && now < shrink_at_) return;
+    shrink_at_ = now + kShrinkPeriod;
+    grown_.erase_if([this](SeatIndex peer) {
+      const auto& pair = pairs_[raw(peer)];
+      if (pair) pair->shrink();
+      return !pair || !pair->has_grown();
     });
   }
 
@@ -258,7 +291,9 @@ class SharedMedium final : public Medium {
       LanePair* pair = pair_with(peer);
       if (pair == nullptr) return !is_occupied(peer);
       watched_.insert(peer);
-      return pair->retry_growth();
+      const bool has_room = pair->retry_growth();
+      if (pair->has_grown()) grown_.insert(peer);
+      return has_room;
     });
   }
 
@@ -283,6 +318,7 @@ class SharedMedium final : public Medium {
 
   void close(std::unique_ptr<LanePair>& pair) {
     discards().add(Discard::kNoRoute, pair->abandon_sent() + pair->abandon_received());
+    pair->release();
     pair.reset();
   }
 
@@ -307,6 +343,7 @@ class SharedMedium final : public Medium {
   ShortageReporter shortage_;
   TimePoint retry_at_{};
   TimePoint check_at_{};
+  TimePoint shrink_at_{};
   FileDescriptor lanes_;
   FileDescriptor doorbell_;
   std::vector<std::unique_ptr<LanePair>> pairs_;
@@ -316,6 +353,8 @@ class SharedMedium final : public Medium {
   SeatSet unpublished_;
   // They may have yet to read what we sent.
   SeatSet unread_;
+  // Our lanes to them may have memory to give back.
+  SeatSet grown_;
   // Their lanes could not be opened or grown. One that has rung will not ring again.
   SeatSet lacking_;
   size_t visiting_ = 0;
