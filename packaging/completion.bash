@@ -68,6 +68,8 @@ _ipoibctl() {
     _ipoib_daemon_arguments "$1" up
   elif [[ ${given[*]:0:2} == 'child add' && ${#given[@]} -gt 3 ]]; then
     _ipoib_daemon_arguments "$1" up
+  elif [[ $prev == --hca ]]; then
+    _ipoib_daemon_arguments
   elif [[ $prev == -w || $prev == --write ]]; then
     _filedir
   elif [[ $cur == -* ]]; then
@@ -75,7 +77,7 @@ _ipoibctl() {
   else
     case ${#given[@]}:${given[*]} in
       0:*) _ipoib_offer_commands "$1" ;;
-      1:ports) ;;
+      1:ports | 1:selftest) ;;
       1:child) _ipoib_offer_words add del ;;
       1:fabric) _ipoib_offer_words show set ;;
       2:fabric\ *) _ipoib_offer_fabrics '' ;;
@@ -84,6 +86,11 @@ _ipoibctl() {
         ;;
       4:fabric\ set\ *\ sm) _ipoib_offer_words on off restart ;;
       4:fabric\ set\ *\ rate) _ipoib_offer_words off 100mbit 1gbit 10gbit ;;
+      4:fabric\ set\ *\ congestion) _ipoib_offer_words on off ;;
+      4:fabric\ set\ *\ grh) _ipoib_offer_words required optional ;;
+      4:fabric\ set\ *[\ -]mtu) _ipoib_offer_words 256 512 1024 2048 4096 8192 10240 ;;
+      4:fabric\ set\ *-speed) _ipoib_offer_words 10gbit 56gbit 100gbit 200gbit 400gbit 800gbit ;;
+      5:fabric\ set\ *\ pkey\ *) _ipoib_offer_words off limited on ;;
       2:set\ *) _ipoib_offer_words mode mtu poll ;;
       3:set\ *\ mode) _ipoib_offer_words datagram connected ;;
       3:set\ *\ mtu) _ipoib_offer_words auto ;;

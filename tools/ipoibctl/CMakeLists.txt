@@ -3,11 +3,13 @@ pkg_check_modules(libpcap REQUIRED IMPORTED_TARGET libpcap)
 add_executable(ipoibctl
   ask.cc
   capture.cc
+  doctor/counters_step.cc
   doctor/doctor.cc
   doctor/link_steps.cc
   doctor/machine_steps.cc
   doctor/route_step.cc
   doctor/shortage_step.cc
+  doctor/walk.cc
   fabric.cc
   fabric_changes.cc
   launch.cc
@@ -18,6 +20,12 @@ add_executable(ipoibctl
   rates.cc
   request.cc
   screen.cc
+  selftest/link_local.cc
+  selftest/report.cc
+  selftest/selftest.cc
+  selftest/socket.cc
+  selftest/test_host.cc
+  selftest/traffic.cc
   terminal.cc
   text.cc
   top.cc)

@@ -110,12 +110,11 @@ void delete_child(const std::string& parent, Pkey pkey) {
 
 }  // namespace
 
-void become_daemon(Words words) {
-  drop_json_flag(words);
+void exec_daemon(Words words) {
   std::error_code ignored;
   const auto beside_us =
       std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename("ipoibd");
-  words.insert(words.begin(), {"ipoibd", "--background"});
+  words.insert(words.begin(), "ipoibd");
   std::vector<char*> arguments;
   arguments.reserve(words.size() + 1);
   for (std::string& word : words) arguments.push_back(word.data());
@@ -126,6 +125,18 @@ void become_daemon(Words words) {
   throw_system_error(errno, "run ipoibd", "install it beside ipoibctl, or on the PATH");
 }
 
+void become_daemon(Words words) {
+  drop_json_flag(words);
+  words.insert(words.begin(), "--background");
+  exec_daemon(words);
+}
+
+Pkey require_pkey(const std::string& text) {
+  if (const auto pkey = parse_pkey(text)) return *pkey;
+  refuse(fmt::format("'{}' is not a partition key from 0x0001 to 0xffff, other than 0x8000",
+                     printable(text)));
+}
+
 void run_child_command(Words words) {
   if (has_option(words, "-h") || has_option(words, "--help")) return print(kChildUsage);
   drop_json_flag(words);
@@ -133,13 +144,9 @@ void run_child_command(Words words) {
   if (!adds && (words.size() != 3 || words[0] != "del")) {
     refuse("child takes add NAME PKEY, or del NAME PKEY; see ipoibctl child --help");
   }
-  const auto pkey = parse_pkey(words[2]);
-  if (!pkey) {
-    refuse(fmt::format("'{}' is not a partition key from 0x0001 to 0xffff, other than 0x8000",
-                       printable(words[2])));
-  }
-  if (adds) add_child(words[1], *pkey, {words.begin() + 3, words.end()});
-  delete_child(words[1], *pkey);
+  const Pkey pkey = require_pkey(words[2]);
+  if (adds) add_child(words[1], pkey, {words.begin() + 3, words.end()});
+  delete_child(words[1], pkey);
 }
 
 }  // namespace ipoib

@@ -3,12 +3,12 @@
 #include <cstdio>
 
 #include "datapath/base/error.h"
-#include "datapath/hca/verbs/ports.h"
 #include "tools/control/client.h"
 #include "tools/ipoibctl/doctor/doctor.h"
 #include "tools/ipoibctl/fabric.h"
 #include "tools/ipoibctl/launch.h"
 #include "tools/ipoibctl/metrics.h"
+#include "tools/ipoibctl/ports.h"
 #include "tools/ipoibctl/request.h"
 #include "tools/ipoibctl/text.h"
 
@@ -19,18 +19,7 @@ using control::Client;
 
 Json ports() {
   Json report = Json::array();
-  for (const verbs::PortDescription& port : verbs::list_ports()) {
-    report.push_back({{"hca", port.name()},
-                      {"state", port.state},
-                      {"physical_state", port.physical_state},
-                      {"rate_gbps", port.rate},
-                      {"base_lid", raw(port.lid)},
-                      {"lmc", port.lmc},
-                      {"sm_lid", raw(port.sm_lid)},
-                      {"port_guid", to_string(port.guid)},
-                      {"link_layer", port.link_layer},
-                      {"mtu", port.mtu}});
-  }
+  for (const verbs::PortDescription& port : verbs::list_ports()) report.push_back(port_row(port));
   return report;
 }
 
@@ -77,13 +66,13 @@ void carry_out(const Request& request) {
   print_report(request, ask_rows(*request.name, command));
 }
 
-int run(const Request& request) {
-  if (request.command == "doctor") {
-    return doctor::run(request.name, request.peer, request.wants_json) ? 0
-                                                                       : raw(ExitCode::kOperation);
-  }
+// False if a step has failed, and the report says so.
+bool run(const Request& request) {
+  if (request.command == "doctor")
+    return doctor::run(request.name, request.peer, request.wants_json);
+  if (request.command == "selftest") return selftest::run(request.selftest, request.wants_json);
   carry_out(request);
-  return 0;
+  return true;
 }
 
 }  // namespace
@@ -92,7 +81,7 @@ int run(const Request& request) {
 int main(int count, char** arguments) {
   try {
     const auto request = ipoib::parse_request(count, arguments);
-    return request ? ipoib::run(*request) : 0;
+    return !request || ipoib::run(*request) ? 0 : ipoib::raw(ipoib::ExitCode::kOperation);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "ipoibctl: %s\n", error.what());
     const auto* ours = dynamic_cast<const ipoib::Error*>(&error);

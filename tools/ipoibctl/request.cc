@@ -4,6 +4,7 @@
 
 #include "datapath/base/number.h"
 #include "tools/command_line.h"
+#include "tools/ipoibctl/launch.h"
 
 namespace ipoib {
 namespace {
@@ -39,6 +40,7 @@ class Grammar {
     add_changes();
     add_reports();
     add_diagnosis();
+    add_selftest();
     add_verbatim("fabric", "Describe a soft fabric, or give it faults: fabric show|set");
   }
 
@@ -123,6 +125,16 @@ class Grammar {
           request_.capture.snap_length =
               require_between("--snap-length", text, kShortestSnap, capture::kLongestFrame);
         });
+  }
+
+  void add_selftest() {
+    CLI::App* command =
+        app_.add_subcommand("selftest", "Try a port with two interfaces, and print a report")
+            ->fallthrough();
+    add(command, "--hca", "PORT", "The port, as for ipoibd and with the same default",
+        [this](const auto& text) { request_.selftest.hca = text; });
+    add(command, "--pkey", "KEY", "The partition (default: the key at index 0)",
+        [this](const auto& text) { request_.selftest.pkey = to_string(require_pkey(text)); });
   }
 
   CLI::App& app_;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tools/ipoibctl/capture.h"
+#include "tools/ipoibctl/selftest/selftest.h"
 #include "tools/ipoibctl/watch.h"
 
 namespace ipoib {
@@ -19,6 +20,7 @@ struct Request {
   std::string value;
   // For `doctor`.
   std::optional<std::string> peer;
+  selftest::Choice selftest;
   CaptureRequest capture;
   WatchRequest watch;
 };

@@ -64,6 +64,7 @@ Daemon::Daemon(CommandLine command_line, const Options& options, const NetworkNa
       mtu_(options, store_.inherited_mtu()),
       config_(link_config(options, mtu_, kept_.has_value())),
       port_(open_port(port_choice(options, place), options.queues)),
+      port_counters_(port_.management->name()),
       front_(
           open_front(options, port_.management->query_port(), place, privileges, std::move(kept_))),
       driver_(std::move(port_), *front_, config_),
@@ -75,8 +76,7 @@ Daemon::Daemon(CommandLine command_line, const Options& options, const NetworkNa
   poller_.watch(commands_.descriptor(), EPOLLIN,
                 [this](uint32_t /*events*/) { commands_.poll(clock_now()); });
   poller_.watch(signals_.get(), EPOLLIN, [this](uint32_t /*events*/) { take_signal(clock_now()); });
-  commands_.serve({options_, config_, status_, driver_, *front_},
-                  [this](TimePoint now) { catch_up(now); });
+  commands_.serve(subject(), [this](TimePoint now) { catch_up(now); });
   driver_.set_poll_mode(options.poll);
   driver_.start_queues(options.cpus);
   // Last, so that a start which fails leaves a kept interface as the store describes it.
@@ -183,8 +183,7 @@ void Daemon::take_signal(TimePoint now) {
 
 void Daemon::reload_file() {
   try {
-    reload({options_, config_, status_, driver_, *front_},
-           load_options(command_line_, broker_.read_config()));
+    reload(subject(), load_options(command_line_, broker_.read_config()));
     driver_.catch_up();
     service_.set_complaint("");
     log::info("reloaded {}", printable(*command_line_.config_file));

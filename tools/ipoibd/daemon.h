@@ -33,6 +33,7 @@ class Daemon {
   void run(StartReport& report);
 
  private:
+  Subject subject() { return {options_, config_, status_, driver_, *front_, port_counters_}; }
   void catch_up(TimePoint now);
   void follow_link(TimePoint now);
   std::string why_no_carrier();
@@ -52,6 +53,7 @@ class Daemon {
   MtuTakeover mtu_;
   LinkConfig config_;
   Port port_;
+  verbs::PortCounters port_counters_;
   std::unique_ptr<Front> front_;
   Driver driver_;
   LinkStatus status_;

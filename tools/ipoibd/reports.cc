@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "datapath/base/error.h"
+#include "datapath/hca/verbs/failed_calls.h"
 #include "tools/ipoibd/config_file.h"
 #include "tools/ipoibd/live_settings.h"
 
@@ -150,11 +151,13 @@ Json stats(const Subject& subject) {
       host_drops += host.missed_frames();
     });
   }
+  counters.add(Count::kFailedAdapterCalls, verbs::failed_calls());
   Json report;
   report["tx_backlog"] = backlog;
   report["tx_buffers_in_use"] = buffers;
   for (const auto& [name, value] : counters.list()) report[std::string(name)] = value;
   report["tx_drop_host_queue"] = host_drops;
+  for (const auto& [key, value] : subject.port_counters.read()) report[key] = value;
   return report;
 }
 

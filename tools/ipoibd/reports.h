@@ -3,6 +3,7 @@
 // The link's threads only copy values. The main thread turns them into text.
 #pragma once
 
+#include "datapath/hca/verbs/port_counters.h"
 #include "netif/runtime/driver.h"
 #include "tools/ipoibd/options.h"
 #include "tools/ipoibd/sa_probe.h"
@@ -16,6 +17,7 @@ struct Subject {
   const LinkStatus& status;
   Driver& driver;
   Front& front;
+  const verbs::PortCounters& port_counters;
 };
 
 // Nothing if there is no report of that name.

@@ -160,8 +160,8 @@ constexpr std::array kSettings = {
     Setting{.option = "--hca",
             .key = "HCA",
             .value_name = "PORT",
-            .help = "mlx5_0, mlx5_0/1, or soft:FABRIC, which is made on first use (default: the "
-                    "first active port)",
+            .help = "mlx5_0, mlx5_0/1, a port's GUID, or soft:FABRIC, which is made on first use "
+                    "(default: the first active port; an InfiniBand one if the machine has any)",
             .expected = "the name of a port, such as mlx5_0/1 or soft:lab",
             .read = read<&Options::hca, parse_text>,
             .write = write<&Options::hca>},

@@ -2,6 +2,7 @@ pkg_check_modules(ibumad REQUIRED IMPORTED_TARGET libibumad)
 pkg_check_modules(rdmacm REQUIRED IMPORTED_TARGET librdmacm)
 
 add_library(ipoib_verbs STATIC
+  adapter_facts.cc
   cm_channel.cc
   device.cc
   failed_calls.cc
@@ -10,6 +11,7 @@ add_library(ipoib_verbs STATIC
   kernel_interfaces.cc
   kernel_memberships.cc
   kernel_watch.cc
+  port_counters.cc
   ports.cc
   queues.cc
   roce_adapter.cc

@@ -34,6 +34,12 @@ std::string remedy_for(int error, size_t needed) {
       limit.rlim_cur / 1024, needed / 1024);
 }
 
+std::string driver_of(const ibv_device& device) {
+  std::error_code ignored;
+  return std::filesystem::read_symlink(sysfs_directory(device) + "/device/driver", ignored)
+      .filename();
+}
+
 }  // namespace
 
 Context open_context(ibv_device& device) {
@@ -69,6 +75,7 @@ Device::Device(const std::string& device_name, uint8_t port_number, size_t bytes
     if (device_name == ibv_get_device_name(device)) context = open_context(*device);
   }
   if (!context) throw_system_error(ENODEV, "open " + device_name, "see ipoibctl ports");
+  driver = driver_of(*context->device);
   if (ibv_query_device(context.get(), &attributes) != 0) fail("read the limits");
   domain.reset(ibv_alloc_pd(context.get()));
   if (!domain) fail("create a protection domain");
@@ -76,12 +83,6 @@ Device::Device(const std::string& device_name, uint8_t port_number, size_t bytes
   if (!channel) fail("create a completion channel");
   set_non_blocking(channel->fd);
   set_non_blocking(context->async_fd);
-}
-
-// Omni-Path's adapters call their MTU 4096, since verbs has no word for more (hfi1's query_port).
-bool Device::is_omni_path() const {
-  constexpr uint32_t kOmniPathVendor = 0x1175;
-  return attributes.vendor_id == kOmniPathVendor;
 }
 
 void Device::fail(std::string_view action) const {

@@ -30,7 +30,9 @@ double rate_of(const ibv_context& context, uint8_t port);
 struct Device {
   Device(const std::string& device_name, uint8_t port_number, size_t bytes_to_pin);
 
-  bool is_omni_path() const;
+  // Its adapters call their MTU 4096, since verbs has no word for more (hfi1's query_port). Their
+  // vendor ID tells nothing: Intel's InfiniBand adapters share it, and Cornelis has another.
+  bool is_omni_path() const { return driver == "hfi1"; }
   // Throws "cannot ACTION on DEVICE/PORT", with errno and what mends it.
   [[noreturn]] void fail(std::string_view action) const;
 
@@ -39,6 +41,8 @@ struct Device {
   // For the message about a limit on locked memory.
   size_t pinned_bytes;
   Context context;
+  // The kernel's driver of its PCI function, or empty if it has none.
+  std::string driver;
   ibv_device_attr attributes{};
   Owned<ibv_pd, ibv_dealloc_pd> domain;
   Owned<ibv_comp_channel, ibv_destroy_comp_channel> channel;

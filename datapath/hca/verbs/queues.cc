@@ -7,8 +7,9 @@
 namespace ipoib::verbs {
 namespace {
 
-// Enough for a TCP acknowledgement or a small ping. More would enlarge every slot of the ring.
-constexpr uint32_t kWantedInlineSize = 128;
+// Enough for a TCP acknowledgement or a small ping. More would enlarge every slot of the ring. No
+// query tells how much an adapter can inline, so we ask for each in turn. irdma takes 101.
+constexpr std::array<uint32_t, 3> kInlineSizes = {128, 96, 0};
 
 ibv_gid to_verbs(const Gid& gid) {
   ibv_gid converted{};
@@ -59,7 +60,9 @@ class VerbsSrq final : public ReceiveRing {
   }
 
   int post_receive(ibv_recv_wr* first, ibv_recv_wr** refused) override {
-    return checked("ibv_post_srq_recv", ibv_post_srq_recv(get(), first, refused));
+    // mlx4 gives -1 for a full ring, and sets no errno.
+    const int result = ibv_post_srq_recv(get(), first, refused);
+    return checked("ibv_post_srq_recv", result == -1 ? ENOMEM : result);
   }
   ibv_srq* get() const { return srq_.get(); }
 
@@ -83,8 +86,7 @@ std::unique_ptr<ReceiveRing> make_srq(const Device& device, uint32_t depth) {
 }
 
 VerbsQueuePair::VerbsQueuePair(const Device& device, const QueuePairConfig& config) {
-  // No query tells how much an adapter can inline, so we ask for some and then for none.
-  for (const uint32_t inline_size : {kWantedInlineSize, 0U}) {
+  for (const uint32_t inline_size : kInlineSizes) {
     ibv_qp_init_attr attributes{};
     attributes.qp_type = config.type;
     attributes.send_cq = dynamic_cast<VerbsCompletionQueue&>(*config.send_cq).get();
@@ -99,6 +101,7 @@ VerbsQueuePair::VerbsQueuePair(const Device& device, const QueuePairConfig& conf
     qp_.reset(ibv_create_qp(device.domain.get(), &attributes));
     inline_size_ = std::min(inline_size, attributes.cap.max_inline_data);
     if (qp_) return;
+    if (inline_size != 0 && errno != EINVAL) count_failure("ibv_create_qp", errno);
   }
   device.fail("create a queue pair");
 }
@@ -153,13 +156,14 @@ int VerbsQueuePair::attach(const Gid& mgid, Lid mlid) {
 bool VerbsQueuePair::adapter_has_multicast(const Gid& group) {
   const ibv_gid gid = to_verbs(group);
   const int error = ibv_attach_mcast(qp_.get(), &gid, 0);
-  if (error == 0) attachments_.emplace(group, Lid{});
-  return error != EOPNOTSUPP;
+  if (error == EOPNOTSUPP) return false;
+  if (checked("ibv_attach_mcast", error) == 0) attachments_.emplace(group, Lid{});
+  return true;
 }
 
 int VerbsQueuePair::detach(const Gid& mgid, Lid mlid) {
   const ibv_gid gid = to_verbs(mgid);
-  attachments_.erase({mgid, mlid});
+  if (attachments_.erase({mgid, mlid}) == 0) return EINVAL;
   return checked("ibv_detach_mcast", ibv_detach_mcast(qp_.get(), &gid, raw(mlid)));
 }
 

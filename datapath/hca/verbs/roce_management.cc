@@ -5,6 +5,7 @@
 
 #include "datapath/base/error.h"
 #include "datapath/base/log.h"
+#include "datapath/hca/transitions.h"
 #include "datapath/hca/verbs/roce_adapter.h"
 #include "datapath/hca/verbs/verbs_management.h"
 #include "datapath/wire/sa_messages.h"
@@ -60,6 +61,8 @@ class RoceManagementPort final : public VerbsManagementPort {
   void require_multicast() const {
     const auto cq = make_completion_queue(device_, 2, 0);
     VerbsQueuePair qp(device_, {IBV_QPT_UD, cq.get(), cq.get(), 1, 1});
+    // mlx4 attaches only a queue pair that has a port. A failure is counted, and proves nothing.
+    if (start_queue_pair(qp, DatagramSettings{.port = device_.port}) != 0) return;
     if (qp.adapter_has_multicast(underlay_group(kDefaultPkey, false))) return;
     throw Error(
         fmt::format("{} cannot receive multicast, which IPoIB needs to find its neighbours; use "

@@ -1,10 +1,29 @@
 #include "datapath/hca/verbs/roce_routes.h"
 
 #include <cerrno>
+#include <mutex>
 
 #include "datapath/hca/transitions.h"
 
 namespace ipoib::verbs {
+namespace {
+
+// These providers leave the Ethernet address to ibv_resolve_eth_l2_from_gid. That lends its netlink
+// caches to the whole process, so two calls at once would leak them or free them under each other.
+bool resolves_in_user_space(const Device& device) {
+  return device.driver == "mlx4_core" || device.driver == "vmw_pvrdma";
+}
+
+OwnedAddressHandle make_handle(const Device& device, ibv_ah_attr attributes) {
+  static std::mutex user_space_resolver;
+  std::unique_lock turn(user_space_resolver, std::defer_lock);
+  if (resolves_in_user_space(device)) turn.lock();
+  OwnedAddressHandle handle(ibv_create_ah(device.domain.get(), &attributes));
+  if (!handle) count_failure("ibv_create_ah", errno);
+  return handle;
+}
+
+}  // namespace
 
 void RouteTable::start_over(const Gid& own, uint8_t gid_index) {
   gid_hash_ = own.hash();
@@ -58,19 +77,17 @@ void RouteTable::renew(const std::shared_ptr<Route>& route) {
   route->is_resolving = true;
   ++resolving_;
   const auto made = std::make_shared<OwnedAddressHandle>();
-  resolvers_.submit(
-      [this, attributes = attributes_for(route->destination), made]() mutable {
-        made->reset(ibv_create_ah(device_.domain.get(), &attributes));
-        if (!*made) count_failure("ibv_create_ah", errno);
-      },
-      [this, route, made] {
-        --resolving_;
-        route->is_resolving = false;
-        route->has_failed = !*made;
-        route->renew_at = now_ + kLife;
-        if (*made) route->replaced = std::exchange(route->handle, std::move(*made));
-        for (const auto& waiter : std::exchange(route->waiters, {})) waiter(bool{route->handle});
-      });
+  resolvers_.submit([this, attributes = attributes_for(route->destination),
+                     made] { *made = make_handle(device_, attributes); },
+                    [this, route, made] {
+                      --resolving_;
+                      route->is_resolving = false;
+                      route->has_failed = !*made;
+                      route->renew_at = now_ + kLife;
+                      if (*made) route->replaced = std::exchange(route->handle, std::move(*made));
+                      for (const auto& waiter : std::exchange(route->waiters, {}))
+                        waiter(bool{route->handle});
+                    });
 }
 
 }  // namespace ipoib::verbs

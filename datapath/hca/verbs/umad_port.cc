@@ -4,12 +4,16 @@
 #include <infiniband/umad.h>
 #include <infiniband/umad_sa.h>
 #include <infiniband/umad_types.h>
+#include <netlink/attr.h>
+#include <rdma/rdma_netlink.h>
 #include <unistd.h>
 
 #include <cerrno>
 
 #include "datapath/base/error.h"
 #include "datapath/hca/verbs/failed_calls.h"
+#include "datapath/hca/verbs/owned.h"
+#include "datapath/os/netlink.h"
 
 namespace ipoib::verbs {
 namespace {
@@ -18,6 +22,8 @@ constexpr int kCmClassVersion = 2;
 constexpr int kGeneralServicesQpn = 1;
 constexpr int kReplyWaitMs = 4000;
 constexpr size_t kTransactionAt = offsetof(umad_hdr, tid);
+// Omni-Path's may be this long. One that does not fit the buffer stays at the head of the queue.
+constexpr size_t kLongestMad = 2048;
 
 // The kernel's header, and then the datagram.
 class Envelope {
@@ -26,14 +32,28 @@ class Envelope {
   MutableBytes mad() { return {static_cast<uint8_t*>(umad_get_mad(get())), kMadSize}; }
 
  private:
-  std::array<uint64_t, (sizeof(ib_user_mad) + kMadSize) / sizeof(uint64_t)> words_{};
+  std::array<uint64_t, (sizeof(ib_user_mad) + kLongestMad) / sizeof(uint64_t)> words_{};
 };
+
+bool has_umad() { return ::access("/sys/class/infiniband_mad/abi_version", F_OK) == 0; }
+
+// Asking after a kind of character device has the kernel load its module. libibverbs and librdmacm
+// do that for theirs, and libibumad does not.
+void ask_for_umad() {
+  const Owned<nl_sock, nl_socket_free> socket(nl_socket_alloc());
+  const Owned<nl_msg, nlmsg_free> request(
+      nlmsg_alloc_simple(RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET_CHARDEV), 0));
+  if (socket && request && nl_connect(socket.get(), NETLINK_RDMA) == 0 &&
+      nla_put_string(request.get(), RDMA_NLDEV_ATTR_CHARDEV_TYPE, "umad") == 0) {
+    netlink_query(socket.get(), request.get(), [](nlmsghdr& /*answer*/) {});
+  }
+}
 
 int open_port(const std::string& device, uint8_t port) {
   const std::string action = fmt::format("reach the subnet manager through {}/{}", device, port);
+  if (!has_umad()) ask_for_umad();
   // Checked first, because libibumad would print a warning of its own.
-  if (::access("/sys/class/infiniband_mad/abi_version", F_OK) != 0 &&
-      ::access(("/sys/class/infiniband/" + device).c_str(), F_OK) == 0) {
+  if (!has_umad() && ::access(("/sys/class/infiniband/" + device).c_str(), F_OK) == 0) {
     throw Error(
         fmt::format("cannot {}: the kernel offers no umad device; run 'modprobe ib_umad'", action));
   }
@@ -94,7 +114,7 @@ void UmadPort::send(MadPacket packet) {
 
 std::optional<MadPacket> UmadPort::receive() {
   Envelope envelope;
-  int size = kMadSize;
+  int size = kLongestMad;
   const int agent = umad_recv(port_, envelope.get(), &size, 0);
   if (agent < 0 && agent != -EAGAIN) count_failure("umad_recv", -agent);
   // With a status, it is a request of ours that nobody answered.

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <climits>
-#include <filesystem>
 
 #include "datapath/hca/transitions.h"
 
@@ -26,13 +25,6 @@ class InfinibandAddressHandle final : public AddressHandle {
   OwnedAddressHandle handle_;
 };
 
-std::string driver_of(const ibv_device& device) {
-  std::error_code ignored;
-  return std::filesystem::read_symlink(fmt::format("{}/device/driver", sysfs_directory(device)),
-                                       ignored)
-      .filename();
-}
-
 AdapterLimits limits_of(const Device& device, const PortDescription& port, const Options& options) {
   const ibv_device_attr& most = device.attributes;
   const bool has_srq = most.max_srq > 0 && !options.avoid_srq;
@@ -43,7 +35,7 @@ AdapterLimits limits_of(const Device& device, const PortDescription& port, const
           // mlx5 reports it too, but its library ignores the flag on a UD queue pair.
           .checksums_datagrams = !port.is_roce() &&
                                  (most.device_cap_flags & IBV_DEVICE_UD_IP_CSUM) != 0 &&
-                                 driver_of(*device.context->device) == "mlx4_core",
+                                 device.driver == "mlx4_core",
           .largest_datagram =
               decode_mtu(device.is_omni_path() ? kLargestOpaMtuCode : kLargestIbMtuCode)};
 }

@@ -5,62 +5,29 @@
 #include <filesystem>
 
 #include "datapath/base/error.h"
-#include "tools/ipoibctl/doctor/step.h"
+#include "tools/ipoibctl/doctor/walk.h"
 #include "tools/ipoibctl/text.h"
 
 namespace ipoib::doctor {
 namespace {
 
-using Status = Finding::Status;
-
-std::string_view name_of(Status status) {
-  if (status == Status::kOk) return "ok";
-  return status == Status::kSkipped ? "skipped" : "failed";
-}
-
-Style style_of(Status status) {
-  if (status == Status::kOk) return Style::kGreen;
-  return status == Status::kSkipped ? Style::kFaint : Style::kRed;
-}
-
-Finding take(const Step& step) {
-  try {
-    return step.check();
-  } catch (const Error& error) {
-    return failed_with(error.what(), "read the daemon's log");
-  } catch (const Json::exception&) {
-    return failed("the daemon is of another version", "restart it");
-  }
-}
-
-// People get each line as it is known, since a silent subnet manager takes seconds.
 class Chart {
  public:
   explicit Chart(bool wants_json) : wants_json_(wants_json) {}
 
   // With no name, the steps are the machine's.
-  void walk(const std::optional<std::string>& name, const Steps& steps) {
+  void add(const std::optional<std::string>& name, const Steps& steps) {
     say(fmt::format("{}{}:\n", rows_.empty() ? "" : "\n",
                     name ? printable(*name) : "This machine"));
-    for (const Step& step : steps) {
-      const auto [status, detail, remedy] = take(step);
-      rows_.push_back({{"name", name ? Json(*name) : Json()},
-                       {"step", step.name},
-                       {"status", name_of(status)},
-                       {"detail", detail},
-                       {"remedy", remedy}});
-      say(fmt::format("  {} {:11} {}\n",
-                      paint(style_of(status), fmt::format("{:8}", name_of(status))), step.name,
-                      printable(detail)));
-      if (status != Status::kFailed) continue;
-      is_well_ = false;
-      return say(fmt::format("\nTo mend it: {}\n", paint(Style::kBold, printable(remedy))));
+    for (const Json& step : walk(steps, "read the daemon's log", wants_json_)) {
+      rows_.emplace_back(Json{{"name", name ? Json(*name) : Json()}}).update(step);
+      if (has_failed(step)) say(remedy_line(step));
     }
   }
 
   bool finish() const {
     if (wants_json_) print(to_json_line(rows_));
-    return is_well_;
+    return std::ranges::none_of(rows_, has_failed);
   }
 
  private:
@@ -69,7 +36,6 @@ class Chart {
   }
 
   bool wants_json_;
-  bool is_well_ = true;
   Json rows_ = Json::array();
 };
 
@@ -99,12 +65,6 @@ IpAddress parse_peer(const std::string& text) {
 
 }  // namespace
 
-Finding failed_with(std::string_view message, std::string remedy_if_none) {
-  const size_t end = message.find("; ");
-  if (end == std::string_view::npos) return failed(std::string(message), std::move(remedy_if_none));
-  return failed(std::string(message.substr(0, end)), std::string(message.substr(end + 2)));
-}
-
 bool run(const std::optional<std::string>& name, const std::optional<std::string>& peer,
          bool wants_json) {
   const std::optional<IpAddress> address = peer ? std::optional(parse_peer(*peer)) : std::nullopt;
@@ -112,10 +72,10 @@ bool run(const std::optional<std::string>& name, const std::optional<std::string
   Chart chart(wants_json);
   if (name) {
     const bool is_served = std::ranges::find(served, *name) != served.end();
-    chart.walk(name, is_served ? link_steps(*name, address) : steps_with_no_daemon(*name));
+    chart.add(name, is_served ? link_steps(*name, address) : steps_with_no_daemon(*name));
   } else {
-    if (served.empty()) chart.walk(std::nullopt, machine_steps());
-    for (const std::string& each : served) chart.walk(each, link_steps(each, std::nullopt));
+    if (served.empty()) chart.add(std::nullopt, machine_steps());
+    for (const std::string& each : served) chart.add(each, link_steps(each, std::nullopt));
   }
   return chart.finish();
 }

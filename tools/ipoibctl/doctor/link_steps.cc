@@ -9,7 +9,7 @@
 #include "datapath/hca/verbs/ports.h"
 #include "datapath/os/poller.h"
 #include "tools/control/client.h"
-#include "tools/ipoibctl/doctor/step.h"
+#include "tools/ipoibctl/doctor/counters_step.h"
 #include "tools/ipoibctl/fabric_changes.h"
 #include "tools/ipoibctl/text.h"
 
@@ -176,6 +176,11 @@ class Examination {
                   fmt::format("ipoibctl set {} mtu {}", shell_word(name_), limit));
   }
 
+  Finding counters() {
+    return is_soft() ? skipped("a soft fabric's are in ipoibctl fabric show")
+                     : check_counters(name_);
+  }
+
   // Some faults only slow a link, or strike too seldom for any step to meet them.
   Finding fabric() {
     if (!is_soft()) return skipped("only a soft fabric tells of its faults");
@@ -275,6 +280,7 @@ Steps link_steps(const std::string& name, const std::optional<IpAddress>& peer) 
     add("connection", &Examination::connection);
     add("peer-mtu", &Examination::peer_mtu);
   }
+  add("counters", &Examination::counters);
   add("fabric", &Examination::fabric);
   return steps;
 }

@@ -123,6 +123,7 @@ void filter_daemon_calls(bool has_real_adapter) {
     for (const int family : {AF_INET, AF_INET6}) allow_socket(filter, family, SOCK_DGRAM, 0);
     filter.allow("ioctl", {is(1, SIOCGIFNAME)});
     // libibverbs resolves an Ethernet address with these, for the providers that leave it that.
+    filter.allow("ioctl", {is(1, SIOCGIFINDEX)});
     filter.allow(
         "timerfd_create timerfd_settime timerfd_settime64 select _newselect pselect6 "
         "pselect6_time64");
