@@ -1,4 +1,4 @@
-// Reliable connections, with a shared receive queue as IPoIB uses them.
+// Reliable connections, with a shared receive queue as IPoIB uses them, if there is one.
 #include "tests/contract/contract.h"
 
 namespace ipoib::contract {
@@ -23,21 +23,22 @@ struct Pair {
 
 class Connections : public Contract {
  protected:
-  // With no `ring`, the receiver has one of its own.
+  // With no `ring`, the receiver has one of its own. post_receives() then fills the newest such.
   Pair connect(ReceiveRing* ring, const Terms& terms = {}) {
     QueuePairConfig config = b.config(IBV_QPT_RC);
     config.srq = ring;
     const Pair pair{a.create(a.config(IBV_QPT_RC)), b.create(config)};
     start(a, pair.sender, b, pair.receiver, terms);
     start(b, pair.receiver, a, pair.sender, terms);
+    ring_ = ring != nullptr ? ring : &pair.receiver;
     return pair;
   }
 
   void post_receives(unsigned count, size_t size = kLargestMessage) {
-    while (count-- > 0) ASSERT_EQ(b.post_receive(srq, size), 0);
+    while (count-- > 0) ASSERT_EQ(b.post_receive(*ring_, size), 0);
   }
 
-  ReceiveRing& srq = b.create_srq(kDepth);
+  ReceiveRing* srq = b.adapter->limits().has_srq ? &b.create_srq(kDepth) : nullptr;
 
  private:
   void start(Node& node, QueuePair& qp, const Node& peer, const QueuePair& remote,
@@ -54,12 +55,14 @@ class Connections : public Contract {
                                     .rnr_timer = terms.rnr_timer}),
               0);
   }
+
+  ReceiveRing* ring_ = nullptr;
 };
 
 TEST_P(Connections, MessagesUpTo64KibArriveWholeAndInOrder) {
   const size_t mtu = decode_mtu(a.port.mtu);
   const std::vector<size_t> sizes{kLargestMessage, 1, mtu - 1, mtu, mtu + 1, 30001, 4, 3 * mtu};
-  const Pair pair = connect(&srq);
+  const Pair pair = connect(srq);
   post_receives(8);
   for (const size_t size : sizes) ASSERT_EQ(a.send(pair.sender, size, pattern(size, size)), 0);
   wait_for(b.received, sizes.size());
@@ -85,7 +88,8 @@ TEST_P(Connections, BothEndsCanSendWithoutASharedQueue) {
 }
 
 TEST_P(Connections, SharedQueueServesEachConnectionInItsOwnOrder) {
-  const std::array pairs{connect(&srq), connect(&srq)};
+  SKIP_WITHOUT_SRQ();
+  const std::array pairs{connect(srq), connect(srq)};
   post_receives(40, 64);
   for (uint64_t number = 0; number < 40; ++number) {
     ASSERT_EQ(a.send(pairs[number % 2].sender, number, pattern(64, number)), 0);
@@ -100,7 +104,7 @@ TEST_P(Connections, SharedQueueServesEachConnectionInItsOwnOrder) {
 }
 
 TEST_P(Connections, SenderWaitsForAReceiverThatIsNotReady) {
-  const Pair pair = connect(&srq, {.rnr_retries = kRetryForEver});
+  const Pair pair = connect(srq, {.rnr_retries = kRetryForEver});
   ASSERT_EQ(a.send(pair.sender, 0, pattern(5000, 0)), 0);
   ASSERT_EQ(a.send(pair.sender, 1, pattern(5000, 1)), 0);
   settle();
@@ -115,7 +119,7 @@ TEST_P(Connections, SenderWaitsForAReceiverThatIsNotReady) {
 }
 
 TEST_P(Connections, RnrRetriesRunOutAndTheRestIsFlushed) {
-  const Pair pair = connect(&srq, {.rnr_retries = 2});
+  const Pair pair = connect(srq, {.rnr_retries = 2});
   ibv_send_wr& first = a.request(0, pattern(8));
   first.next = &a.request(1, pattern(8));
   ASSERT_EQ(Node::post(pair.sender, first), 0);
@@ -127,7 +131,7 @@ TEST_P(Connections, RnrRetriesRunOutAndTheRestIsFlushed) {
 }
 
 TEST_P(Connections, RetriesRunOutWhenThePeerIsSilent) {
-  const Pair pair = connect(&srq, {.ack_timeout = 12, .retries = 2});
+  const Pair pair = connect(srq, {.ack_timeout = 12, .retries = 2});
   post_receives(1);
   ASSERT_EQ(move_queue_pair(pair.receiver, IBV_QPS_RESET), 0);
   ibv_send_wr& request = a.request(4, pattern(8));
@@ -141,7 +145,7 @@ TEST_P(Connections, RetriesRunOutWhenThePeerIsSilent) {
 }
 
 TEST_P(Connections, MessageLongerThanItsBufferFailsBothEnds) {
-  const Pair pair = connect(&srq, {.ack_timeout = 14, .retries = 2});
+  const Pair pair = connect(srq, {.ack_timeout = 14, .retries = 2});
   post_receives(1, 100);
   ASSERT_EQ(a.send(pair.sender, 0, pattern(101)), 0);
   wait_for(b.received, 1);
@@ -153,7 +157,7 @@ TEST_P(Connections, MessageLongerThanItsBufferFailsBothEnds) {
 }
 
 TEST_P(Connections, ErrorStateFlushesSendsInFlightInOrder) {
-  const Pair pair = connect(&srq, {.rnr_retries = kRetryForEver});
+  const Pair pair = connect(srq, {.rnr_retries = kRetryForEver});
   for (uint64_t id = 0; id < 5; ++id) ASSERT_EQ(a.send(pair.sender, id, pattern(8)), 0);
   ASSERT_EQ(move_queue_pair(pair.sender, IBV_QPS_ERR), 0);
   wait_for(a.sent, 5);
@@ -164,8 +168,9 @@ TEST_P(Connections, ErrorStateFlushesSendsInFlightInOrder) {
 }
 
 TEST_P(Connections, ErrorStateLeavesTheSharedQueueToTheOthers) {
-  const Pair closed = connect(&srq);
-  const Pair open = connect(&srq);
+  SKIP_WITHOUT_SRQ();
+  const Pair closed = connect(srq);
+  const Pair open = connect(srq);
   post_receives(1);
   ASSERT_EQ(move_queue_pair(closed.receiver, IBV_QPS_ERR), 0);
   ASSERT_EQ(a.send(open.sender, 0, pattern(8)), 0);
@@ -174,8 +179,9 @@ TEST_P(Connections, ErrorStateLeavesTheSharedQueueToTheOthers) {
 }
 
 TEST_P(Connections, ErrorStateWithASharedQueueRaisesTheLastWqeEvent) {
+  SKIP_WITHOUT_SRQ();
   SKIP_WITHOUT(Ability::kLastWqeEvent);
-  const Pair pair = connect(&srq);
+  const Pair pair = connect(srq);
   ASSERT_EQ(move_queue_pair(pair.receiver, IBV_QPS_ERR), 0);
   wait_until([&] { return b.has_event(IBV_EVENT_QP_LAST_WQE_REACHED, pair.receiver.number()); });
 }

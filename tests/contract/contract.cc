@@ -61,6 +61,10 @@ QueuePair& Node::create(const QueuePairConfig& config) {
   return qp;
 }
 
+AddressVector Node::vector_to(const Node& peer) const {
+  return {.lid = peer.port.lid, .global = port.requires_grh, .gid = peer.port.gid};
+}
+
 ReceiveRing& Node::create_srq(uint32_t depth) {
   return *srqs_.emplace_back(adapter->create_srq(depth));
 }
@@ -200,9 +204,7 @@ SaMessage Contract::ask(Node& node, SaMessage request) {
     return reply.has_value();
   };
   for (unsigned attempt = 0; attempt < 5; ++attempt) {
-    node.management->send_mad({.mad = request.encode(),
-                               .peer = node.port.sm_lid,
-                               .service_level = node.port.sm_service_level});
+    node.management->send_mad(mad_to(vector_to_sa(node.port), request.encode(), node.port));
     if (!waits_in_vain(is_answered, 5s)) return *reply;
   }
   throw Error("the SA does not answer");
@@ -211,13 +213,7 @@ SaMessage Contract::ask(Node& node, SaMessage request) {
 AddressVector Contract::path(Node& from, const Node& to) {
   const SaMessage reply = ask(from, path_query(from.port.gid, to.port.gid, kDefaultPkey, 0));
   require(reply.status == SaStatus::kSuccess, "no path: " + to_string(reply.status));
-  const auto& record = std::get<PathRecord>(reply.record);
-  return {.lid = record.destination_lid,
-          .service_level = record.service_level,
-          .rate = record.rate.code,
-          .global = record.hop_limit > 1,
-          .gid = record.destination,
-          .hop_limit = record.hop_limit};
+  return vector_for(std::get<PathRecord>(reply.record), from.port);
 }
 
 MemberRecord Contract::join_with(Node& node, const SaMessage& request) {

@@ -10,6 +10,7 @@
 #include <functional>
 #include <set>
 
+#include "cm/address_vectors.h"
 #include "datapath/base/mapping.h"
 #include "datapath/hca/transitions.h"
 #include "datapath/packet.h"
@@ -18,6 +19,8 @@
 
 #define SKIP_WITHOUT(ability) \
   if (const std::string why = GetParam().why_not(ability); !why.empty()) GTEST_SKIP() << why
+#define SKIP_WITHOUT_SRQ() \
+  if (!b.adapter->limits().has_srq) GTEST_SKIP() << "the adapter has no SRQ"
 
 namespace ipoib::contract {
 
@@ -42,6 +45,8 @@ class Node {
   ReceiveRing& create_srq(uint32_t depth);
   // A UD queue pair in RTS, with so many receives posted.
   QueuePair& start_datagrams(unsigned receives = 0, uint32_t qkey = kQkey, uint16_t pkey_index = 0);
+  // Without asking the SA.
+  AddressVector vector_to(const Node& peer) const;
   DatagramTarget target(const AddressVector& vector, Qpn qpn, uint32_t qkey = kQkey);
 
   // A copy in registered memory.

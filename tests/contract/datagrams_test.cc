@@ -93,7 +93,8 @@ TEST_P(Contract, TwoEntriesAreGatheredIntoOneDatagram) {
 }
 
 TEST_P(Contract, DatagramsOfEverySizeUpToTheMtuArriveInOrder) {
-  const size_t mtu = decode_mtu(a.port.mtu);
+  // The driver sends no more on Omni-Path.
+  const size_t mtu = std::min<size_t>(decode_mtu(a.port.mtu), kLargestIbMtu);
   const std::vector<size_t> sizes{1, 2, 3, 4, 63, 64, 65, 127, 128, 129, 257, mtu - 1, mtu};
   QueuePair& sender = a.start_datagrams();
   const DatagramTarget target = a.target(path(a, b), b.start_datagrams(16).number());
@@ -170,6 +171,7 @@ TEST_P(Contract, DatagramWithNoReceivePostedIsLost) {
 }
 
 TEST_P(Contract, DatagramsReachASharedReceiveQueue) {
+  SKIP_WITHOUT_SRQ();
   QueuePairConfig config = b.config(IBV_QPT_UD);
   config.srq = &b.create_srq(4);
   QueuePair& receiver = b.create(config);
@@ -296,7 +298,7 @@ TEST_P(Contract, CmDatagramsGoToTheOneProgramThatClaimedThem) {
   EXPECT_FALSE(GetParam().open(1).management->claim_connection_management());
 
   const CmMessage message{.kind = CmKind::kReadyToUse, .transaction = 5, .local_id = 6};
-  a.management->send_mad({.mad = message.encode(), .peer = b.port.lid});
+  a.management->send_mad(mad_to(a.vector_to(b), message.encode(), a.port));
   wait_until([&] { return !b.mads.empty(); });
   EXPECT_EQ(b.mads[0].peer, a.port.lid);
   auto arrived = CmMessage::parse(b.mads[0].bytes());

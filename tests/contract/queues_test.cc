@@ -63,8 +63,9 @@ TEST_P(Contract, QueuesDeeperThanTheLimitsAreRefused) {
 }
 
 TEST_P(Contract, ReceiveRingsTakeTheirDepthAndThenRefuse) {
-  for (ReceiveRing* ring :
-       {&a.create_srq(kDepth), static_cast<ReceiveRing*>(&a.start_datagrams())}) {
+  std::vector<ReceiveRing*> rings = {&a.start_datagrams()};
+  if (a.adapter->limits().has_srq) rings.push_back(&a.create_srq(kDepth));
+  for (ReceiveRing* ring : rings) {
     uint32_t posted = 0;
     int error = 0;
     while (posted < kFarPastTheDepth && (error = a.post_receive(*ring, 64)) == 0) ++posted;
@@ -217,6 +218,7 @@ TEST_P(Contract, FailedSendCompletesEvenUnsignalledAndResetRevivesTheQueuePair) 
   EXPECT_TRUE(a.sent[0].status == IBV_WC_LOC_PROT_ERR || a.sent[0].status == IBV_WC_LOC_QP_OP_ERR);
   EXPECT_EQ(Qpn{a.sent[0].qp_num}, number);
 
+  SKIP_WITHOUT(Ability::kStartAfterReset);
   ASSERT_EQ(move_queue_pair(sender, IBV_QPS_RESET), 0);
   ASSERT_EQ(start_queue_pair(sender, DatagramSettings{a.port.number, 0, kQkey}), 0);
   ASSERT_EQ(a.send(sender, 1, pattern(8), target), 0);
@@ -247,6 +249,7 @@ TEST_P(Contract, SendQueueErrorFlushesSendsButKeepsReceiving) {
 }
 
 TEST_P(Contract, ResetDiscardsReceivesButKeepsAttachments) {
+  SKIP_WITHOUT(Ability::kStartAfterReset);
   join_broadcast(a);
   const MemberRecord group = join_broadcast(b);
   QueuePair& receiver = b.start_datagrams(2, group.qkey);

@@ -13,7 +13,8 @@ namespace {
 
 Stack real_stack(const std::string& choice) {
   Stack stack;
-  std::istringstream(choice) >> stack.name >> stack.ports[0] >> stack.ports[1];
+  std::string family;
+  std::istringstream(choice) >> stack.name >> stack.ports[0] >> stack.ports[1] >> family;
   if (stack.name == "roce" || stack.name == "soft_roce") {
     stack.lacks = {{Ability::kPartitions, "RoCE has one P_Key"},
                    {Ability::kSubnetManager, "RoCE has no subnet manager"},
@@ -28,6 +29,9 @@ Stack real_stack(const std::string& choice) {
   }
   if (stack.name == "soft_roce") {
     stack.lacks.emplace_back(Ability::kLastWqeEvent, "rxe in Linux 6.1 never raises the event");
+  }
+  if (family == "irdma") {
+    stack.lacks.emplace_back(Ability::kStartAfterReset, "irdma takes RESET as ERROR");
   }
   return stack;
 }

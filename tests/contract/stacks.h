@@ -1,7 +1,8 @@
 // The back ends that the contract suite runs on.
 //
 // By default they are the soft fabric's two device profiles. IPOIB_CONTRACT="KIND PORT PORT" names
-// two ports of rdma-core's instead, where KIND is infiniband, roce, soft_roce or ib_guest.
+// two ports of rdma-core's instead, where KIND is infiniband, roce, soft_roce or ib_guest. For
+// that family, add the word irdma.
 #pragma once
 
 #include <ostream>
@@ -20,6 +21,7 @@ enum class Ability {
   kLastWqeEvent,
   kSlotsHeldUntilPolled,
   kCmDatagrams,
+  kStartAfterReset,
 };
 
 struct Stack {

@@ -61,20 +61,20 @@ TEST_P(Contract, EveryAdapterCanUseAPathThatTheManagementPortGave) {
   std::optional<MadPacket> answer;
   {
     const AdapterThreads threads(port);
-    port.management->send_mad({.mad = path_query(a.port.gid, b.port.gid, kDefaultPkey, 0).encode(),
-                               .peer = a.port.sm_lid});
+    const SaMessage query = path_query(a.port.gid, b.port.gid, kDefaultPkey, 0);
+    port.management->send_mad(mad_to(vector_to_sa(a.port), query.encode(), a.port));
     answer = await_mad(*port.management);
   }
   const SaMessage reply = SaMessage::parse(answer.value().bytes()).value();
   ASSERT_EQ(reply.status, SaStatus::kSuccess);
   const auto& record = std::get<PathRecord>(reply.record);
   for (const auto& adapter : port.adapters) {
-    EXPECT_TRUE(adapter->create_address_handle({.lid = record.destination_lid, .gid = b.port.gid}));
+    EXPECT_TRUE(adapter->create_address_handle(vector_for(record, a.port)));
   }
 }
 
 TEST_P(Contract, AnAdapterWakesItsThreadWhenItCanMakeAHandle) {
-  const AddressVector vector{.lid = b.port.lid, .gid = b.port.gid};
+  const AddressVector vector = a.vector_to(b);
   const TimePoint limit = clock_now() + kTimeLimit;
   while (!a.adapter->create_address_handle(vector) && clock_now() < limit) {
     sleep_on({a.adapter.get()}, limit);
@@ -85,13 +85,14 @@ TEST_P(Contract, AnAdapterWakesItsThreadWhenItCanMakeAHandle) {
 TEST_P(Contract, CmDatagramsPassWhileTheAdaptersRunOnOtherThreads) {
   SKIP_WITHOUT(Ability::kCmDatagrams);
   const std::array ports{GetParam().open(0, 2), GetParam().open(1, 2)};
-  const std::array lids{a.port.lid, b.port.lid};
+  const std::array vectors{b.vector_to(a), a.vector_to(b)};
   for (const Port& port : ports) ASSERT_TRUE(port.management->claim_connection_management());
   const std::array threads{AdapterThreads(ports[0]), AdapterThreads(ports[1])};
   for (uint32_t id = 0; id < 500; ++id) {
     const size_t to = id % 2;
     const CmMessage message{.kind = CmKind::kReadyToUse, .transaction = id, .local_id = id};
-    ports[1 - to].management->send_mad({.mad = message.encode(), .peer = lids[to]});
+    ports[1 - to].management->send_mad(
+        mad_to(vectors[to], message.encode(), (to == 0 ? b : a).port));
     const MadPacket packet = await_mad(*ports[to].management).value();
     ASSERT_EQ(CmMessage::parse(packet.bytes()).value().local_id, id);
   }

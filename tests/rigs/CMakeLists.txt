@@ -1,3 +1,5 @@
+add_subdirectory(profiles)
+
 add_executable(rigs_tests opensm_test.cc)
 target_link_libraries(rigs_tests PRIVATE ipoib_cm ipoib_verbs ipoib_test_support ibumad
                                            GTest::gtest_main)
@@ -9,6 +11,11 @@ add_test(NAME Rigs.OpenSm
          COMMAND ${here}/opensm-fabric ${here}/opensm-checks $<TARGET_FILE:rigs_tests>)
 add_test(NAME Rigs.SoftRoce COMMAND ${here}/rxe-guest ${here}/roce-checks ${programs})
 add_test(NAME Rigs.InfiniBand COMMAND ${here}/ib-guest ${here}/infiniband-checks ${programs})
-set_tests_properties(Rigs.OpenSm Rigs.SoftRoce Rigs.InfiniBand PROPERTIES
+add_test(NAME Rigs.Switch COMMAND ${here}/ib-guest ${here}/switch-checks ${programs})
+add_test(NAME Rigs.InfiniBandFamilies
+         COMMAND ${here}/ib-guest ${here}/infiniband-family-checks ${programs})
+add_test(NAME Rigs.RoceFamilies COMMAND ${here}/rxe-guest ${here}/roce-family-checks ${programs})
+set(guests Rigs.SoftRoce Rigs.InfiniBand Rigs.Switch Rigs.InfiniBandFamilies Rigs.RoceFamilies)
+set_tests_properties(Rigs.OpenSm ${guests} PROPERTIES
                      LABELS rigs TIMEOUT 1500 ENVIRONMENT RXE_GUEST_TIMEOUT=1200)
-set_tests_properties(Rigs.SoftRoce Rigs.InfiniBand PROPERTIES PROCESSORS 2)
+set_tests_properties(${guests} PROPERTIES PROCESSORS 2)

@@ -8,7 +8,7 @@ PATH=$1:$PATH
 shift
 chosen=("$@")
 
-readonly PATIENCE=120 FILE_SIZE=3000000
+declare -ri PATIENCE=${PATIENCE:-120} FILE_SIZE=3000000
 declare -A daemon number
 
 fail() {
@@ -120,10 +120,10 @@ forget_path_mtus() {
   for version in -4 -6; do at "$1" ip $version route flush cache; done
 }
 
-# pings HOST ADDRESS [OPTION...]. It checks the payload of the reply too.
+# pings HOST ADDRESS [OPTION...]: until the first reply, whose payload it checks too.
 pings() {
   local output
-  output=$(at "$1" ping -n -c 1 -W 2 -p 5aa501 "${@:3}" "$2" 2>&1) || output+=' wrong'
+  output=$(at "$1" ping -n -c 1 -i 0.25 -w 2 -p 5aa501 "${@:3}" "$2" 2>&1) || output+=' wrong'
   [[ $output == *wrong* ]] || return 0
   echo "$output"
   return 1
@@ -159,6 +159,11 @@ subscribe() {
   at "$1" socat -u "UDP6-RECV:5003,reuseaddr,ipv6-join-group=[$six]:$1" /dev/null &
 }
 
+start_subscribed() {
+  start "$@"
+  subscribe "$1"
+}
+
 multicasts() {
   for group in $(groups_of "$2"); do eventually pings "$1" "$group" -I "$1"; done
 }
@@ -184,10 +189,22 @@ carries_everything() {
   done
 }
 
+# A short form of carries_everything: each host asks for the other, and sends it more than an MTU.
+talk() {
+  resolves "$1" "$2"
+  at "$2" ip neigh flush dev "$2"
+  reaches "$2" "$1" -s 30000
+}
+
+# sends_by_rc FROM TO: one packet that no datagram could hold, and an answer.
+sends_by_rc() { eventually pings "$1" "$(ipv4 "$2")" -M 'do' -s 60000; }
+
 # passes_contract COUNT STACK PORT PORT. The count keeps a new skip from going unseen.
 passes_contract() {
   local output status=0
-  output=$(IPOIB_CONTRACT="${*:2}" contract_tests --gtest_brief=1) || status=$?
-  echo "$output"
-  [[ $status == 0 && $output == *"PASSED  ] $1 tests"* ]]
+  output=$(IPOIB_CONTRACT="${*:2}" ${wrapper:-} contract_tests --gtest_brief=1) || status=$?
+  [[ $status == 0 && $output == *"PASSED  ] $1 tests"* ]] || fail "$output"
 }
+
+# passes_selftest PATTERN OPTION...: its report in JSON has the pattern.
+passes_selftest() { says "^\{\"passed\":true,.*$1" ipoibctl -j selftest "${@:2}"; }
