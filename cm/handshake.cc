@@ -22,9 +22,9 @@ constexpr uint8_t kRnrRetriesWithoutEnd = 7;
 constexpr uint8_t kBriefRnrTimer = 13;  // 0.96 ms
 // Linux has one send ring for all its peers, which a stopped daemon must not hold. So its six waits
 // have to outlast a pause of ours, and are cut short while we are merely behind. They then still
-// outlast another program's time slice.
+// outlast the 100 ms period of a CPU quota.
 constexpr uint8_t kLongRnrTimer = 27;  // 122.88 ms
-constexpr uint8_t kBusyRnrTimer = 18;  // 5.12 ms
+constexpr uint8_t kBusyRnrTimer = 22;  // 20.48 ms
 
 // A connection stands still this long after a lost packet. OpenSM's default lifetime would make
 // that 2 s. An early resend costs only a duplicate, which the peer's adapter discards.

@@ -11,11 +11,11 @@ void Channel::run(const std::function<int()>& work, const std::function<void(int
   });
 }
 
-TimePoint Channel::watch(SendQueue& queue, Duration limit, TimePoint now) const {
+TimePoint Channel::watch(SendQueue& queue, Duration limit, const char* cause, TimePoint now) const {
   if (queue.state() != SendQueue::State::kFaulted && queue.outstanding() > 0 &&
       queue.watch(now, kWatchdogTick) >= limit) {
     services_.counters.add(Count::kTxWatchdogTimeouts);
-    queue.fault("the adapter stopped completing sends");
+    queue.fault(cause);
   }
   return queue.is_idle() ? kNever : now + kWatchdogTick;
 }

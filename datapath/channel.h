@@ -35,7 +35,7 @@ class Channel : public NonMovable {
   // `done` may be empty.
   void run(const std::function<int()>& work, const std::function<void(int)>& done);
   // Faults a queue whose completions have stopped. Returns when to look again.
-  TimePoint watch(SendQueue& queue, Duration limit, TimePoint now) const;
+  TimePoint watch(SendQueue& queue, Duration limit, const char* cause, TimePoint now) const;
   // The queue pair must be gone already, since the adapter may read the ring's buffers until then.
   void discard(SendQueue& queue) const;
 

@@ -7,8 +7,8 @@
 namespace ipoib {
 namespace {
 
-// Adapters add one entry and round up to a power of two. What can be borrowed of this is over twice
-// the number of send buffers.
+// Adapters add one entry and round up to a power of two. This leaves about 11,000 entries to be
+// borrowed: more than the 4,352 send buffers need, unless many of them are cut into segments.
 constexpr size_t kUsualSendCqDepth = 16383;
 
 }  // namespace

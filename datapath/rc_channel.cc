@@ -129,7 +129,9 @@ TimePoint RcChannel::maintain(TimePoint now) {
     behind_until_ = kNever;
     set_rnr_timer(rnr_timer_);
   }
-  return std::min(behind_until_, queue_ != nullptr ? watch(*queue_, watchdog_limit_, now) : kNever);
+  if (queue_ == nullptr) return behind_until_;
+  return std::min(behind_until_, watch(*queue_, watchdog_limit_,
+                                       "no send completes; the peer's daemon may be stopped", now));
 }
 
 }  // namespace ipoib

@@ -102,7 +102,8 @@ void UdChannel::note_receive_cq_is_empty() {
 }
 
 TimePoint UdChannel::maintain(TimePoint now) {
-  const TimePoint next_watch = watch(queue_, kWatchdogLimit, now);
+  const TimePoint next_watch =
+      watch(queue_, kWatchdogLimit, "the adapter stopped completing sends", now);
   if (queue_.state() != SendQueue::State::kFaulted) return next_watch;
   return is_busy() ? kNever : recover(now);
 }

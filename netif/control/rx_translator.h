@@ -27,8 +27,8 @@ class RxTranslator {
     std::optional<IpHeader> ip;
   };
 
-  // Each returns why the packet must be dropped, if it must.
   Lid port_lid_of(const RxSource& source) const;
+  // Each returns why the packet must be dropped, if it must.
   std::optional<Drop> translate_arp(Frame& frame, TimePoint now);
   std::optional<Drop> translate_nd(Frame& frame, TimePoint now);
   void translate_dhcp(const Frame& frame);

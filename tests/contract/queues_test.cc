@@ -215,7 +215,11 @@ TEST_P(Contract, FailedSendCompletesEvenUnsignalledAndResetRevivesTheQueuePair) 
   ASSERT_EQ(send_with_a_bad_key(a, sender, target), 0);
   wait_for(a.sent, 1);
   // Adapters name this fault differently.
-  EXPECT_TRUE(a.sent[0].status == IBV_WC_LOC_PROT_ERR || a.sent[0].status == IBV_WC_LOC_QP_OP_ERR);
+  const ibv_wc_status status = a.sent[0].status;
+  const bool may_be_flushed = !GetParam().why_not(Ability::kCauseOfAFailedSend).empty();
+  EXPECT_TRUE(status == IBV_WC_LOC_PROT_ERR || status == IBV_WC_LOC_QP_OP_ERR ||
+              (may_be_flushed && status == IBV_WC_WR_FLUSH_ERR))
+      << status;
   EXPECT_EQ(Qpn{a.sent[0].qp_num}, number);
 
   SKIP_WITHOUT(Ability::kStartAfterReset);

@@ -25,6 +25,7 @@ Stack real_stack(const std::string& choice) {
         stack.lacks.end(),
         {{Ability::kSendQueueError, "rxe moves a UD queue pair to ERR, never to SQE"},
          {Ability::kOversizeDatagramError, "rxe drops an oversize datagram and reports success"},
+         {Ability::kCauseOfAFailedSend, "rxe in Linux 6.12 reports it as flushed"},
          {Ability::kSlotsHeldUntilPolled, "rxe frees a slot as soon as its send is done"}});
   }
   if (stack.name == "soft_roce") {

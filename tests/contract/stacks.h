@@ -22,6 +22,7 @@ enum class Ability {
   kSlotsHeldUntilPolled,
   kCmDatagrams,
   kStartAfterReset,
+  kCauseOfAFailedSend,
 };
 
 struct Stack {

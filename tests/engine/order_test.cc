@@ -153,6 +153,21 @@ TEST_F(Order, ALostFenceHoldsAFlowUpOnlyBriefly) {
   EXPECT_TRUE(all_arrive(ids, b, 200ms));
 }
 
+TEST_F(Order, WhatASlowQueueLetsOverrunTheRingIsCountedAndTheRestKeepsItsOrder) {
+  Node& a = add_with(1);
+  Node& b = add_with(4);
+  warm_up(a, b);
+  const auto missing = [&] { return a[Count::kTxPackets] - b[Count::kRxPackets]; };
+  const uint64_t before = missing();
+  b.queues[2].is_frozen = true;
+  for (Message message = stream_to(b); message.port < 256; ++message.port) a.host.send(message);
+  world.settle();
+  b.queues[2].is_frozen = false;
+  world.settle();
+  EXPECT_NE(missing(), before);
+  EXPECT_EQ(missing() - before, world.fabric().discards().counts[raw(soft::Discard::kNoBuffer)]);
+}
+
 TEST_F(Order, DatagramsAreSpreadOverTheQueuesAndASlowOneLosesNone) {
   Node& a = add_with(1);
   // The adapter goes on placing them, so its ring must hold what the slow queue leaves waiting.

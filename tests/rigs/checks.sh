@@ -207,4 +207,8 @@ passes_contract() {
 }
 
 # passes_selftest PATTERN OPTION...: its report in JSON has the pattern.
-passes_selftest() { says "^\{\"passed\":true,.*$1" ipoibctl -j selftest "${@:2}"; }
+passes_selftest() {
+  local report
+  report=$(${wrapper:-} ipoibctl -j selftest "${@:2}") || fail "the self-test gave: $report"
+  says "^\{\"passed\":true,.*$1" echo "$report"
+}

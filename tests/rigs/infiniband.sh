@@ -84,6 +84,12 @@ is_member() {
   done
 }
 
+is_in_none_of() {
+  local all
+  all=$(memberships) || return 1
+  for mgid in "$@"; do [[ ! $all =~ $mgid\  ]] || { echo "still in $mgid"; return 1; }; done
+}
+
 has_no_memberships() {
   local all
   all=$(memberships) && echo "$all" && [[ -z $all ]]

@@ -287,9 +287,12 @@ class Simulation {
     note_freezes();
     check_books(node);
     watchdog_timeouts_ += node[Count::kTxWatchdogTimeouts];
-    require(watchdog_timeouts_ == 0 || world_.strikes(Fault::kLostCompletion) > 0 ||
-                longest_freeze_ >= kWatchdogLimit,
-            "the watchdog fires only for completions that were withheld, or for a stopped peer");
+    // Each of a stopped peer's connections fails, after this fabric's ACK timeouts too.
+    const uint64_t excused =
+        longest_freeze_ >= 4 * kWatchdogLimit ? node[Count::kConnectionsFailed] : 0;
+    require(
+        node[Count::kTxWatchdogTimeouts] <= excused || world_.strikes(Fault::kLostCompletion) > 0,
+        "the watchdog fires only for completions that were withheld, or for a stopped peer");
     require(node[Drop::kRxBadChecksum] + node[Drop::kRxMalformed] + node[Drop::kTxMalformed] +
                     node[Drop::kMadMalformed] ==
                 0,

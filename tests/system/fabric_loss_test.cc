@@ -172,6 +172,19 @@ TEST_F(FullSharedMemory, ALaneThatCannotGrowHoldsItsSenderBack) {
   EXPECT_EQ(discards("shortage"), 0U);
 }
 
+TEST_F(FullSharedMemory, ALaneThatHasFilledItGivesItBackOnceItIsIdle) {
+  const Interface& at_a = lab.start(a);
+  const Interface& at_b = lab.start(b);
+  ASSERT_TRUE(a.pings(b.v4()));
+  fill();
+  std::filesystem::resize_file(filler, std::filesystem::file_size(filler) - size_t{700} * 1024);
+  at_b.daemon.pause();
+  flood_b(at_a, 600, 1900);
+  EXPECT_TRUE(doctor_says("make room in /dev/shm"));
+  at_b.daemon.resume();
+  EXPECT_TRUE(doctor_says(""));
+}
+
 // It never sleeps, so only its timer makes it try again.
 TEST_F(FabricLoss, APeerWithNoMemoryForItsLanesSaysSoAndRecovers) {
   const Interface& at_b = lab.start(b, "--poll busy");

@@ -102,7 +102,6 @@ class Medium : public NonMovable {
 
   // False if a frame has come or a full passage has opened. Otherwise descriptor() becomes
   // readable when either happens.
-  bool prepare_to_sleep() { return prepare_to_wait(true); }
   // Without `wants_frames`, those that have come are no reason to stay awake.
   virtual bool prepare_to_wait(bool wants_frames) = 0;
   virtual int descriptor() const = 0;

@@ -59,7 +59,8 @@ bool Switch::forward_to_seat(SeatIndex seat, const FrameHeader& header,
   if (is_unreliable && is_congested) {
     if (datagram_must_wait(seat, reservation.passage, now)) return false;
   } else if (reservation.passage == Passage::kFull) {
-    // A connection waits for the lane, unless datagrams would then pass it without end.
+    // A connection's frame waits for the lane. If datagrams have overflowed it joins them, since
+    // they would otherwise keep the lane full.
     Overflow* overflow = find_overflow(seat);
     if (!is_unreliable && (overflow == nullptr || overflow->reserve(size).empty())) return false;
     deliver_past_lane(seat, header, messages);

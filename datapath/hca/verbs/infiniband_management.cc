@@ -55,7 +55,7 @@ class InfinibandManagementPort final : public VerbsManagementPort {
   }
 
   KernelCm* kernel_cm() override {
-    if (!kernel_cm_) kernel_cm_ = open_kernel_cm(poller_, worker_);
+    if (!kernel_cm_) kernel_cm_ = open_kernel_cm(poller_, worker_, state_.info.requires_grh);
     return kernel_cm_.get();
   }
 

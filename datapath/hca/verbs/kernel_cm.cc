@@ -1,6 +1,7 @@
 #include "datapath/hca/verbs/kernel_cm.h"
 
 #include <infiniband/ib.h>
+#include <infiniband/umad_sa.h>
 
 #include <deque>
 #include <map>
@@ -23,11 +24,38 @@ sockaddr_ib address_of(const Gid& gid, Pkey pkey, uint64_t service_id) {
   return address;
 }
 
+// The request's path, with the hop limit that makes the kernel use a GRH.
+ibv_path_data global_path_of(const CmMessage& request) {
+  constexpr uint8_t kReversible = 0x80;
+  const auto exactly = [](unsigned code) {
+    return umad_sa_set_rate_mtu_or_life(UMAD_SA_SELECTOR_EXACTLY, static_cast<uint8_t>(code));
+  };
+  const CmPath& path = request.path;
+  ibv_path_data data{};
+  data.flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL;
+  ibv_path_record& record = data.path;
+  record.service_id = htobe64(request.service_id);
+  store_bytes(record.dgid.raw, 0, path.remote_gid.bytes);
+  store_bytes(record.sgid.raw, 0, path.local_gid.bytes);
+  record.dlid = htobe16(raw(path.remote_lid));
+  record.slid = htobe16(raw(path.local_lid));
+  record.flowlabel_hoplimit = htobe32(path.flow_label << 8U | 1U);
+  record.tclass = path.traffic_class;
+  record.reversible_numpath = kReversible;
+  record.pkey = htobe16(raw(request.pkey));
+  record.qosclass_sl = htobe16(path.service_level);
+  record.mtu = exactly(request.mtu);
+  record.rate = exactly(path.rate);
+  record.packetlifetime = exactly(path.ack_timeout - 1U);
+  return data;
+}
+
 // All but the three overrides runs on the worker.
 class RdmaCm final : public KernelCm {
  public:
-  RdmaCm(Poller& poller, ThreadWorker& worker)
+  RdmaCm(Poller& poller, ThreadWorker& worker, bool requires_grh)
       : worker_(worker),
+        requires_grh_(requires_grh),
         channel_(CmChannel::open(poller, worker,
                                  [this](const rdma_cm_event& event) { return handle(event); })) {}
 
@@ -93,10 +121,7 @@ class RdmaCm final : public KernelCm {
   std::optional<CmMessage> advance(Exchange& exchange, const rdma_cm_event& event) {
     bool goes_on = false;
     switch (event.event) {
-      case RDMA_CM_EVENT_ADDR_RESOLVED:
-        goes_on = checked("rdma_resolve_route",
-                          rdma_resolve_route(exchange.id.get(), kResolveWaitMs)) == 0;
-        break;
+      case RDMA_CM_EVENT_ADDR_RESOLVED: goes_on = resolve_route(exchange); break;
       case RDMA_CM_EVENT_ROUTE_RESOLVED: goes_on = connect(exchange); break;
       case RDMA_CM_EVENT_CONNECT_RESPONSE:
         goes_on = pass_on_reply(exchange, event.param.conn);
@@ -111,6 +136,16 @@ class RdmaCm final : public KernelCm {
     }
     if (goes_on) return std::nullopt;
     return CmMessage{.kind = CmKind::kReject, .reason = RejectReason::kTimeout};
+  }
+
+  // The kernel would take the SA's path as it is, and this port refuses one with no GRH.
+  bool resolve_route(const Exchange& exchange) const {
+    rdma_cm_id* id = exchange.id.get();
+    if (!requires_grh_ || exchange.request.path.hop_limit != 0)
+      return checked("rdma_resolve_route", rdma_resolve_route(id, kResolveWaitMs)) == 0;
+    ibv_path_data path = global_path_of(exchange.request);
+    return checked("rdma_set_option", rdma_set_option(id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH,
+                                                      &path, sizeof path)) == 0;
   }
 
   static bool connect(const Exchange& exchange) {
@@ -164,6 +199,7 @@ class RdmaCm final : public KernelCm {
   }
 
   ThreadWorker& worker_;
+  bool requires_grh_;
   std::unique_ptr<CmChannel> channel_;
   // The connection table bounds both: an exchange for each entry, and two answers for each.
   std::map<uint32_t, Exchange> exchanges_;
@@ -172,8 +208,8 @@ class RdmaCm final : public KernelCm {
 
 }  // namespace
 
-std::unique_ptr<KernelCm> open_kernel_cm(Poller& poller, ThreadWorker& worker) {
-  auto cm = std::make_unique<RdmaCm>(poller, worker);
+std::unique_ptr<KernelCm> open_kernel_cm(Poller& poller, ThreadWorker& worker, bool requires_grh) {
+  auto cm = std::make_unique<RdmaCm>(poller, worker, requires_grh);
   return cm->is_open() ? std::move(cm) : nullptr;
 }
 

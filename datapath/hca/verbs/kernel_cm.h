@@ -9,6 +9,6 @@ namespace ipoib::verbs {
 
 // Null if the kernel has no rdma_cm device that we can open. The worker must be stopped before
 // the KernelCm is destroyed.
-std::unique_ptr<KernelCm> open_kernel_cm(Poller& poller, ThreadWorker& worker);
+std::unique_ptr<KernelCm> open_kernel_cm(Poller& poller, ThreadWorker& worker, bool requires_grh);
 
 }  // namespace ipoib::verbs

@@ -106,8 +106,11 @@ Task KernelMemberships::handle(const rdma_cm_event& event) {
   if (event.event != RDMA_CM_EVENT_MULTICAST_JOIN && event.event != RDMA_CM_EVENT_MULTICAST_ERROR)
     return {};
   const Gid mgid = static_cast<const Memberships::value_type*>(event.param.ud.private_data)->first;
-  // The kernel also gives up all its groups at a port event.
-  if (event.event == RDMA_CM_EVENT_MULTICAST_ERROR) return [this, mgid] { end(mgid); };
+  if (event.event == RDMA_CM_EVENT_MULTICAST_ERROR) {
+    // The kernel also gives up all its groups at a port event.
+    if (event.status != -ENETRESET) count_failure("the kernel's join", -event.status);
+    return [this, mgid] { end(mgid); };
+  }
   memberships_.at(mgid).is_joined = true;
   report(mgid, true);
   return {};

@@ -5,6 +5,8 @@
 
 #include <cerrno>
 
+#include "datapath/base/log.h"
+
 namespace ipoib::verbs {
 namespace {
 
@@ -76,7 +78,14 @@ void KernelWatch::read_link_notice() {
 void KernelWatch::advance(TimePoint now) {
   if (now >= rejoin_at_) {
     rejoin_at_ = kNever;
-    if (rejoins_owed_ > 0) --rejoins_owed_;
+    if (rejoins_owed_ > 0) {
+      --rejoins_owed_;
+    } else if (!std::exchange(has_told_of_rejoins_, true)) {
+      log::info(
+          "joining our groups again every {} s, since the kernel's IPoIB on this port may leave "
+          "them; to end that, load rdma_ucm and start the daemon in that interface's namespace",
+          kRejoinPause / 1s);
+    }
     is_rejoin_due_ = has_news_ = true;
     // A shortage may have hidden the interfaces.
     is_look_due_ |= std::ranges::count(interfaces_, KernelInterface{}) != 0;

@@ -56,6 +56,7 @@ class KernelWatch : public NonMovable {
   unsigned rejoins_owed_ = 0;
   TimePoint rejoin_at_ = kNever;
   bool is_rejoin_due_ = false;
+  bool has_told_of_rejoins_ = false;
 };
 
 }  // namespace ipoib::verbs

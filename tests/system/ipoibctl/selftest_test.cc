@@ -113,6 +113,12 @@ TEST_F(SelfTest, FailsWhenFullSizePacketsDoNotArrive) {
   EXPECT_TRUE(fails_at(run_test(), "ud-packets", "did not arrive"));
 }
 
+TEST_F(SelfTest, FailsWhenPacketsAreLostThoughResendsHideIt) {
+  lab.start(a);
+  lab.set_fabric("loss 2%");
+  EXPECT_TRUE(fails_at(run_test(), "ud-speed", "an idle link lost"));
+}
+
 TEST_F(SelfTest, FailsWhenTheAdapterDoesThoughTheDataArrives) {
   lab.start(a);
   lab.set_fabric("receive-post-failure 5%");

@@ -255,7 +255,7 @@ TEST_F(Faults, PortOutsideItsPartitionHearsNothingAndItsNextOwnerIsAdmitted) {
 TEST(FabricVisit, WakesEverySleeperAndTakesNoSeatOrPort) {
   const ScratchFabric fabric;
   const std::array media = {fabric.attach(Guid{1}), fabric.attach(Guid{2})};
-  for (const auto& medium : media) ASSERT_TRUE(medium->prepare_to_sleep());
+  for (const auto& medium : media) ASSERT_TRUE(medium->prepare_to_wait(true));
 
   const soft::FabricVisit visit(fabric.name());
   visit.wake_all();
@@ -263,7 +263,7 @@ TEST(FabricVisit, WakesEverySleeperAndTakesNoSeatOrPort) {
     EXPECT_TRUE(ScratchFabric::is_readable(medium->descriptor()));
     medium->clear_descriptor();
     EXPECT_FALSE(ScratchFabric::is_readable(medium->descriptor()));
-    EXPECT_TRUE(medium->prepare_to_sleep());
+    EXPECT_TRUE(medium->prepare_to_wait(true));
   }
   EXPECT_EQ(visit.seats().size(), 2U);
   const soft::Seat next = fabric.attach(Guid{3})->seat();

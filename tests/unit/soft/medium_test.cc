@@ -102,7 +102,7 @@ TEST_P(EitherMedium, ABusySenderStarvesNoOther) {
 
 TEST_P(EitherMedium, AFrameRingsASleeperOnceEachSleep) {
   for (uint32_t round = 0; round < 3; ++round) {
-    ASSERT_TRUE(receiver_->prepare_to_sleep());
+    ASSERT_TRUE(receiver_->prepare_to_wait(true));
     put(*sender_, to_, 1);
     EXPECT_FALSE(was_rung(*receiver_));
     sender_->flush();
@@ -114,19 +114,19 @@ TEST_P(EitherMedium, AFrameRingsASleeperOnceEachSleep) {
 
     send(*sender_, to_, 3);
     EXPECT_FALSE(was_rung(*receiver_)) << "it is awake";
-    EXPECT_FALSE(receiver_->prepare_to_sleep());
+    EXPECT_FALSE(receiver_->prepare_to_wait(true));
     EXPECT_EQ(take_all(*receiver_), Numbers{3});
   }
 }
 
 TEST_P(EitherMedium, RoomRingsOnlyASenderThatLacksIt) {
   send(*sender_, to_, 0);
-  ASSERT_TRUE(sender_->prepare_to_sleep());
+  ASSERT_TRUE(sender_->prepare_to_wait(true));
   take_all(*receiver_);
   EXPECT_FALSE(was_rung(*sender_));
 
   const uint32_t count = fill_lane(*sender_, to_);
-  ASSERT_TRUE(sender_->prepare_to_sleep());
+  ASSERT_TRUE(sender_->prepare_to_wait(true));
   EXPECT_FALSE(was_rung(*sender_));
   EXPECT_EQ(take_all(*receiver_), counting_to(count));
   EXPECT_TRUE(was_rung(*sender_));
@@ -135,8 +135,8 @@ TEST_P(EitherMedium, RoomRingsOnlyASenderThatLacksIt) {
 TEST_P(EitherMedium, RoomThatCameJustBeforeSleepPreventsItOnce) {
   fill_lane(*sender_, to_);
   take_all(*receiver_);
-  EXPECT_FALSE(sender_->prepare_to_sleep());
-  EXPECT_TRUE(sender_->prepare_to_sleep());
+  EXPECT_FALSE(sender_->prepare_to_wait(true));
+  EXPECT_TRUE(sender_->prepare_to_wait(true));
 }
 
 TEST_P(EitherMedium, ASeatThatWantsNoFramesWaitsForRoomAlone) {
@@ -188,12 +188,12 @@ TEST_P(EitherMedium, ASeatsNextOccupantGetsNothingOfTheLast) {
 TEST_P(EitherMedium, TheLastFramesOfADepartedPeerArrive) {
   send(*sender_, to_, 1);
   take_all(*receiver_);
-  ASSERT_TRUE(receiver_->prepare_to_sleep());
+  ASSERT_TRUE(receiver_->prepare_to_wait(true));
   send(*sender_, to_, 2);
   sender_.reset();
-  EXPECT_TRUE(!receiver_->prepare_to_sleep() || was_rung(*receiver_));
+  EXPECT_TRUE(!receiver_->prepare_to_wait(true) || was_rung(*receiver_));
   EXPECT_EQ(take_all(*receiver_), Numbers{2});
-  EXPECT_TRUE(receiver_->prepare_to_sleep());
+  EXPECT_TRUE(receiver_->prepare_to_wait(true));
 }
 
 TEST_P(EitherMedium, OneSeatOfAPortHasTheCm) {

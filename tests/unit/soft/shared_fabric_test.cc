@@ -87,7 +87,7 @@ class DescriptorLimit : public NonMovable {
 // No timer rescues a sleeper, so false means that a wake-up was lost.
 bool sleep_until_rung(soft::Medium& medium) {
   medium.flush();
-  if (medium.prepare_to_sleep() && !ScratchFabric::is_readable(medium.descriptor(), 20000)) {
+  if (medium.prepare_to_wait(true) && !ScratchFabric::is_readable(medium.descriptor(), 20000)) {
     return false;
   }
   medium.clear_descriptor();
@@ -189,9 +189,10 @@ TEST_F(SharedFabric, ThreeHundredPortsExchangeUnicastAndABroadcast) {
   // More peers ring at once than one reading of the doorbell takes.
   ASSERT_EQ(stations[0].adapter->prepare_to_sleep(), kNever);
   for (uint32_t index = 0; index < kPorts; ++index) stations[index].send(stations[0], index);
-  std::set<uint32_t> answers;
+  Numbers answers;
   for (int turn = 0; turn < 10; ++turn)
-    std::ranges::copy(stations[0].turn(), std::inserter(answers, answers.end()));
+    std::ranges::copy(stations[0].turn(), std::back_inserter(answers));
+  EXPECT_EQ(std::set(answers.begin(), answers.end()).size(), answers.size());
   // They overrun its ring.
   EXPECT_EQ(answers.size() + stations[0].medium.discards().counts[raw(soft::Discard::kNoBuffer)],
             kPorts);
@@ -278,7 +279,7 @@ class StoppedReader : public SharedFabric {
     const TimePoint end = now_ + time;
     while (now_ < end) {
       medium_->maintain(now_);
-      ASSERT_TRUE(medium_->prepare_to_sleep());
+      ASSERT_TRUE(medium_->prepare_to_wait(true));
       ASSERT_GT(medium_->maintenance_deadline(), now_);
       now_ = std::min(medium_->maintenance_deadline(), end);
     }
@@ -357,7 +358,7 @@ class LaneMemory : public SharedFabric {
     unsigned wakes = 0;
     for (const TimePoint end = now_ + time;; ++wakes) {
       sender_->maintain(now_);
-      while (!sender_->prepare_to_sleep()) {
+      while (!sender_->prepare_to_wait(true)) {
       }
       now_ = std::min(sender_->maintenance_deadline(), end);
       if (now_ == end) return wakes;
@@ -449,7 +450,7 @@ TEST_F(SharedFabric, GarbageInAPeersFilesHarmsNoOtherLane) {
     }
     ASSERT_EQ(arrivals, 1U);
     medium->flush();
-    ASSERT_TRUE(medium->prepare_to_sleep());
+    ASSERT_TRUE(medium->prepare_to_wait(true));
   }
 }
 
@@ -460,9 +461,9 @@ TEST_F(SharedFabric, APeerThatRangWhileWeHadNoDescriptorIsHeardLater) {
   {
     const DescriptorLimit none(0);
     ASSERT_EQ(take_all(*medium), Numbers{});
-    EXPECT_TRUE(medium->prepare_to_sleep());
+    EXPECT_TRUE(medium->prepare_to_wait(true));
   }
-  EXPECT_FALSE(medium->prepare_to_sleep());
+  EXPECT_FALSE(medium->prepare_to_wait(true));
   EXPECT_EQ(take_all(*medium), Numbers{1});
 }
 

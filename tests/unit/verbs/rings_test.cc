@@ -161,7 +161,18 @@ TEST_F(Overrun, OfDatagramsHoldsNoSenderAndLosesAndCountsAllPastTheRing) {
   }
 }
 
-// The codes are those of IBA table 45: 122.88, 5.12 and 0.96 ms.
+TEST_F(Overrun, AnotherStackKeepsItsConnectionThroughEachPeriodOfACpuQuota) {
+  Node& sender = add_sender(false);
+  for (int period = 0; period < 3; ++period) {
+    const Ids ids = send_to_paused_receiver(sender, kConnectedRing + 50);
+    world.run_for(95ms);
+    resume_receiver();
+    EXPECT_TRUE(all_arrive(ids, receiver, 125ms));
+  }
+  EXPECT_EQ(sender[Count::kConnectionsFailed], 0U);
+}
+
+// The codes are those of IBA table 45: 122.88, 20.48 and 0.96 ms.
 TEST_F(Overrun, AnotherStackWaitsLessWhileWeAreMerelyBehind) {
   const auto fall_behind = [&](Node& sender) {
     receiver.is_frozen = true;
@@ -175,14 +186,14 @@ TEST_F(Overrun, AnotherStackWaitsLessWhileWeAreMerelyBehind) {
   for (int round = 0; round < 3; ++round) {
     fall_behind(other);
     world.run_for(700ms);
-    EXPECT_EQ(timers(), (std::vector<uint8_t>{27, 18}));
+    EXPECT_EQ(timers(), (std::vector<uint8_t>{27, 22}));
   }
   world.run_for(400ms);
-  EXPECT_EQ(timers(), (std::vector<uint8_t>{27, 18, 27}));
+  EXPECT_EQ(timers(), (std::vector<uint8_t>{27, 22, 27}));
 
   fall_behind(add_sender(true));
   world.run_for(2s);
-  EXPECT_EQ(timers(), (std::vector<uint8_t>{27, 18, 27, 13}));
+  EXPECT_EQ(timers(), (std::vector<uint8_t>{27, 22, 27, 13}));
 }
 
 using SendCq = Scene;

@@ -57,7 +57,9 @@ Finding check_counters(const std::string& name) {
   if (const uint64_t calls = value_of(stats, "failed_adapter_calls"))
     append(counted, fmt::format("failed_adapter_calls {}, which the log names", calls));
   if (has_lacked_buffers)
-    counted += "; if receivers keep lacking buffers, raise their --recv-queue";
+    counted +=
+        "; a receiver that keeps lacking buffers needs more CPU, or a deeper --recv-queue, which "
+        "pins up to 68 KiB an entry";
   if (!counted.empty()) return ok(counted);
   return has_any ? ok("the port has counted no error") : skipped("sysfs has none for this port");
 }

@@ -28,12 +28,6 @@ uint8_t random_byte(int least = 0, int most = UINT8_MAX) {
 // The first and the last 256 are reserved (RFC 3927 2.1).
 IpAddress random_ipv4() { return IpAddress::v4({169, 254, random_byte(1, 254), random_byte()}); }
 
-IpAddress with_random_end(uint8_t first, uint8_t second) {
-  std::array<uint8_t, 16> bytes{first, second};
-  std::generate(bytes.begin() + 8, bytes.end(), [] { return random_byte(); });
-  return IpAddress::v6(bytes);
-}
-
 class ArpSocket {
  public:
   explicit ArpSocket(const NetworkNamespace& place) : socket_(place, AF_PACKET, SOCK_DGRAM) {
@@ -97,12 +91,16 @@ std::array<IpAddress, 2> find_free_ipv4(const NetworkNamespace& place) {
       "with --pkey");
 }
 
-IpAddress random_ipv6() { return with_random_end(0xfe, 0x80); }
+IpAddress random_ipv6(uint8_t end) {
+  std::array<uint8_t, 16> bytes{0xfe, 0x80};
+  std::generate_n(&bytes[8], 5, [] { return random_byte(); });
+  store_bytes(bytes, 13, std::array<uint8_t, 3>{0x5e, 0x1f, end});
+  return IpAddress::v6(bytes);
+}
 
 // A transient group of link scope, or one of the local scope of RFC 2365.
-IpAddress random_group(bool is_v6) {
-  return is_v6 ? with_random_end(0xff, 0x12)
-               : IpAddress::v4({239, 255, random_byte(1, 254), random_byte()});
+IpAddress test_group(bool is_v6) {
+  return IpAddress::parse(is_v6 ? "ff12::5e1f:7e57" : "239.255.94.31").value();
 }
 
 }  // namespace ipoib::selftest

@@ -3,8 +3,12 @@
 #include <fmt/core.h>
 #include <sys/utsname.h>
 
+#include <future>
+#include <thread>
+
 #include "datapath/base/error.h"
 #include "datapath/hca/verbs/adapter_facts.h"
+#include "datapath/os/clock.h"
 #include "tools/ipoibctl/ports.h"
 #include "tools/ipoibctl/text.h"
 
@@ -58,9 +62,23 @@ std::string interface_text(const Json& interface) {
   return text;
 }
 
+Json describe_adapter(const std::string& hca) {
+  Json parts = Json::object();
+  try {
+    const verbs::PortDescription port = verbs::choose_port(verbs::list_ports(), hca);
+    parts["port"] = port_row(port);
+    const verbs::AdapterFacts facts = verbs::read_adapter_facts(port);
+    for (const auto& [key, text] : facts.identity)
+      parts["adapter"][key] = text.empty() ? Json() : Json(text);
+    for (const auto& [key, limit] : facts.limits) parts["limits"][key] = limit;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the daemons have met it, and say why.
+  }
+  return parts;
+}
+
 }  // namespace
 
-Json describe_machine(const std::string& hca) {
+Json describe_machine(const std::string& hca, TimePoint deadline) {
   utsname system{};
   ::uname(&system);
   Json report = {{"ipoibd", IPOIB_VERSION},
@@ -69,15 +87,12 @@ Json describe_machine(const std::string& hca) {
                  {"adapter", nullptr},
                  {"limits", nullptr}};
   if (hca.starts_with("soft:")) return report;
-  try {
-    const verbs::PortDescription port = verbs::choose_port(verbs::list_ports(), hca);
-    report["port"] = port_row(port);
-    const verbs::AdapterFacts facts = verbs::read_adapter_facts(port);
-    for (const auto& [key, text] : facts.identity)
-      report["adapter"][key] = text.empty() ? Json() : Json(text);
-    for (const auto& [key, limit] : facts.limits) report["limits"][key] = limit;
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the daemons have met it, and say why.
-  }
+  // On a thread that can be left behind, since an adapter that hangs is worth a report too.
+  std::packaged_task<Json()> task([hca] { return describe_adapter(hca); });
+  std::future<Json> parts = task.get_future();
+  std::thread(std::move(task)).detach();
+  if (parts.wait_for(deadline - clock_now()) == std::future_status::ready)
+    report.update(parts.get());
   return report;
 }
 

@@ -25,6 +25,7 @@ using doctor::ok;
 
 // A daemon that hangs then costs one control exchange, and TestHost::kStopLimit, within the minute.
 constexpr Duration kTimeLimit = 40s;
+constexpr Duration kReportLimit = 18s;
 constexpr Duration kStepLimit = 12s;
 constexpr size_t kLeastIpv6Mtu = 1280;
 constexpr const char* kSendItIn = "send this report to ipoibd's maintainers";
@@ -102,7 +103,7 @@ class SelfTest {
     const bool has_ipv6 = mtu() >= kLeastIpv6Mtu && ::access("/proc/sys/net/ipv6", F_OK) == 0;
     for (size_t index = 0; index < ends_.size(); ++index) {
       add_address(ends_[index], {ipv4.at(index), 16});
-      if (has_ipv6) add_address(ends_[index], {random_ipv6(), 64});
+      if (has_ipv6) add_address(ends_[index], {random_ipv6(static_cast<uint8_t>(index)), 64});
     }
     return ok(fmt::format("{} and {}, {}", to_string(ipv4[0]), to_string(ipv4[1]),
                           has_ipv6 ? "and two of fe80::/64" : "and no IPv6"));
@@ -149,7 +150,7 @@ class SelfTest {
     }
     Json report = {
         {"passed", !doctor::has_failed(steps.back())}, {"steps", steps}, {"speed", speed_}};
-    report.update(describe_machine(choice_.hca.value_or("")));
+    report.update(describe_machine(choice_.hca.value_or(""), end_of_test_ + kReportLimit));
     report["interfaces"] = interfaces_;
     return report;
   }
@@ -173,7 +174,7 @@ class SelfTest {
     const size_t versions = ends_[0].addresses.size();
     const TimePoint limit = deadline();
     for (size_t version = 0; version < versions; ++version) {
-      const IpAddress group = random_group(ends_[0].addresses[version].is_v6());
+      const IpAddress group = test_group(ends_[0].addresses[version].is_v6());
       for (const size_t from : {0U, 1U}) {
         Endpoint to = endpoint(1 - from, version);
         if (is_multicast) to.address = group;

@@ -29,17 +29,19 @@ void check(long result, std::string_view action) {
   if (result < 0) throw_system_error(errno, action, "run it as root");
 }
 
-// As `ip netns add` does, but the host takes no address or route from the fabric's routers.
+// As `ip netns add` does, but the host makes no address, and takes none from the fabric's routers.
 void name_and_isolate(const NetworkNamespace& place, const std::string& name) {
   const std::string path = "/run/netns/" + name;
   const NamespaceVisit visit(place);
   check(::mknod(path.c_str(), S_IFREG, 0), "name a network namespace");
   check(::mount("/proc/thread-self/ns/net", path.c_str(), nullptr, MS_BIND, nullptr),
         "name a network namespace");
-  for (const char* setting : {"accept_ra", "accept_dad", "disable_ipv6"}) {
+  for (const auto& [setting, value] :
+       {std::pair{"accept_ra", 0}, {"accept_dad", 0}, {"disable_ipv6", 0}, {"addr_gen_mode", 1}}) {
     const std::string file = fmt::format("/proc/sys/net/ipv6/conf/default/{}", setting);
     // A kernel without IPv6 has none of them.
-    if (!(std::ofstream(file) << "0" << std::flush) && errno != ENOENT) check(-1, "write " + file);
+    if (!(std::ofstream(file) << value << std::flush) && errno != ENOENT)
+      check(-1, "write " + file);
   }
 }
 
@@ -125,7 +127,9 @@ std::optional<int> TestHost::exit_status() {
 }
 
 int TestHost::stop() {
-  if (!exit_status()) ::kill(daemon_, SIGTERM);
+  if (!exit_status()) {
+    for (const int signal : {SIGTERM, SIGCONT}) ::kill(daemon_, signal);
+  }
   for (const TimePoint end = clock_now() + kStopLimit; clock_now() < end;) {
     if (const auto status = exit_status()) return *status;
     std::this_thread::sleep_for(5ms);

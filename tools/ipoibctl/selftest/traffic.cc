@@ -16,7 +16,10 @@ namespace {
 
 constexpr Duration kResendPause = 250ms;
 constexpr Duration kStreamTime = 2s;
-constexpr Duration kRoundTripTime = 200ms;
+constexpr size_t kRoundTrips = 2000;
+constexpr Duration kRoundTripTime = 2s;
+// A subnet manager that reroutes may cost one.
+constexpr int64_t kMostLost = 1;
 constexpr size_t kLargestRead = size_t{128} * 1024;
 // A prime, so that data which lands a whole number of buffers away does not match.
 constexpr size_t kPatternPeriod = 262139;
@@ -63,14 +66,19 @@ class DatagramFlow {
 
   size_t header_size() const { return destination_.is_v6() ? 48 : 28; }
 
-  void deliver(size_t size, TimePoint deadline) {
-    while (clock_now() < deadline) {
+  // Those that were sent and have not come. After a resend, a late copy may still be on its way.
+  int64_t missing() const { return missing_; }
+
+  // False if it had to send it again.
+  bool deliver(size_t size, TimePoint deadline) {
+    for (bool is_first = true; clock_now() < deadline; is_first = false) {
       // It may only report an earlier ICMP error, and is then tried again like one that was lost.
-      ::send(sender_.get(), pattern(size, size).data(), size, 0);
+      if (::send(sender_.get(), pattern(size, size).data(), size, 0) >= 0) ++missing_;
       const TimePoint resend_at = std::min(clock_now() + kResendPause, deadline);
       while (const auto received = receiver_.receive(buffer_, resend_at)) {
         expect_pattern(*received, received->size(), describe(size));
-        if (received->size() == size) return;
+        --missing_;
+        if (received->size() == size) return is_first;
       }
     }
     throw Error(describe(size) + " did not arrive");
@@ -98,6 +106,7 @@ class DatagramFlow {
   Socket sender_;
   Socket receiver_;
   IpAddress destination_;
+  int64_t missing_ = 0;
   std::vector<uint8_t> buffer_ = std::vector<uint8_t>(kLargestRead);
 };
 
@@ -140,10 +149,15 @@ Duration measure_round_trip(const Endpoint& from, const Endpoint& to, TimePoint 
   DatagramFlow out(from, to);
   DatagramFlow back(to, from);
   std::vector<Duration> times;
-  for (const TimePoint end = clock_now() + kRoundTripTime; times.empty() || clock_now() < end;) {
+  for (const TimePoint end = clock_now() + kRoundTripTime;
+       times.size() < kRoundTrips && clock_now() < end;) {
     const TimePoint start = clock_now();
-    // The size changes, so that a late copy of one is not taken for the next.
-    for (DatagramFlow* flow : {&out, &back}) flow->deliver(kSize + times.size() % 8, deadline);
+    for (DatagramFlow* flow : {&out, &back}) {
+      // The size changes, so that a late copy of one is not taken for the next.
+      if (flow->deliver(kSize + times.size() % 8, deadline) && flow->missing() > kMostLost)
+        throw Error(fmt::format("an idle link lost {} of {} packets", flow->missing(),
+                                times.size() + 1 + flow->missing()));
+    }
     times.push_back(clock_now() - start);
   }
   std::ranges::sort(times);

@@ -122,9 +122,9 @@ Reservation LanePair::reserve(size_t size, size_t most_unread) {
 
   const auto space =
       writer_.head() - tail <= most_unread ? writer_.reserve(size, tail) : std::nullopt;
+  if (space) peak_ = std::max(peak_, sizeof(LaneControl) + space->extent);
   if (space && (sizeof(LaneControl) + space->extent <= backed_ ||
                 grow_to(std::bit_ceil(sizeof(LaneControl) + space->extent)))) {
-    peak_ = std::max(peak_, sizeof(LaneControl) + space->extent);
     return {Passage::kOpen, {space->room.data(), size}};
   }
   // A lane that cannot grow starts over once it is empty, and the frame may fit then.
@@ -146,8 +146,13 @@ bool LanePair::grow_to(size_t size) {
 }
 
 void LanePair::shrink() {
-  if (has_unread_sent() || shortage_ != 0) return;
-  shrink_to(std::max(std::bit_ceil(std::exchange(peak_, 0)), kFirstPage));
+  if (has_unread_sent()) return;
+  const size_t needed = std::max(std::bit_ceil(std::exchange(peak_, 0)), kFirstPage);
+  if (needed > backed_) return;
+  // The traffic that met a shortage is over.
+  shortage_ = 0;
+  wanted_ = backed_;
+  shrink_to(needed);
 }
 
 // A reader touches only what lies before the head, and the next frame starts the ring over.

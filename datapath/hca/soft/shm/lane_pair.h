@@ -9,8 +9,8 @@
 
 namespace ipoib::soft {
 
-// A seat's file has a span for each other seat. A first one has its incarnation, and then its
-// RingTerms.
+// A seat's file has a span for each other seat. One more, at the start, holds the seat's
+// incarnation and then its RingTerms.
 inline constexpr size_t kLanesFileSize = (kMaxSeats + size_t{1}) * kLaneFileSpan;
 
 // Each does nothing if the file cannot be used, which leaves the terms at zero.
@@ -91,7 +91,7 @@ class LanePair {
   LaneReader reader_;
   size_t backed_ = 0;
   size_t wanted_ = 0;
-  // The most of the span that was used since the last shrink().
+  // The most of the span that was asked for since the last shrink().
   size_t peak_ = 0;
   int shortage_ = 0;
   uint64_t abandoned_until_ = 0;
