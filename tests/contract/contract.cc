@@ -224,6 +224,25 @@ MemberRecord Contract::join_with(Node& node, const SaMessage& request) {
   return std::get<MemberRecord>(reply.record);
 }
 
+void Contract::await_forwarding(const MemberRecord& group) {
+  if (!GetParam().why_not(Ability::kSubnetManager).empty()) return;
+  // No queue pair of the test's takes a probe that comes late.
+  constexpr uint32_t kProbeKey = kQkey + 1;
+  Node from(GetParam().open(0));
+  Node to(GetParam().open(1));
+  QueuePair& sender = from.start_datagrams(0, kProbeKey);
+  require(to.start_datagrams(1, kProbeKey).attach(group.mgid, group.mlid) == 0, "cannot attach");
+  const DatagramTarget target = from.target(vector_for(group, from.port), kMulticastQpn, kProbeKey);
+  for (const TimePoint limit = now() + kTimeLimit; to.received.empty();) {
+    require(now() < limit && from.send(sender, 0, pattern(8), target) == 0,
+            "the group is not forwarded");
+    from.turn();
+    to.receive_cq->arm();
+    sleep_on({to.adapter.get()}, now() + 50ms);
+    to.turn();
+  }
+}
+
 MemberRecord Contract::join_broadcast(Node& node) {
   return join_with(
       node, broadcast_join(node.port.gid, mgid_for(kIpv4Broadcast, kDefaultPkey), kDefaultPkey));

@@ -110,6 +110,9 @@ class Contract : public testing::TestWithParam<Stack> {
   MemberRecord join_broadcast(Node& node);
   // The group is left when the test ends.
   MemberRecord join(Node& node, const Gid& mgid, uint8_t state = join_state::kFull);
+  // A subnet manager answers a join first, and programs its switches afterwards. Both ports must
+  // have joined.
+  void await_forwarding(const MemberRecord& group);
   // Returns once all that `a` has sent to `b` by UD has had its chance to arrive.
   void settle();
 

@@ -12,13 +12,7 @@ Gid group_number(uint8_t number) {
 }
 
 DatagramTarget target_for(Node& node, const MemberRecord& group) {
-  return node.target({.lid = group.mlid,
-                      .service_level = group.service_level,
-                      .rate = group.rate.code,
-                      .global = true,
-                      .gid = group.mgid,
-                      .hop_limit = group.hop_limit},
-                     kMulticastQpn, group.qkey);
+  return node.target(vector_for(group, node.port), kMulticastQpn, group.qkey);
 }
 
 QueuePair& listen_to(Node& node, const MemberRecord& group) {
@@ -187,6 +181,7 @@ TEST_P(Contract, DatagramsReachASharedReceiveQueue) {
 TEST_P(Contract, MulticastReachesEveryAttachedQueuePairAndTheSender) {
   const MemberRecord group = join(a, group_number(1));
   EXPECT_EQ(join(b, group_number(1)).mlid, group.mlid);
+  await_forwarding(group);
   QueuePair& sender = listen_to(a, group);
   listen_to(b, group);
   listen_to(b, group);
@@ -215,6 +210,7 @@ TEST_P(Contract, OnlyAttachedGroupsAreHeard) {
   QueuePair& sender = a.start_datagrams(0, kept.qkey);
   for (const MemberRecord& group : {left, never_attached, kept}) {
     const MemberRecord joined = join(a, group.mgid, join_state::kSendOnlyFull);
+    await_forwarding(joined);
     ASSERT_EQ(a.send(sender, 0, pattern(8), target_for(a, joined)), 0);
   }
   wait_for(b.received, 1);

@@ -256,6 +256,7 @@ TEST_P(Contract, ResetDiscardsReceivesButKeepsAttachments) {
   SKIP_WITHOUT(Ability::kStartAfterReset);
   join_broadcast(a);
   const MemberRecord group = join_broadcast(b);
+  await_forwarding(group);
   QueuePair& receiver = b.start_datagrams(2, group.qkey);
   ASSERT_EQ(receiver.attach(group.mgid, group.mlid), 0);
   ASSERT_EQ(move_queue_pair(receiver, IBV_QPS_RESET), 0);

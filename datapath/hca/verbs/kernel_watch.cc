@@ -12,6 +12,10 @@ namespace {
 
 // By how many rejoins are owed.
 constexpr std::array<Duration, 3> kPauses = {KernelWatch::kRejoinPause, 1s, 250ms};
+// Until the kernel counts us again it may leave our groups, so we ask often. That costs the SA
+// nothing.
+constexpr Duration kAskPause = 10ms;
+constexpr unsigned kAsks = 300;
 
 }  // namespace
 
@@ -58,7 +62,10 @@ void KernelWatch::have_counted(const Gid& mgid, const Group& group) {
 void KernelWatch::handle_report(const Gid& mgid, bool is_counted) {
   const auto found = groups_.find(mgid);
   if (found == groups_.end()) return;
-  if (std::exchange(found->second.is_counted, is_counted) && !is_counted) rejoins_owed_ = 2;
+  if (std::exchange(found->second.is_counted, is_counted) && !is_counted) {
+    rejoins_owed_ = 2;
+    asks_left_ = kAsks;
+  }
   has_news_ = true;
 }
 
@@ -73,6 +80,7 @@ void KernelWatch::read_link_notice() {
   if (!lost_some && (size != sizeof notice || notice.link.ifi_type != ARPHRD_INFINIBAND)) return;
   is_look_due_ = has_news_ = true;
   rejoins_owed_ = 2;
+  asks_left_ = kAsks;
 }
 
 void KernelWatch::advance(TimePoint now) {
@@ -91,6 +99,7 @@ void KernelWatch::advance(TimePoint now) {
     is_look_due_ |= std::ranges::count(interfaces_, KernelInterface{}) != 0;
   }
   if (std::exchange(has_news_, false)) schedule_rejoin(now);
+  ask_again(now);
   if (!is_look_due_ || is_looking_) return;
   is_look_due_ = false;
   is_looking_ = true;
@@ -100,7 +109,9 @@ void KernelWatch::advance(TimePoint now) {
 }
 
 TimePoint KernelWatch::deadline() const {
-  return is_rejoin_due_ || has_news_ || (is_look_due_ && !is_looking_) ? kAtOnce : rejoin_at_;
+  return is_rejoin_due_ || has_news_ || (is_look_due_ && !is_looking_)
+             ? kAtOnce
+             : std::min(rejoin_at_, ask_at_);
 }
 
 void KernelWatch::handle_findings(std::vector<KernelInterface> found) {
@@ -108,6 +119,22 @@ void KernelWatch::handle_findings(std::vector<KernelInterface> found) {
   has_news_ = true;
   interfaces_ = std::move(found);
   for (const auto& [mgid, group] : groups_) have_counted(mgid, group);
+}
+
+void KernelWatch::ask_again(TimePoint now) {
+  if (asks_left_ == 0 || (ask_at_ != kNever && now < ask_at_)) return;
+  --asks_left_;
+  // One group shows whether the kernel is ready.
+  const bool is_ready =
+      std::ranges::any_of(groups_, [](const auto& entry) { return entry.second.is_counted; });
+  bool has_asked = false;
+  for (const auto& [mgid, group] : groups_) {
+    if (!group.is_joined || group.is_counted || (has_asked && !is_ready)) continue;
+    have_counted(mgid, group);
+    has_asked = true;
+  }
+  if (!has_asked) asks_left_ = 0;
+  ask_at_ = asks_left_ != 0 ? now + kAskPause : kNever;
 }
 
 void KernelWatch::schedule_rejoin(TimePoint now) {

@@ -40,6 +40,7 @@ class KernelWatch : public NonMovable {
   void handle_report(const Gid& mgid, bool is_counted);
   void have_counted(const Gid& mgid, const Group& group);
   void schedule_rejoin(TimePoint now);
+  void ask_again(TimePoint now);
 
   Worker& worker_;
   Guid port_;
@@ -56,6 +57,9 @@ class KernelWatch : public NonMovable {
   unsigned rejoins_owed_ = 0;
   TimePoint rejoin_at_ = kNever;
   bool is_rejoin_due_ = false;
+  // After such a change the kernel can count nobody until it is in the broadcast group again.
+  unsigned asks_left_ = 0;
+  TimePoint ask_at_ = kNever;
   bool has_told_of_rejoins_ = false;
 };
 

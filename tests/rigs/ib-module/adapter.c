@@ -4,8 +4,6 @@
  * under it supplies only its GUID, MTU and link state. The GUID's last byte is
  * the switch port that it is cabled to.
  */
-#include <linux/version.h>
-
 #include "fabric.h"
 
 DEFINE_SPINLOCK(fabric_lock);
@@ -150,14 +148,12 @@ void rxe_ib_set_link(struct rxe_dev *rxe, bool up)
 	}
 }
 
-/* The kernel's connected mode waits for this event, which the later rxe raises by itself. */
+/* The kernel's connected mode waits for this event. */
 void rxe_ib_last_wqe(struct rxe_qp *qp)
 {
-#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 12, 0)
 	struct ib_event last = { .device = qp->ibqp.device, .element.qp = &qp->ibqp,
 				 .event = IB_EVENT_QP_LAST_WQE_REACHED };
 
-	if (qp->srq && qp->resp.state != QP_STATE_ERROR && qp->ibqp.event_handler)
+	if (qp->srq && qp->ibqp.event_handler && !atomic_xchg(&qp->raised_last_wqe, 1))
 		qp->ibqp.event_handler(&last, qp->ibqp.qp_context);
-#endif
 }
