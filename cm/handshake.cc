@@ -18,8 +18,9 @@ constexpr uint8_t kRnrRetries = 6;
 constexpr uint8_t kRnrRetriesWithoutEnd = 7;
 
 // How long a sender waits when our ring is empty. One of ours can try again without end, since its
-// watchdog gives up and its other connections go on meanwhile.
-constexpr uint8_t kBriefRnrTimer = 13;  // 0.96 ms
+// watchdog gives up and its other connections go on meanwhile. A receiver empties a ring of short
+// messages in well under a millisecond, and would stand idle for the rest of a longer wait.
+constexpr uint8_t kBriefRnrTimer = 4;  // 0.04 ms
 // Linux has one send ring for all its peers, which a stopped daemon must not hold. So its six waits
 // have to outlast a pause of ours, and are cut short while we are merely behind. They then still
 // outlast the 100 ms period of a CPU quota.

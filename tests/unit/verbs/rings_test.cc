@@ -99,15 +99,15 @@ TEST_F(Overrun, HoldsAnotherStackForHalfASecondAndLetsItGoWithinOne) {
 
 constexpr size_t kConnectedRing = DatapathConfig{}.connected_receive_depth;
 
-TEST_F(Overrun, AfterAPauseOfAnyLengthCostsOneRnrWaitOfAMillisecond) {
+TEST_F(Overrun, AfterAPauseOfAnyLengthCostsOneBriefRnrWait) {
   Node& sender = add_sender(true);
   for (const Duration pause : {Duration{100us}, Duration{500ms}, Duration{4500ms}}) {
     const Ids ids = send_to_paused_receiver(sender, kConnectedRing + 50);
     world.run_for(pause);
     resume_receiver();
-    world.run_for(900us);
+    world.run_for(30us);
     EXPECT_EQ(arrived(ids, receiver), kConnectedRing);
-    EXPECT_TRUE(all_arrive(ids, receiver, 100us));
+    EXPECT_TRUE(all_arrive(ids, receiver, 10us));
   }
   EXPECT_EQ(sender[Count::kConnectionsFailed], 0U);
 }
@@ -172,7 +172,7 @@ TEST_F(Overrun, AnotherStackKeepsItsConnectionThroughEachPeriodOfACpuQuota) {
   EXPECT_EQ(sender[Count::kConnectionsFailed], 0U);
 }
 
-// The codes are those of IBA table 45: 122.88, 20.48 and 0.96 ms.
+// The codes are those of IBA table 45: 122.88, 20.48 and 0.04 ms.
 TEST_F(Overrun, AnotherStackWaitsLessWhileWeAreMerelyBehind) {
   const auto fall_behind = [&](Node& sender) {
     receiver.is_frozen = true;
@@ -193,7 +193,7 @@ TEST_F(Overrun, AnotherStackWaitsLessWhileWeAreMerelyBehind) {
 
   fall_behind(add_sender(true));
   world.run_for(2s);
-  EXPECT_EQ(timers(), (std::vector<uint8_t>{27, 22, 27, 13}));
+  EXPECT_EQ(timers(), (std::vector<uint8_t>{27, 22, 27, 4}));
 }
 
 using SendCq = Scene;
