@@ -21,8 +21,8 @@ int query_port(ibv_context* context, uint8_t number, ibv_port_attr* port, size_t
 
 }  // namespace
 
-INTERPOSED ibv_device** ibv_get_device_list(int* count) {
-  ibv_device** list = REAL(ibv_get_device_list)(count);
+INTERPOSED ibv_device** ibv_get_device_list(int* num_devices) {
+  ibv_device** list = REAL(ibv_get_device_list)(num_devices);
   for (ibv_device** device = list; device != nullptr && *device != nullptr; ++device)
     (*device)->transport_type = family_of(**device).transport;
   return list;
