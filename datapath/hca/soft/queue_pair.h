@@ -20,6 +20,12 @@ class SoftQueuePair : public QueuePair {
 
   // Messages for this queue pair, from any sender. Each is placed, refused or lost at once.
   void deliver(const FrameHeader& header, std::span<const Bytes> messages);
+  // How many messages a congested fabric gives it now. With no buffer and no completion left to
+  // poll, waiting would bring no buffer, so there is no limit.
+  size_t credits() const {
+    const size_t posted = receive_ring_.posted();
+    return posted == 0 && receive_cq_.is_empty() ? SIZE_MAX : posted;
+  }
 
   // Sends what it can. True while it has more to do; it then stays on the device's busy list.
   bool run();

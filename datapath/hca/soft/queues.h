@@ -30,6 +30,8 @@ class SoftCompletionQueue final : public CompletionQueue {
   // As mlx5 does when a queue pair is reset.
   void discard_entries_of(Qpn qpn);
 
+  bool is_empty() const { return entries_.empty(); }
+
   // Lets the late entries that are due by then be polled.
   void reveal(TimePoint by);
   // When a late entry will raise an event.
@@ -96,6 +98,7 @@ class SoftReceiveRing final : public ReceiveRing {
     return request;
   }
   uint16_t depth() const { return depth_; }
+  size_t posted() const { return requests_.size(); }
 
  private:
   Device& device_;

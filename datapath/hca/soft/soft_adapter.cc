@@ -156,9 +156,10 @@ class SoftAdapter final : public Adapter {
   unsigned take_completion_events() override { return std::exchange(device_.completion_events, 0); }
 
   TimePoint prepare_to_sleep() override {
+    const bool is_held = held_ && credits_for(*held_) == 0;
     if (device_.completion_events != 0 || !device_.events.empty() || has_mads_to_send() ||
         status_ != read_status() || has_been_seen_down() ||
-        !medium_->prepare_to_wait(!late_messages_.full())) {
+        !medium_->prepare_to_wait(!late_messages_.full() && !is_held)) {
       return kAtOnce;
     }
     TimePoint deadline =
@@ -234,15 +235,32 @@ class SoftAdapter final : public Adapter {
     }
   }
 
+  // Only with congestion do datagrams wait for receive buffers.
+  size_t credits_for(const FrameHeader& header) const {
+    size_t credits = SIZE_MAX;
+    if (header.opcode != Opcode::kDatagram || !subnet_.traits().is_congested) return credits;
+    if (is_multicast(header.destination_lid)) {
+      auto [entry, last] = device_.attachments.equal_range(header.destination_gid);
+      for (; entry != last; ++entry) credits = std::min(credits, entry->second->credits());
+    } else if (const SoftQueuePair* queue_pair = device_.find(header.destination_qpn)) {
+      credits = queue_pair->credits();
+    }
+    return credits;
+  }
+
   void receive_frames() {
+    held_.reset();
     for (size_t count = 0; count < kMessagesPerTurn;) {
       const Bytes frame = medium_->peek();
       if (frame.empty()) return;
       const std::span<const Bytes> messages = reader_.read(frame);
       size_t& taken = medium_->messages_taken();
       if (taken < messages.size()) {
-        taken += pass_through_faults(header_of_message(reader_.header(), taken),
-                                     messages.subspan(taken));
+        const FrameHeader header = header_of_message(reader_.header(), taken);
+        const size_t left = messages.size() - taken;
+        const size_t allowed = std::min(left, credits_for(header));
+        if (allowed < left) held_ = header;
+        if (allowed != 0) taken += pass_through_faults(header, messages.subspan(taken, allowed));
       }
       if (taken < messages.size()) return;
       if (messages.empty()) discard(Discard::kMalformed);
@@ -344,6 +362,8 @@ class SoftAdapter final : public Adapter {
   PortStatus status_;
 
   FrameReader reader_;
+  // The datagram that the last turn left in its lane for want of a buffer.
+  std::optional<FrameHeader> held_;
   DelayLine<LateMessage> late_messages_;
   TimePoint in_order_at_{};
 };

@@ -181,6 +181,39 @@ TEST_F(CongestedSwitch, ItHoldsOnlyItsBufferOfDatagramsForOneReceiver) {
   EXPECT_EQ(alice_.sends_completed, sent);
 }
 
+TEST_F(CongestedSwitch, DatagramsWaitForAReceiverThatRunsButIsBehind) {
+  constexpr uint32_t kCount = 3 * Station::kDepth / 2;
+  alice_.join(group_, join_state::kSendOnlyFull);
+  bob_.join(group_);
+  for (const bool is_multicast : {false, true}) {
+    for (uint32_t first = 0; first < kCount; first += 24) {
+      for (uint32_t index = 0; is_multicast && index < 24; ++index)
+        ASSERT_TRUE(alice_.send(group_, first + index));
+      ASSERT_TRUE(is_multicast || alice_.send_chain(IBV_QPT_UD, bob_, first, 24, 8));
+      alice_.turn(kStart);
+      bob_.adapter->advance(kStart);
+    }
+    EXPECT_NE(bob_.adapter->prepare_to_sleep(), kAtOnce);
+
+    Numbers arrived = bob_.turn();
+    EXPECT_EQ(arrived.size(), Station::kDepth);
+    EXPECT_EQ(bob_.adapter->prepare_to_sleep(), kAtOnce);
+    std::ranges::copy(bob_.turn(), std::back_inserter(arrived));
+    EXPECT_EQ(arrived, counting_to(kCount));
+  }
+  EXPECT_EQ(discards(soft::Discard::kNoBuffer), 0U);
+}
+
+TEST_F(CongestedSwitch, TheyDoNotWaitForAReceiverThatPostsNoBuffers) {
+  for (uint32_t number = 0; number <= Station::kDepth; ++number) {
+    ASSERT_TRUE(alice_.send(bob_, number));
+    alice_.turn(kStart);
+    bob_.adapter->advance(kStart);
+    Station::poll(*bob_.receive_cq);
+  }
+  EXPECT_EQ(discards(soft::Discard::kNoBuffer), 1U);
+}
+
 TEST_F(CongestedSwitch, ASenderWhoseDelayLineIsFullSleepsUntilThereIsRoom) {
   fabric_.subnet().faults.set(soft::Fault::kDelay, 1'000'000);
   for (size_t sent = 0; sent <= soft::DelayLine<int>::kCapacity; sent += 32) {
