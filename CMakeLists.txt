@@ -6,7 +6,7 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
 endif()
 
 option(BUILD_TESTING "Build the tests" ON)
-option(IPOIB_DPDK "Build the DPDK front and library, if DPDK is installed" ON)
+option(IPOIB_DPDK "Build the DPDK front, driver and library, if DPDK is installed" ON)
 option(IPOIB_WERROR "Treat warnings as errors" OFF)
 option(IPOIB_FUZZ "Build the fuzzers too; needs Clang" OFF)
 set(IPOIB_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
@@ -15,7 +15,7 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-# The engine goes into the DPDK library too.
+# The engine goes into the DPDK driver too.
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
@@ -59,7 +59,15 @@ if(IPOIB_DPDK)
 endif()
 if(NOT IPOIB_DPDK OR NOT libdpdk_FOUND)
   set(libdpdk_FOUND FALSE)
-  message(STATUS "Leaving out --front dpdk and libipoib-dpdk")
+  message(STATUS "Leaving out --front dpdk, the DPDK driver and libipoib-dpdk")
+else()
+  # They promise no ABI, so a copy is used only if its directory has the installed version's name.
+  find_path(dpdk_driver_headers ethdev_driver.h NO_CACHE NO_DEFAULT_PATH
+            PATHS ${libdpdk_INCLUDE_DIRS} /usr/local/include/dpdk-driver/${libdpdk_VERSION})
+  if(NOT dpdk_driver_headers)
+    message(STATUS "Leaving out the DPDK driver and libipoib-dpdk, which need DPDK's driver "
+                   "headers; packaging/install-dependencies dpdk gets them")
+  endif()
 endif()
 include(GNUInstallDirs)
 

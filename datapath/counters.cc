@@ -14,6 +14,7 @@ std::string_view name_of(Count count) {
     case Count::kTxHostFrames: return "tx_host_frames";
     case Count::kTxGenerated: return "tx_generated";
     case Count::kTxLocal: return "tx_local";
+    case Count::kTxZeroCopy: return "tx_zero_copy";
     case Count::kTxSegmented: return "tx_segmented";
     case Count::kTxFragmented: return "tx_fragmented";
     case Count::kTxTooBigErrors: return "tx_too_big_errors";
@@ -78,6 +79,7 @@ std::string_view name_of(Count count) {
 std::string_view name_of(Drop drop) {
   switch (drop) {
     case Drop::kTxMalformed: return "tx_drop_malformed";
+    case Drop::kTxOffload: return "tx_drop_offload";
     case Drop::kTxNotIp: return "tx_drop_not_ip";
     case Drop::kTxVlan: return "tx_drop_vlan";
     case Drop::kTxLooped: return "tx_drop_looped";

@@ -18,6 +18,7 @@ enum class Count : uint8_t {
   kTxHostFrames,
   kTxGenerated,
   kTxLocal,
+  kTxZeroCopy,
   kTxSegmented,
   kTxFragmented,
   kTxTooBigErrors,
@@ -79,6 +80,7 @@ enum class Count : uint8_t {
 
 enum class Drop : uint8_t {
   kTxMalformed,
+  kTxOffload,
   kTxNotIp,
   kTxVlan,
   kTxLooped,

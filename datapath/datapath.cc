@@ -212,9 +212,9 @@ void Datapath::send(SendQueue& queue, Packet packet, TimePoint now) {
   timer_.schedule(now + kWatchdogTick);
 }
 
-Datapath::Batch Datapath::receive(TimePoint now) {
+Datapath::Batch Datapath::receive(TimePoint now, size_t most) {
   std::array<ibv_wc, kReceiveBudget> room;
-  const std::span completions = std::span(room).first(receive_budget_);
+  const std::span completions = std::span(room).first(std::min(most, receive_budget_));
   const auto count = static_cast<size_t>(std::max(receive_cq_->poll(completions), 0));
   receive_cq_is_empty_ = count < completions.size();
   if (receive_cq_is_empty_ && std::exchange(awaits_empty_cq_, false)) {

@@ -7,6 +7,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "datapath/host_memory.h"
 #include "datapath/rc_channel.h"
 #include "datapath/ud_channel.h"
 
@@ -43,6 +44,7 @@ class Datapath {
 
   PacketPool& pool() { return pool_; }
   const PacketPool& pool() const { return pool_; }
+  HostMemory& host_memory() { return host_memory_; }
   UdChannel& datagram_channel() { return datagram_channels_.front(); }
   UdChannel* find_datagram_channel(Qpn endpoint);
   // Each that has a new QPN, once.
@@ -86,7 +88,8 @@ class Datapath {
     size_t completions = 0;
     bool has_emptied_cq = true;
   };
-  Batch receive(TimePoint now);
+  // `most` is at least 1.
+  Batch receive(TimePoint now, size_t most = kReceiveBudget);
   void recycle(TimePoint now);
 
   // The send CQ is always armed.
@@ -142,6 +145,7 @@ class Datapath {
   size_t receive_budget_;
   PacketPool pool_;
   std::unique_ptr<MemoryRegion> pool_region_;
+  HostMemory host_memory_{adapter_};
   Reaper reaper_;
   std::unique_ptr<CompletionQueue> receive_cq_;
   ReceiveQueue datagram_receives_;

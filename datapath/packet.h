@@ -41,13 +41,24 @@ struct PacketMeta {
   DatagramTarget target{};
 };
 
+// One frame in the host's own memory, which is sent from there. We may change it in the meantime.
+class Loan : public NonMovable {
+ public:
+  // Neither we nor the adapter will touch the frame again.
+  virtual void end() = 0;
+
+  uint32_t lkey = 0;
+};
+
 class PacketPool;
 
 struct PacketBuffer {
   PacketPool* pool = nullptr;
   PacketBuffer* next = nullptr;
   MutableBytes memory;
+  // Within `memory`, unless there is a loan.
   MutableBytes contents;
+  Loan* loan = nullptr;
   bool is_large = false;
   PacketMeta meta;
 };
@@ -68,8 +79,11 @@ class Packet {
   PacketMeta& meta() const { return buffer_->meta; }
   bool is_large() const { return buffer_->is_large; }
 
-  // From the first byte to the end of the buffer.
-  MutableBytes room() const { return {bytes().data(), std::to_address(buffer_->memory.end())}; }
+  // From the first byte to the end of the buffer. A lent frame cannot grow.
+  MutableBytes room() const {
+    if (buffer_->loan != nullptr) return bytes();
+    return {bytes().data(), std::to_address(buffer_->memory.end())};
+  }
   void resize(size_t size) const { buffer_->contents = room().first(size); }
   void trim_front(size_t size) const { buffer_->contents = bytes().subspan(size); }
 
@@ -140,6 +154,8 @@ class PacketPool {
 
   // A packet of `size` bytes, or an empty one if no buffer is free.
   Packet take(size_t size);
+  // The same for a frame that stays where it is. It holds a buffer too, for its segments' headers.
+  Packet borrow(MutableBytes frame, Loan& loan);
   // The same frame in a small buffer, if it fits and one is free.
   Packet compact(Packet packet);
 
@@ -188,6 +204,14 @@ inline Packet PacketPool::take(size_t size) {
   return take_from(size <= kSmallFrame && free_small_ != nullptr ? free_small_ : free_large_, size);
 }
 
+inline Packet PacketPool::borrow(MutableBytes frame, Loan& loan) {
+  Packet packet = take(frame.size());
+  if (!packet) return packet;
+  packet.buffer_->contents = frame;
+  packet.buffer_->loan = &loan;
+  return packet;
+}
+
 inline Packet PacketPool::take_from(PacketBuffer*& free_list, size_t size) {
   static constexpr PacketMeta kBlank{};
   if (free_list == nullptr) return {};
@@ -200,6 +224,7 @@ inline Packet PacketPool::take_from(PacketBuffer*& free_list, size_t size) {
 }
 
 inline void PacketPool::give_back(PacketBuffer* buffer) {
+  if (buffer->loan != nullptr) std::exchange(buffer->loan, nullptr)->end();
   PacketBuffer*& free_list = buffer->is_large ? free_large_ : free_small_;
   buffer->next = std::exchange(free_list, buffer);
   --in_use_;

@@ -17,11 +17,13 @@ size_t segment_count(const PacketBuffer& packet) {
   return packet.meta.plan.segment_count(packet.contents.size() - kIpoibHeaderSize);
 }
 
-// The room after a packet's last byte is a ring of slots for its segments' headers.
+// What a packet leaves of its buffer is a ring of slots for its segments' headers.
 class HeaderRoom {
  public:
   explicit HeaderRoom(const PacketBuffer& packet)
-      : room_(std::to_address(packet.contents.end()), std::to_address(packet.memory.end())),
+      : room_(
+            packet.loan != nullptr ? packet.memory.data() : std::to_address(packet.contents.end()),
+            std::to_address(packet.memory.end())),
         size_(kIpoibHeaderSize + packet.meta.plan.header_size) {}
 
   size_t capacity() const { return room_.size() / size_; }
@@ -133,8 +135,9 @@ void SendQueue::build(Chain& chain) const {
   size_t segment = segments_posted_;
   for (const PacketBuffer* packet = backlog_.first_buffer();
        packet != nullptr && chain.length < limit; packet = packet->next, segment = 0) {
+    const uint32_t lkey = packet->loan != nullptr ? packet->loan->lkey : config_.lkey;
     if (packet->meta.plan.kind == SegmentPlan::Kind::kWhole) {
-      chain.add_entry(next_request(*packet), packet->contents, config_.lkey);
+      chain.add_entry(next_request(*packet), packet->contents, lkey);
       continue;
     }
     const HeaderRoom headers(*packet);
@@ -149,7 +152,7 @@ void SendQueue::build(Chain& chain) const {
       ibv_send_wr& request = next_request(*packet);
       const size_t header_size = kIpoibHeaderSize + packet->meta.plan.header_size_of(segment);
       chain.add_entry(request, header.first(header_size), config_.lkey);
-      chain.add_entry(request, slice, config_.lkey);
+      chain.add_entry(request, slice, lkey);
     }
   }
 }

@@ -41,15 +41,23 @@ class HostQueue : public NonMovable {
   virtual bool read_frames(size_t ring, size_t bytes, PacketPool& pool, PacketList& frames,
                            Counters& counters) = 0;
 
+  // How many packets it would take now. The rest wait in the adapter's buffers.
+  virtual size_t receive_room() const { return SIZE_MAX; }
+  // Whether it spreads received flows over its queues itself.
+  virtual bool has_rss() const { return false; }
   // Never waits. Returns how many the host refused.
   virtual size_t write_frames(std::span<const HostFrame> frames) = 0;
+  // What those count under as well.
+  virtual std::optional<Count> refusal_cause() const { return std::nullopt; }
 
   // write_frames(), with each frame counted.
   void deliver(std::span<const HostFrame> frames, Counters& counters) {
     if (frames.empty()) return;
     const size_t refused = write_frames(frames);
     counters.add(Count::kRxHostFrames, frames.size() - refused);
+    if (refused == 0) return;
     counters.add(Drop::kRxHostRefused, refused);
+    if (const auto cause = refusal_cause()) counters.add(*cause, refused);
   }
 };
 

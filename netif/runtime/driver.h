@@ -19,7 +19,7 @@ class Driver {
   Driver& operator=(const Driver&) = delete;
   ~Driver();
 
-  // Before it starts: lets the program's own threads take that queue's turns.
+  // Before it starts: lets a DPDK program's own threads take that queue's turns.
   SharedLoop& share_queue(unsigned index);
   // `cpus` has one for each queue, or none. The queues touch neither side until control starts.
   void start_queues(std::span<const unsigned> cpus = {});

@@ -15,12 +15,12 @@ Port open_soft_port(const SoftPortChoice& choice, unsigned queues) {
 
 }  // namespace
 
-Port open_port(const PortChoice& choice, unsigned queues) {
+Port open_port(const PortChoice& choice, unsigned queues, capture::Recorder& recorder) {
   const auto* soft = std::get_if<SoftPortChoice>(&choice);
   return capture::make_capturing(soft != nullptr
                                      ? open_soft_port(*soft, queues)
                                      : verbs::open_port(std::get<verbs::Options>(choice), queues),
-                                 capture::Recorder::of_process());
+                                 recorder);
 }
 
 }  // namespace ipoib

@@ -3,6 +3,7 @@
 
 #include <variant>
 
+#include "datapath/hca/capture/recorder.h"
 #include "datapath/hca/port.h"
 #include "datapath/hca/verbs/ports.h"
 
@@ -14,7 +15,7 @@ struct SoftPortChoice {
 };
 using PortChoice = std::variant<SoftPortChoice, verbs::Options>;
 
-// With an adapter for each queue. All that passes through it feeds `ipoibctl capture`.
-Port open_port(const PortChoice& choice, unsigned queues);
+// With an adapter for each queue. All that passes through it feeds `recorder`.
+Port open_port(const PortChoice& choice, unsigned queues, capture::Recorder& recorder);
 
 }  // namespace ipoib

@@ -3,83 +3,87 @@
 namespace ipoib {
 namespace {
 
-constexpr auto kRelaxed = std::memory_order_relaxed;
+// Longer than most turns.
+constexpr Duration kCallPause = 20us;
 
 }  // namespace
 
-SharedLoop::Lock SharedLoop::lock() {
-  Lock lock(mutex_, std::try_to_lock);
-  if (lock) return lock;
-  ++waiting_for_mutex_;
-  lock.lock();
-  --waiting_for_mutex_;
-  return lock;
-}
-
-SharedLoop::Lock SharedLoop::lock_for_burst() {
-  had_burst_.store(true, kRelaxed);
-  return lock();
-}
-
-SharedLoop::Lock SharedLoop::try_lock_for_burst(bool wants_turn) {
-  if (runner_takes_turns_.load(kRelaxed)) return lock_for_burst();
-  return wants_turn && waiting_for_mutex_.load(kRelaxed) == 0 ? Lock(mutex_, std::try_to_lock)
-                                                              : Lock();
-}
-
-void SharedLoop::take_turn(TimePoint now) {
+bool SharedLoop::take_turn(TimePoint now) {
   try {
-    if (!has_failed_) inner_.poll(now);
+    return !has_failed_ && inner_.poll(now);
   } catch (const std::exception&) {
-    has_failed_ = true;
-    inner_.fail();
+    note_failure();
+    return false;
   }
 }
 
-// This burst may be the last, and may have left work that the runner's deadline does not cover.
-void SharedLoop::end_burst() {
-  had_burst_.store(true, kRelaxed);
-  if (std::exchange(runner_sleeps_, false)) runner_.wake();
+void SharedLoop::note_failure() {
+  if (!std::exchange(has_failed_, true)) inner_.fail();
 }
 
+void SharedLoop::run_waiting_call() {
+  const Task* call = call_.load(std::memory_order_acquire);
+  if (call == nullptr) return;
+  try {
+    (*call)();
+  } catch (const std::exception&) {
+    note_failure();
+  }
+  call_.store(nullptr, std::memory_order_release);
+}
+
+void SharedLoop::run_call(const Task& call) {
+  call_.store(&call, std::memory_order_release);
+  while (call_.load(std::memory_order_acquire) != nullptr) {
+    if (try_take()) {
+      run_waiting_call();
+      give_back();
+    } else {
+      std::this_thread::sleep_for(kCallPause);
+    }
+  }
+}
+
+// No burst comes before the runner has answered a call.
 void SharedLoop::start(Poller& poller) {
-  const Lock held = lock();
   inner_.start(inner_poller_);
   poller.watch(inner_poller_.descriptor(), EPOLLIN,
                [this](uint32_t /*events*/) { has_events_ = true; });
 }
 
 bool SharedLoop::poll(TimePoint now) {
-  const bool is_needed = !had_burst_.exchange(false, kRelaxed);
-  runner_takes_turns_.store(is_needed, kRelaxed);
-  if (!has_events_ && !is_needed) return false;
-  const Lock held = lock();
-  if (has_failed_) throw Error("the queue has failed");
-  runner_sleeps_ = false;
+  if ((state_.fetch_and(kTaken) & kHadBurst) != 0) takes_over_at_ = now + kHandover;
   // Even while the bursts take every turn, somebody has to hear the adapter.
-  if (std::exchange(has_events_, false)) inner_poller_.dispatch();
-  return is_needed && inner_.poll(now);
+  if (std::exchange(has_events_, false)) run_call([this] { inner_poller_.dispatch(); });
+  if (now < takes_over_at_) return false;
+  if (!try_take()) {
+    takes_over_at_ = now + kHandover;
+    return false;
+  }
+  const bool worked = take_turn(now);
+  give_back();
+  return worked;
 }
 
 TimePoint SharedLoop::prepare_to_sleep(TimePoint now) {
-  if (!runner_takes_turns_.load(kRelaxed)) return now + kHandover;
-  const Lock held = lock();
-  if (has_failed_ || had_burst_.load(kRelaxed)) return now;
-  const TimePoint deadline = inner_.prepare_to_sleep(now);
-  runner_sleeps_ = deadline > now;
-  runner_takes_turns_.store(!runner_sleeps_, kRelaxed);
-  return deadline;
-}
-
-void SharedLoop::run_call(const Task& call) {
-  const Lock held = lock();
-  call();
+  if (now < takes_over_at_) return takes_over_at_;
+  if (!try_take()) return now;
+  TimePoint deadline = kNever;
+  try {
+    if (!has_failed_) deadline = inner_.prepare_to_sleep(now);
+  } catch (const std::exception&) {
+    note_failure();
+  }
+  // A burst that has come since poll() may have left work, and would not know to wake us.
+  unsigned without_burst = kTaken;
+  if (deadline > now && state_.compare_exchange_strong(without_burst, kRunnerSleeps))
+    return deadline;
+  give_back();
+  return now;
 }
 
 void SharedLoop::fail() {
-  const Lock held = lock();
-  runner_takes_turns_.store(false, kRelaxed);
-  if (!std::exchange(has_failed_, true)) inner_.fail();
+  run_call([cause = std::current_exception()] { std::rethrow_exception(cause); });
 }
 
 }  // namespace ipoib

@@ -39,7 +39,9 @@ bool Receiver::poll(TimePoint now) {
 }
 
 bool Receiver::poll_adapter(TimePoint now) {
-  const Datapath::Batch batch = queue_.datapath.receive(now);
+  const size_t room = queue_.host.receive_room();
+  if (room == 0) return false;
+  const Datapath::Batch batch = queue_.datapath.receive(now, room);
   for (const RxPacket& rx : batch.arrivals) {
     if (const auto drop = handle(rx)) queue_.counters.add(*drop);
   }

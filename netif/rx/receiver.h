@@ -55,7 +55,8 @@ class Receiver {
   QueueContext queue_;
   GroTable gro_;
   // Each ring has one writer.
-  const bool may_spread_ = queue_.all_rings.size() > 1 && queue_.index == kHomeQueue;
+  const bool may_spread_ =
+      queue_.all_rings.size() > 1 && queue_.index == kHomeQueue && !queue_.host.has_rss();
   Spreader spreader_{queue_};
   // Those of one batch.
   Ring<Fence> fences_{Datapath::kReceiveBudget};

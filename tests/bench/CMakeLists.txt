@@ -12,9 +12,3 @@ target_compile_options(tap_floor PRIVATE -O2)
 
 add_executable(udp_gso EXCLUDE_FROM_ALL udp_gso.cc)
 target_link_libraries(udp_gso PRIVATE ipoib_datapath)
-
-if(libdpdk_FOUND)
-  add_executable(port_rate EXCLUDE_FROM_ALL port_rate.cc)
-  target_link_libraries(port_rate PRIVATE ipoib-dpdk ipoib_datapath PkgConfig::libdpdk)
-  target_compile_options(port_rate PRIVATE -O2)
-endif()

@@ -54,7 +54,7 @@ FileDescriptor dial_tap(const InterfacePlace& place, const TapOwners& owners) {
 std::set<uid_t> trusted_users() { return {0, ::geteuid()}; }
 
 FileDescriptor dial_without_tap(const InterfacePlace& place) {
-  if (!is_interface_name(place.name)) return {};
+  if (!is_link_name(place.name)) return {};
   for (const uid_t user : trusted_users()) {
     FileDescriptor connection = dial(socket_address(user, place, Face::kNoTap), place.name);
     if (connection && peer_of(connection).value().uid == user) return connection;

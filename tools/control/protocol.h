@@ -38,6 +38,12 @@ std::string runtime_directory(uid_t owner);
 // vouch for it, so it is trusted only if it is root's or the asker's own.
 enum class Face { kTap, kNoTap };
 
+// A link with no TAP may have the longer name of a DPDK device.
+inline constexpr size_t kLongestLinkName = 48;
+inline bool is_link_name(std::string_view name) {
+  return is_interface_name(name, kLongestLinkName);
+}
+
 // Two namespaces can each have an ib0, so the socket's name holds both.
 sockaddr_un socket_address(uid_t owner, const InterfacePlace& place, Face face = Face::kTap);
 // The names that have such a socket, alive or not.

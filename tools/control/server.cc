@@ -61,7 +61,7 @@ void Server::claim_name(const InterfacePlace& place, Face face) {
     if (!is_taken) is_taken = !name_lock_.emplace(path + ".lock").is_held();
   }
   if (!is_taken) return;
-  throw Error(fmt::format(
+  throw NameTaken(fmt::format(
       "the name {0} is taken by another ipoibd; choose another, or run ipoibctl down {0}",
       printable(place.name)));
 }

@@ -23,6 +23,11 @@ struct Answer {
   std::shared_ptr<void> lease;
 };
 
+class NameTaken : public Error {
+ public:
+  using Error::Error;
+};
+
 class Server {
  public:
   // At the limit, the oldest client makes way, and one that may only read before any other.
@@ -44,7 +49,8 @@ class Server {
   Server& operator=(const Server&) = delete;
 
   // Listens under the interface's present name, and no longer under any earlier one. Throws unless
-  // the runtime directory is, or can be made, ours alone to write, or if the first name is taken.
+  // the runtime directory is, or can be made, ours alone to write, and NameTaken if the first name
+  // is.
   void follow(const InterfacePlace& place, Face face = Face::kTap);
   // Listens as a child of that family too.
   void join(Family family);

@@ -1,13 +1,10 @@
 #include "tools/ipoibd/commands.h"
 
 #include "datapath/base/number.h"
-#include "datapath/hca/capture/recorder.h"
 #include "tools/ipoibd/live_settings.h"
 
 namespace ipoib {
 namespace {
-
-using capture::Recorder;
 
 // Any user may run `doctor`, and none may bury the subnet manager with it.
 constexpr Duration kReadersProbePause = 1s;
@@ -60,7 +57,7 @@ void Commands::follow_interface() {
   const bool has_tap = subject_->options.front == FrontKind::kTap;
   const LinkStatus& status = subject_->status;
   server_.follow(status.place, has_tap ? control::Face::kTap : control::Face::kNoTap);
-  Recorder::of_process().set_port({status.lid, status.gid, status.pkey, status.first_pkey});
+  recorder_.set_port({status.lid, status.gid, status.pkey, status.first_pkey});
 }
 
 void Commands::stop_listening() {
@@ -71,6 +68,7 @@ void Commands::stop_listening() {
 
 control::Answer Commands::execute(std::string_view command, bool may_change) {
   const TimePoint now = clock_now();
+  check_owner(command);
   if (may_change) subject_->driver.catch_up_queues();
   catch_up_(now);
   if (command == "showconf" && has_secret(subject_->options)) {
@@ -95,8 +93,8 @@ control::Answer Commands::execute(std::string_view command, bool may_change) {
   }
   if (verb == "capture") {
     check_right(may_change, "capture");
-    auto [descriptor, lease] = Recorder::of_process().start(
-        require(parse_between(rest, 1U, capture::kLongestFrame), rest));
+    auto [descriptor, lease] =
+        recorder_.start(require(parse_between(rest, 1U, capture::kLongestFrame), rest));
     return {kDone, descriptor, std::move(lease)};
   }
   throw Error(fmt::format("the daemon has no command '{}'; it may be of an older version",
@@ -125,6 +123,17 @@ std::optional<std::string> Commands::diagnose(std::string_view command, bool may
     if (!may_change) readers_may_probe_at_ = now + kReadersProbePause / 4;
   }
   return reach_peer(*subject_, peer, now);
+}
+
+void Commands::check_owner(std::string_view command) const {
+  if (!subject_->is_programs_port) return;
+  const auto refuse = [this](std::string_view remedy) {
+    throw Error(fmt::format("{} is a port of DPDK process {}; {}",
+                            printable(subject_->status.place.name), ::getpid(), remedy));
+  };
+  if (command == "down") refuse("only that can close it");
+  if (command.starts_with("set mtu")) refuse("set its MTU there, or with guest-mtu=");
+  if (command == "showconf") refuse("its settings are that program's --vdev arguments");
 }
 
 void Commands::check_right(bool may_change, std::string_view action) const {

@@ -1,6 +1,7 @@
-// What the daemon does for ipoibctl. It runs on the main thread.
+// What a link does for ipoibctl. In the daemon it runs on the main thread.
 #pragma once
 
+#include "datapath/hca/capture/recorder.h"
 #include "tools/control/server.h"
 #include "tools/ipoibd/reports.h"
 
@@ -11,6 +12,9 @@ class Commands {
   Commands();
   Commands(const Commands&) = delete;
   Commands& operator=(const Commands&) = delete;
+
+  // The link's port must not outlive it.
+  capture::Recorder& recorder() { return recorder_; }
 
   // `catch_up` makes the link see all that the user has done with `ip` so far.
   void serve(const Subject& subject, std::function<void(TimePoint)> catch_up);
@@ -29,8 +33,11 @@ class Commands {
  private:
   control::Answer execute(std::string_view command, bool may_change);
   std::optional<std::string> diagnose(std::string_view command, bool may_change, TimePoint now);
+  void check_owner(std::string_view command) const;
   void check_right(bool may_change, std::string_view action) const;
 
+  // A client may hold a lease on it.
+  capture::Recorder recorder_;
   control::Server server_;
   std::optional<Subject> subject_;
   std::function<void(TimePoint)> catch_up_;

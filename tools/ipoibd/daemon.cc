@@ -63,7 +63,7 @@ Daemon::Daemon(CommandLine command_line, const Options& options, const NetworkNa
       kept_(store_.take_interface(options)),
       mtu_(options, store_.inherited_mtu()),
       config_(link_config(options, mtu_, kept_.has_value())),
-      port_(open_port(port_choice(options, place), options.queues)),
+      port_(open_port(port_choice(options, place), options.queues, commands.recorder())),
       port_counters_(port_.management->name()),
       front_(
           open_front(options, port_.management->query_port(), place, privileges, std::move(kept_))),

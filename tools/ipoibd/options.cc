@@ -16,7 +16,8 @@ namespace {
   throw Error(place.empty() ? message : place + ": " + message, ExitCode::kUsage);
 }
 
-// Words a complaint about settings as the user wrote them: as options, or as keys with a place.
+// Words a complaint about settings as the user wrote them: as options, as a device's arguments, or
+// as keys with a place.
 class Complaint {
  public:
   explicit Complaint(std::span<const Assignment> assignments) : assignments_(assignments) {}
@@ -26,9 +27,12 @@ class Complaint {
     const std::string_view option = term.substr(0, term.find(' '));
     const Setting& setting = *std::ranges::find(all_settings(), option, &Setting::option);
     const auto given = std::ranges::find(assignments_, &setting, &Assignment::setting);
+    const std::string_view value = term.substr(std::min(option.size() + 1, term.size()));
+    if (std::ranges::any_of(assignments_, &Assignment::is_devarg))
+      return fmt::format("{}={}", option.substr(2), value);
     if (given != assignments_.end() && place_.empty()) place_ = given->place;
     if ((given != assignments_.end() ? given->place : place_).empty()) return std::string(term);
-    return fmt::format("{}={}", setting.key, term.substr(std::min(option.size() + 1, term.size())));
+    return fmt::format("{}={}", setting.key, value);
   }
 
   // Each {} is a term. The first is the one at fault.
@@ -114,13 +118,10 @@ void check_front(const Options& options, Complaint& complaint) {
   if (options.netns) {
     complaint.raise("{} cannot go with {}, which makes no interface", "--netns", "--front dpdk");
   }
-  if (options.queues > 1) {
-    complaint.raise("{} cannot go with {}, which has one queue", "--queues", "--front dpdk");
-  }
 }
 
 void assign(Options& options, const Assignment& assignment) {
-  const auto& [setting, value, place] = assignment;
+  const auto& [setting, value, place, is_devarg] = assignment;
   std::string problem;
   try {
     if (setting->read(options, value)) return;
@@ -129,6 +130,7 @@ void assign(Options& options, const Assignment& assignment) {
   } catch (const Error& ambiguity) {
     problem = ambiguity.what();
   }
+  if (is_devarg) refuse("", fmt::format("{}={}", setting->option.substr(2), problem));
   refuse(place, place.empty() ? fmt::format("{} {}", setting->option, problem)
                               : fmt::format("{}={}", setting->key, problem));
 }

@@ -67,6 +67,8 @@ struct Assignment {
   std::string value;
   // FILE:LINE, or empty for the command line.
   std::string place{};
+  // It was written as mode=connected, after a DPDK device's name.
+  bool is_devarg = false;
 };
 
 struct CommandLine {

@@ -18,6 +18,8 @@ struct Subject {
   Driver& driver;
   Front& front;
   const verbs::PortCounters& port_counters;
+  // It belongs to a DPDK program, and not to a daemon.
+  bool is_programs_port = false;
 };
 
 // Nothing if there is no report of that name.

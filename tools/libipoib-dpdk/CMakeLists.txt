@@ -1,12 +1,12 @@
-add_library(ipoib-dpdk SHARED api.cc embedded_link.cc)
-target_link_libraries(ipoib-dpdk PRIVATE ipoib_mbufs ipoib_daemon)
+add_library(ipoib-dpdk SHARED api.cc)
+target_link_libraries(ipoib-dpdk PRIVATE rte_net_ipoib ipoib_tap PkgConfig::libdpdk ${rte_bus_vdev})
 target_include_directories(ipoib-dpdk PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-# DPDK keeps one of its callbacks for good, so it is never unloaded.
-target_link_options(ipoib-dpdk PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed
-                                       LINKER:-z,nodelete)
+target_link_options(ipoib-dpdk PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed)
+# The driver is beside it, in any prefix.
 set_target_properties(ipoib-dpdk PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 EXPORT_NAME dpdk
+                      INSTALL_RPATH $ORIGIN
                       LINK_DEPENDS ${exports} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 install(TARGETS ipoib-dpdk EXPORT ipoib-dpdk-targets

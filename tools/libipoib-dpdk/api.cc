@@ -1,25 +1,23 @@
-// The C functions: they check what they are given, and turn exceptions into text.
+// The C functions. A port is a device of the driver's, so these only check what they are given, and
+// pass it on.
 #include <fmt/format.h>
 #include <ipoib/dpdk.h>
-#include <rte_log.h>
+#include <rte_bus_vdev.h>
+#include <rte_ethdev.h>
 
 #include <sstream>
 
+#include "datapath/base/error.h"
 #include "netif/host/tap/tap_device.h"
-#include "tools/ipoibd/settings.h"
-#include "tools/libipoib-dpdk/embedded_link.h"
+#include "tools/net_ipoib/library_interface.h"
 
-struct ipoib_port final : ipoib::EmbeddedLink {
-  using EmbeddedLink::EmbeddedLink;
+struct ipoib_port {
+  std::string device;
+  uint16_t id = 0;
 };
 
 namespace ipoib {
 namespace {
-
-constexpr std::array<std::string_view, 11> kOptions = {
-    "--hca",    "--mode",      "--pkey",       "--guid",          "--address",      "--guest-mtu",
-    "--own-cm", "--gid-index", "--roce-group", "--traffic-class", "--service-level"};
-constexpr size_t kLongestOptions = 65536;
 
 thread_local std::string last_error;
 
@@ -40,108 +38,90 @@ T* given(T* argument, std::string_view name) {
   return argument;
 }
 
-const Setting& setting_of(const std::string& option) {
-  if (std::ranges::find(kOptions, option) == kOptions.end()) {
-    throw Error(fmt::format("a port has no option '{}'; choose from {}", printable(option),
-                            fmt::join(kOptions, ", ")));
-  }
-  return *std::ranges::find(all_settings(), option, &Setting::option);
+const char* device_of(const ipoib_port* port) { return given(port, "port")->device.c_str(); }
+
+// Takes what the driver, or DPDK on its behalf, has returned.
+void check(int result) {
+  if (result == 0) return;
+  const std::string reason = rte_pmd_ipoib_take_error();
+  throw Error(!reason.empty() ? reason
+                              : fmt::format("DPDK refuses the port: {}", rte_strerror(-result)));
 }
 
-Options parse(const char* name, std::string_view text) {
+// "--mode connected --own-cm" becomes "mode=connected,own-cm".
+std::string to_devargs(const char* options) {
+  std::istringstream words(options != nullptr ? options : "");
+  std::string arguments;
+  bool may_be_value = false;
+  for (std::string word; words >> word;) {
+    const bool is_option = word.starts_with("--") && word.size() > 2;
+    if ((!is_option && !may_be_value) || word.find_first_of(",[]") != std::string::npos) {
+      throw Error(fmt::format("'{}' is neither an option nor a value for one", printable(word)));
+    }
+    arguments += !is_option ? "=" + word : (arguments.empty() ? "" : ",") + word.substr(2);
+    may_be_value = is_option;
+  }
+  return arguments;
+}
+
+ipoib_port* open_port(const char* name, const char* options, rte_mempool* pool) {
   if (!is_interface_name(name)) {
     throw Error(fmt::format("'{}' cannot name a port; use a name that would suit an interface",
                             printable(name)));
   }
-  if (text.size() > kLongestOptions) {
-    throw Error(fmt::format("the options must not be over {} bytes long", kLongestOptions));
-  }
-  std::vector<Assignment> assignments;
-  std::istringstream words{std::string(text)};
-  for (std::string option; words >> option;) {
-    Assignment& next = assignments.emplace_back(Assignment{&setting_of(option), "true"});
-    if (next.setting->form != Setting::Form::kFlag && !(words >> next.value)) {
-      throw Error(fmt::format("{} needs a value: {}", option, next.setting->expected));
-    }
-  }
-  Options options = options_from(assignments);
-  options.name = name;
-  return options;
-}
-
-void log_to_dpdk() {
-  const int type = rte_log_register_type_and_pick_level("lib.ipoib", RTE_LOG_WARNING);
-  const auto write = [type](log::Level level, std::string_view line) {
-    const uint32_t priority = level == log::Level::kWarning ? RTE_LOG_WARNING
-                              : level == log::Level::kInfo  ? RTE_LOG_INFO
-                                                            : RTE_LOG_DEBUG;
-    rte_log(priority, type, "IPOIB: %.*s\n", static_cast<int>(line.size()), line.data());
-  };
-  log::set_sink(write, log::Level::kDebug);
-}
-
-int set_member(ipoib_port* port, const char* group, bool is_member) {
-  return attempt([&] {
-    const auto address = IpAddress::parse(given(group, "group"));
-    if (!address || !address->is_multicast()) {
-      throw Error(
-          fmt::format("'{}' is not a multicast address such as 239.1.2.3", printable(group)));
-    }
-    given(port, "port")->set_member(*address, is_member);
-  });
+  if (rte_pktmbuf_data_room_size(pool) <= RTE_PKTMBUF_HEADROOM)
+    throw Error("the pool must have room for data; make it with rte_pktmbuf_pool_create()");
+  auto port = std::make_unique<ipoib_port>(fmt::format("{}{}", dpdk::kNamedPortPrefix, name));
+  const int result = rte_vdev_init(device_of(port.get()), to_devargs(options).c_str());
+  if (result == -EEXIST)
+    throw Error(fmt::format("a port named {} exists already; choose another name", name));
+  check(result);
+  check(rte_eth_dev_get_port_by_name(device_of(port.get()), &port->id));
+  check(rte_pmd_ipoib_set_pool(device_of(port.get()), pool));
+  return port.release();
 }
 
 }  // namespace
 }  // namespace ipoib
 
 using ipoib::attempt;
+using ipoib::check;
+using ipoib::device_of;
 using ipoib::given;
 
 ipoib_port* ipoib_port_open(const char* name, const char* options, rte_mempool* pool) {
   ipoib_port* port = nullptr;
-  attempt([&] {
-    static std::once_flag logging;
-    std::call_once(logging, ipoib::log_to_dpdk);
-    port = new ipoib_port(ipoib::parse(given(name, "name"), options != nullptr ? options : ""),
-                          *given(pool, "pool"));
-  });
+  attempt([&] { port = ipoib::open_port(given(name, "name"), options, given(pool, "pool")); });
   return port;
 }
 
-void ipoib_port_close(ipoib_port* port) { delete port; }
+void ipoib_port_close(ipoib_port* port) {
+  if (port != nullptr) rte_vdev_uninit(port->device.c_str());
+  delete port;
+}
 
-uint16_t ipoib_port_id(const ipoib_port* port) { return port != nullptr ? port->id() : UINT16_MAX; }
+uint16_t ipoib_port_id(const ipoib_port* port) { return port != nullptr ? port->id : UINT16_MAX; }
 
 int ipoib_port_wait_for_carrier(ipoib_port* port, unsigned milliseconds) {
-  return attempt(
-      [&] { given(port, "port")->wait_for_carrier(std::chrono::milliseconds(milliseconds)); });
+  return attempt([&] { check(rte_pmd_ipoib_wait_for_carrier(device_of(port), milliseconds)); });
 }
 
 int ipoib_port_join(ipoib_port* port, const char* group) {
-  return ipoib::set_member(port, group, true);
+  return attempt(
+      [&] { check(rte_pmd_ipoib_set_member(device_of(port), given(group, "group"), true)); });
 }
 
 int ipoib_port_leave(ipoib_port* port, const char* group) {
-  return ipoib::set_member(port, group, false);
+  return attempt(
+      [&] { check(rte_pmd_ipoib_set_member(device_of(port), given(group, "group"), false)); });
 }
 
 int ipoib_port_counter(ipoib_port* port, const char* name, uint64_t* value) {
   return attempt([&] {
-    const std::string_view wanted = given(name, "name");
-    for (const auto& [known, count] : given(port, "port")->counters().list()) {
-      if (known != wanted) continue;
-      *given(value, "value") = count;
-      return;
-    }
-    throw ipoib::Error(fmt::format("there is no counter '{}'; ipoib_counter_name() lists them",
-                                   ipoib::printable(wanted)));
+    check(rte_pmd_ipoib_counter(device_of(port), given(name, "name"), given(value, "value")));
   });
 }
 
-const char* ipoib_counter_name(unsigned index) {
-  // Each name is a literal, and so ends with a zero.
-  static const auto all = ipoib::Counters().list();
-  return index < all.size() ? all[index].first.data() : nullptr;
-}
+const char* ipoib_counter_name(unsigned index) { return rte_pmd_ipoib_counter_name(index); }
 
 const char* ipoib_last_error() { return ipoib::last_error.c_str(); }

@@ -7,11 +7,6 @@
 
 namespace ipoib::capture {
 
-Recorder& Recorder::of_process() {
-  static Recorder recorder;
-  return recorder;
-}
-
 Recorder::Session Recorder::start(uint32_t snap_length) {
   if (settings_.buffer) {
     throw Error("a capture of this interface is running already; end that first");

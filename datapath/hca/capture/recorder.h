@@ -30,9 +30,6 @@ class Recorder {
     std::shared_ptr<void> lease;
   };
 
-  // A process serves one interface.
-  static Recorder& of_process();
-
   // For the thread that takes commands. start() throws Error if a capture is running.
   Session start(uint32_t snap_length);
   void set_port(const LocalAddress& local);

@@ -1,12 +1,17 @@
-# Debian's libdpdk.pc names no driver, and we call into three.
-foreach(driver IN ITEMS bus_vdev net_ring net_vhost)
+# Debian's libdpdk.pc names no driver, and we call into two.
+foreach(driver IN ITEMS bus_vdev net_vhost)
   find_library(rte_${driver} rte_${driver} HINTS ${libdpdk_LIBRARY_DIRS} ${libdpdk_LIBDIR} REQUIRED)
 endforeach()
 
-add_library(ipoib_mbufs STATIC client_front.cc mbufs.cc ring_port.cc)
-target_link_libraries(ipoib_mbufs PUBLIC ipoib_netif PkgConfig::libdpdk
-                                  PRIVATE ${rte_bus_vdev} ${rte_net_ring})
+add_library(ipoib_mbufs STATIC client_front.cc mbufs.cc tx_offload.cc)
+target_link_libraries(ipoib_mbufs PUBLIC ipoib_netif PkgConfig::libdpdk)
 ipoib_on_packet_path(ipoib_mbufs)
+
+# The packet path of the driver in tools/net_ipoib. It needs none of DPDK's driver headers.
+file(GLOB pmd CONFIGURE_DEPENDS pmd/*.cc)
+add_library(ipoib_pmd STATIC EXCLUDE_FROM_ALL ${pmd})
+target_link_libraries(ipoib_pmd PUBLIC ipoib_mbufs)
+ipoib_on_packet_path(ipoib_pmd)
 
 # Part of ipoibd itself, since libc's functions come before those of a module.
 add_library(ipoib_dpdk_hooks OBJECT memif_hang_up.cc peer_check.cc shortage.cc)

@@ -2,8 +2,6 @@
 // from its traffic whatever the user has not named.
 #pragma once
 
-#include <set>
-
 #include "datapath/os/event_fd.h"
 #include "netif/host/front.h"
 
@@ -21,27 +19,35 @@ struct alignas(4) ClientAbilities {
 
 class ClientFront : public Front {
  public:
-  static constexpr size_t kMaxGroups = 256;
-
   ClientFront(const FrontConfig& config, uint64_t namespace_inode);
 
-  // From the queue's thread.
+  // From any thread.
   void set_abilities(const ClientAbilities& abilities);
   ClientAbilities abilities() const { return abilities_; }
 
-  // Throws past the limit.
-  void set_member(const IpAddress& group, bool is_member);
-
-  void set_mtu(size_t mtu) override;
+  void set_mtu(size_t mtu) override { change_state().mtu = mtu; }
   void watch(Poller& poller) override;
   void update(Interface& interface, TimePoint now) override;
   TimePoint prepare_to_sleep(TimePoint /*now*/) override { return has_changed_ ? kAtOnce : kNever; }
   const InterfacePlace& place() const override { return place_; }
 
+ protected:
+  // For the control thread. The link hears of it at the next update().
+  HostState& change_state() {
+    has_changed_ = true;
+    return state_;
+  }
+  // For queues().
+  static std::vector<FrontQueue*> pointers_to(auto& queues) {
+    std::vector<FrontQueue*> pointers;
+    pointers.reserve(queues.size());
+    for (FrontQueue& queue : queues) pointers.push_back(&queue);
+    return pointers;
+  }
+
  private:
   InterfacePlace place_;
   HostState state_;
-  std::set<IpAddress> groups_;
   bool has_changed_ = true;
   std::atomic<ClientAbilities> abilities_{ClientAbilities{}};
   EventFd new_abilities_;

@@ -18,6 +18,8 @@ constexpr uint16_t kDescriptors = 1024;
 // Both rings, and a burst of 64 KiB frames each way.
 constexpr unsigned kMbufCount = 8191;
 constexpr unsigned kMbufCache = 256;
+// A further thread's cache, and its bursts.
+constexpr unsigned kMbufsPerThread = 768;
 // Longer frames are chains.
 constexpr size_t kLargestMbuf = 9728;
 constexpr size_t kFrameOverhead = RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN + 2 * RTE_VLAN_HLEN;
@@ -73,11 +75,19 @@ void check_socket(const std::string& spec) {
   if (argument_of(spec, "socket-abstract") == "no") require_absolute(argument_of(spec, "socket"));
 }
 
+// The driver would let a guest have more queues than queues= says, and then read none of those.
+std::string with_vhost_defaults(std::string spec) {
+  while (const auto queues = argument_of(spec, "queues"))
+    spec.erase(spec.find(",queues="), std::string_view(",queues=").size() + queues->size());
+  // Otherwise it offers its guests no TSO.
+  if (!argument_of(spec, "tso")) spec += ",tso=1";
+  return fmt::format("{},queues={}", spec, Ethdev::kMaxGuestQueues);
+}
+
 void probe(std::string spec) {
   const std::string action = fmt::format("make the port '{}'", printable_without_secrets(spec));
   check_socket(spec);
-  // Otherwise vhost offers its guests no TSO.
-  if (is_vhost(spec) && !argument_of(spec, "tso")) spec += ",tso=1";
+  if (is_vhost(spec)) spec = with_vhost_defaults(spec);
   if (const int result = rte_dev_probe(spec.c_str()); result != 0) {
     throw_dpdk_error(-result, action,
                      "check that its driver is installed, and that --vdev is like "
@@ -92,26 +102,39 @@ uint16_t only_port(const std::string& spec) {
     throw Error(fmt::format("--vdev and --eal give {} Ethernet ports; name exactly one", count),
                 ExitCode::kUsage);
   }
-  return static_cast<uint16_t>(rte_eth_find_next_owned_by(0, RTE_ETH_DEV_NO_OWNER));
+  const auto id = static_cast<uint16_t>(rte_eth_find_next_owned_by(0, RTE_ETH_DEV_NO_OWNER));
+  rte_eth_dev_info info{};
+  const bool is_from_eal = spec.empty() && rte_eth_dev_info_get(id, &info) == 0;
+  const rte_devargs* given = is_from_eal ? rte_dev_devargs(info.device) : nullptr;
+  if (given == nullptr) return id;
+
+  // The EAL has probed it, but vhost listens only once it is configured.
+  const std::string own =
+      fmt::format("{},{}", given->name, given->args != nullptr ? given->args : "");
+  if (is_vhost(own) && rte_dev_remove(info.device) == 0) return only_port(own);
+  check_socket(own);
+  return id;
 }
 
 }  // namespace
 
-Ethdev::Ethdev(const std::string& spec, std::optional<size_t> client_mtu)
-    : id_(only_port(spec)), client_mtu_(client_mtu) {
+Ethdev::Ethdev(const std::string& spec, std::optional<size_t> client_mtu, unsigned threads)
+    : id_(only_port(spec)), client_mtu_(client_mtu), news_(threads) {
   try {
     rte_eth_dev_info info{};
     if (const int result = rte_eth_dev_info_get(id_, &info); result != 0) {
       throw_dpdk_error(-result, "examine the port", "check --vdev");
     }
     name_ = printable(rte_dev_name(info.device));
-    // The EAL has probed a device that --eal names, but vhost listens only once it is configured.
-    if (const rte_devargs* given = rte_dev_devargs(info.device); spec.empty() && given != nullptr) {
-      check_socket(fmt::format("{},{}", name_, given->args != nullptr ? given->args : ""));
-    }
     const std::string_view driver = info.driver_name;
     is_vhost_ = driver == "net_vhost";
     is_memif_ = driver == "net_memif";
+    if (threads > 1 && !is_vhost_) {
+      throw Error(
+          fmt::format("--queues is for net_vhost, and {} is served by one; leave it out", name_),
+          ExitCode::kUsage);
+    }
+    send_mutexes_.resize(is_vhost_ ? kMaxGuestQueues : 1);
     // net_tap segments in software, and loses IPv6 GSO packets.
     can_segment_ = (info.tx_offload_capa & kSegmentation) == kSegmentation && driver != "net_tap";
     if (is_vhost_) segmenter_ = Segmenter::kVhostGuest;
@@ -120,7 +143,7 @@ Ethdev::Ethdev(const std::string& spec, std::optional<size_t> client_mtu)
 
     // Only trying shows whether a driver has interrupts.
     if (start(info, true) == 0) {
-      interrupt_descriptor_ = rte_eth_dev_rx_intr_ctl_q_get_fd(id_, 0);
+      has_interrupts_ = interrupt_descriptor(0) >= 0;
     } else if (const int result = start(info, false); result != 0) {
       throw_dpdk_error(-result, "start " + name_,
                        is_memif_ ? "give it role=server and a socket that is not in use, or start "
@@ -136,6 +159,7 @@ Ethdev::Ethdev(const std::string& spec, std::optional<size_t> client_mtu)
   rte_eth_allmulticast_enable(id_);
   listen_for_news(true);
   note_link_change();
+  note_queue_changes();
 }
 
 Ethdev::~Ethdev() {
@@ -159,7 +183,8 @@ void Ethdev::make_pool(const rte_eth_dev_info& info) {
                             kLargestMbuf - kFrameOverhead),
                 ExitCode::kUsage);
   }
-  pool_ = rte_pktmbuf_pool_create("ipoibd", kMbufCount, kMbufCache, 0,
+  const auto count = static_cast<unsigned>(kMbufCount + (news_.size() - 1) * kMbufsPerThread);
+  pool_ = rte_pktmbuf_pool_create("ipoibd", count, kMbufCache, 0,
                                   static_cast<uint16_t>(RTE_PKTMBUF_HEADROOM + room),
                                   rte_eth_dev_socket_id(id_));
   if (pool_ == nullptr) {
@@ -183,10 +208,12 @@ int Ethdev::start(const rte_eth_dev_info& info, bool with_interrupt) {
   uint16_t receive_depth = kDescriptors;
   uint16_t send_depth = kDescriptors;
   const auto socket = static_cast<unsigned>(rte_eth_dev_socket_id(id_));
-  int result = rte_eth_dev_configure(id_, 1, 1, &config);
+  int result = rte_eth_dev_configure(id_, queue_count(), queue_count(), &config);
   if (result == 0) result = rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive_depth, &send_depth);
-  if (result == 0) result = rte_eth_rx_queue_setup(id_, 0, receive_depth, socket, nullptr, pool_);
-  if (result == 0) result = rte_eth_tx_queue_setup(id_, 0, send_depth, socket, nullptr);
+  for (uint16_t queue = 0; result == 0 && queue < queue_count(); ++queue) {
+    result = rte_eth_rx_queue_setup(id_, queue, receive_depth, socket, nullptr, pool_);
+    if (result == 0) result = rte_eth_tx_queue_setup(id_, queue, send_depth, socket, nullptr);
+  }
   return result == 0 ? rte_eth_dev_start(id_) : result;
 }
 
@@ -194,7 +221,9 @@ void Ethdev::listen_for_news(bool listens) {
   const rte_eth_dev_cb_fn tell = [](uint16_t, rte_eth_event_type event, void* port, void*) {
     auto& self = *static_cast<Ethdev*>(port);
     if (event == RTE_ETH_EVENT_INTR_LSC) self.note_link_change();
-    self.news_.signal();
+    if (event == RTE_ETH_EVENT_INTR_LSC && !self.has_link()) self.forget_guest_queues();
+    self.note_queue_changes();
+    for (const EventFd& news : self.news_) news.signal();
     return 0;
   };
   for (const auto event : {RTE_ETH_EVENT_INTR_LSC, RTE_ETH_EVENT_QUEUE_STATE}) {
@@ -214,6 +243,31 @@ void Ethdev::note_link_change() {
   }
 }
 
+void Ethdev::note_queue_changes() {
+  if (!is_vhost_) return;
+  const std::scoped_lock lock(guest_mutex_);
+  for (rte_eth_vhost_queue_event event{}; rte_eth_vhost_get_queue_event(id_, &event) == 0;)
+    (event.rx ? guest_sends_on_ : guest_receives_on_)[event.queue_id] = event.enable;
+}
+
+// The driver gives no event for the queues of a guest that has left.
+void Ethdev::forget_guest_queues() {
+  const std::scoped_lock lock(guest_mutex_);
+  guest_sends_on_.reset();
+  guest_receives_on_.reset();
+}
+
+Ethdev::ActiveQueues Ethdev::active_queues() {
+  if (!is_vhost_) return {{0}, {0}};
+  const std::scoped_lock lock(guest_mutex_);
+  ActiveQueues active;
+  for (uint16_t queue = 0; queue < kMaxGuestQueues; ++queue) {
+    if (guest_sends_on_[queue]) active.from_client.push_back(queue);
+    if (guest_receives_on_[queue]) active.to_client.push_back(queue);
+  }
+  return active;
+}
+
 bool Ethdev::has_link() const {
   rte_eth_link link{};
   // A port that cannot say is taken to have one.
@@ -221,9 +275,10 @@ bool Ethdev::has_link() const {
 }
 
 std::optional<ClientAbilities> Ethdev::look_for_client() {
-  if (is_memif_ && (gate_.is_closed() || has_link())) gate_.close();
+  if (!is_memif_) return has_link() ? std::optional(abilities()) : std::nullopt;
+  if (gate_.is_closed() || has_link()) gate_.close();
   // In this order, since the link can change until the gate has closed.
-  if ((!is_memif_ || gate_.is_closed()) && has_link()) return abilities();
+  if (gate_.is_closed() && has_link()) return abilities();
   gate_.open();
   return std::nullopt;
 }
@@ -239,15 +294,27 @@ ClientAbilities Ethdev::abilities() {
               can_segment_ || (guest_features_ & kGuestTakesOffloads) == kGuestTakesOffloads};
 }
 
-Mbufs Ethdev::receive(Mbufs room) const {
-  return room.first(rte_eth_rx_burst(id_, 0, room.data(), static_cast<uint16_t>(room.size())));
+Mbufs Ethdev::receive(uint16_t queue, Mbufs room) const {
+  return room.first(rte_eth_rx_burst(id_, queue, room.data(), static_cast<uint16_t>(room.size())));
 }
 
-size_t Ethdev::deliver(std::span<const HostFrame> frames) const {
-  return deliver_in_bursts(frames, *pool_, segmenter_, [this](Mbufs burst) {
-    const auto count = static_cast<uint16_t>(burst.size());
-    return rte_eth_tx_burst(id_, 0, burst.data(), rte_eth_tx_prepare(id_, 0, burst.data(), count));
-  });
+size_t Ethdev::deliver(uint16_t queue, std::span<const HostFrame> frames) {
+  size_t refused = 0;
+  while (!frames.empty()) {
+    const size_t count = std::min(frames.size(), kBurst);
+    std::array<rte_mbuf*, kBurst> room;
+    const Mbufs burst = write_mbufs(frames.first(count), *pool_, segmenter_, room);
+    uint16_t sent =
+        rte_eth_tx_prepare(id_, queue, burst.data(), static_cast<uint16_t>(burst.size()));
+    {
+      const std::scoped_lock lock(send_mutexes_[queue]);
+      sent = rte_eth_tx_burst(id_, queue, burst.data(), sent);
+    }
+    free_mbufs(burst.subspan(sent));
+    refused += count - sent;
+    frames = frames.subspan(count);
+  }
+  return refused;
 }
 
 uint64_t Ethdev::missed_frames() const {
@@ -256,10 +323,14 @@ uint64_t Ethdev::missed_frames() const {
   return stats.imissed;
 }
 
-bool Ethdev::set_interrupt(bool is_wanted) {
+int Ethdev::interrupt_descriptor(uint16_t queue) const {
+  return rte_eth_dev_rx_intr_ctl_q_get_fd(id_, queue);
+}
+
+bool Ethdev::set_interrupt(uint16_t queue, bool is_wanted) {
   const std::scoped_lock lock(guest_mutex_);
   const int result =
-      is_wanted ? rte_eth_dev_rx_intr_enable(id_, 0) : rte_eth_dev_rx_intr_disable(id_, 0);
+      is_wanted ? rte_eth_dev_rx_intr_enable(id_, queue) : rte_eth_dev_rx_intr_disable(id_, queue);
   // The client must see this before we look at its ring again.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   // Where the descriptor is a socket's or a TAP's, there is nothing to turn on.

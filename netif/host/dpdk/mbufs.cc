@@ -2,28 +2,8 @@
 
 #include <rte_mbuf.h>
 
-#include "datapath/wire/checksum.h"
-
 namespace ipoib::dpdk {
 namespace {
-
-// Little enough to be still in cache when it is sent.
-constexpr size_t kBytesPerBatch = size_t{128} * 1024;
-constexpr uint16_t kUdpChecksumAt = 6;
-
-// A port reports open checksums with receive flags. A program, or vhost in its legacy mode, asks
-// for them with transmit flags.
-constexpr uint64_t kSegmentFlags = RTE_MBUF_F_RX_LRO | RTE_MBUF_F_TX_TCP_SEG;
-constexpr uint64_t kChecksumFlags = kSegmentFlags | RTE_MBUF_F_TX_L4_MASK;
-
-bool leaves_checksum(const rte_mbuf& mbuf) {
-  return (mbuf.ol_flags & kChecksumFlags) != 0 ||
-         (mbuf.ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK) == RTE_MBUF_F_RX_L4_CKSUM_NONE;
-}
-
-uint8_t* data_of(const rte_mbuf& mbuf) {
-  return static_cast<uint8_t*>(mbuf.buf_addr) + mbuf.data_off;
-}
 
 // False unless the segments add up to the frame's length.
 bool gather(const rte_mbuf& mbuf, MutableBytes frame) {
@@ -33,34 +13,6 @@ bool gather(const rte_mbuf& mbuf, MutableBytes frame) {
     frame = frame.subspan(segment->data_len);
   }
   return frame.empty();
-}
-
-// The lengths in an mbuf are not to be relied on, so the headers are read. The link drops what is
-// not sound.
-Offload take_offload(const rte_mbuf& mbuf, MutableBytes frame) {
-  const auto ethernet = EthernetHeader::parse(frame);
-  if (!ethernet) return {};
-  const MutableBytes packet = frame.subspan(EthernetHeader::kSize);
-  const auto ip = IpHeader::parse(packet, ethernet->type);
-  if (!ip) return {};
-  if ((mbuf.ol_flags & RTE_MBUF_F_TX_IP_CKSUM) != 0) set_ip_length(packet, ip->length);
-
-  const bool is_tcp = ip->carries(IpProtocol::kTcp);
-  const uint16_t checksum_at = is_tcp ? tcp::kChecksumAt : kUdpChecksumAt;
-  const size_t size = ip->transport(packet).size();
-  if (!leaves_checksum(mbuf) || !(is_tcp || ip->carries(IpProtocol::kUdp)) ||
-      size < checksum_at + sizeof(uint16_t)) {
-    return {};
-  }
-  // DPDK promises nothing about the field. Under a source route, only the sender knows the sum.
-  if (!ip->is_source_routed) {
-    store16(packet, ip->transport_at + checksum_at, fold(ip->pseudo_header_sum(packet) + size));
-  }
-  const bool is_gso = is_tcp && (mbuf.ol_flags & kSegmentFlags) != 0;
-  return {.needs_checksum = true,
-          .checksum_start = static_cast<uint16_t>(ip->transport_at),
-          .checksum_offset = checksum_at,
-          .segment_size = is_gso ? static_cast<uint16_t>(mbuf.tso_segsz) : uint16_t{0}};
 }
 
 // Fills a chain of mbufs, which it lengthens as need be.
@@ -138,26 +90,12 @@ void free_mbufs(Mbufs mbufs) {
   if (!mbufs.empty()) rte_pktmbuf_free_bulk(mbufs.data(), static_cast<unsigned>(mbufs.size()));
 }
 
-size_t read_mbufs(Mbufs mbufs, PacketPool& pool, PacketList& frames, Counters& counters) {
-  size_t count = 0;
-  for (size_t bytes = 0;
-       count < std::min(mbufs.size(), kBurst) && bytes < kBytesPerBatch && pool.has_large();
-       ++count) {
-    const rte_mbuf& mbuf = *mbufs[count];
-    Packet frame = mbuf.pkt_len <= PacketPool::kLargeFrame ? pool.take(mbuf.pkt_len) : Packet();
-    if (!frame || !gather(mbuf, frame.bytes())) {
-      counters.add(Drop::kTxMalformed);
-      continue;
-    }
-    if (leaves_checksum(mbuf) || (mbuf.ol_flags & RTE_MBUF_F_TX_IP_CKSUM) != 0) {
-      frame.meta().offload = take_offload(mbuf, frame.bytes());
-    }
-    bytes += mbuf.pkt_len;
-    frames.push(std::move(frame));
-  }
-  counters.add(Count::kTxHostFrames, count);
-  return count;
+Packet copy_from(const rte_mbuf& mbuf, PacketPool& pool) {
+  Packet frame = mbuf.pkt_len <= PacketPool::kLargeFrame ? pool.take(mbuf.pkt_len) : Packet();
+  return frame && gather(mbuf, frame.bytes()) ? std::move(frame) : Packet();
 }
+
+bool append_to(rte_mbuf& mbuf, Bytes bytes) { return ChainWriter(mbuf).append(bytes); }
 
 Mbufs write_mbufs(std::span<const HostFrame> frames, rte_mempool& pool, Segmenter segmenter,
                   Mbufs room) {

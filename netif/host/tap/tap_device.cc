@@ -61,15 +61,11 @@ ifreq describe(const FileDescriptor& queue) {
 
 }  // namespace
 
-bool is_interface_name(std::string_view name) {
-  return !name.empty() && name.size() < IFNAMSIZ && name != "." && name != ".." && name != "all" &&
-         name != "default" &&
-         std::ranges::all_of(
-             name,
-             [](char letter) {
-               return letter > ' ' && letter <= '~' && letter != '/' && letter != ':' &&
-                      letter != '%';
-             });
+bool is_interface_name(std::string_view name, size_t longest) {
+  return !name.empty() && name.size() <= longest && name != "." && name != ".." && name != "all" &&
+         name != "default" && std::ranges::all_of(name, [](char letter) {
+           return letter > ' ' && letter <= '~' && letter != '/' && letter != ':' && letter != '%';
+         });
 }
 
 void throw_name_taken(const std::string& name) {

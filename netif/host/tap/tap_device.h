@@ -8,7 +8,7 @@
 namespace ipoib {
 
 // What the kernel accepts, less the "%" that would make it a pattern, in printable ASCII.
-bool is_interface_name(std::string_view name);
+bool is_interface_name(std::string_view name, size_t longest = 15);
 
 [[noreturn]] void throw_name_taken(const std::string& name);
 

@@ -95,7 +95,9 @@ class Examination {
 
   Finding interface() {
     if (show_.at("up") != true) {
-      return failed("the interface is down", fmt::format("ip link set {} up", shell_word(name_)));
+      return failed("the interface is down",
+                    has_tap() ? fmt::format("ip link set {} up", shell_word(name_))
+                              : "have its program call rte_eth_dev_set_link_up()");
     }
     return ok(fmt::format("up, in {} mode", shown("mode")));
   }
