@@ -104,9 +104,12 @@ std::optional<Drop> Receiver::handle(const RxPacket& rx) {
   IpHeader::parse_into(ip, payload, type);
   if (!ip) return Drop::kRxMalformed;
   frame = frame.first(EthernetHeader::kSize + ip->length);
-  // GRO writes a new header checksum, which would hide a wrong one.
+  // GRO and segmentation write a new header checksum, which would hide a wrong one.
   if (!ip->is_v6 && !sum_is_valid(ipv4_header_sum(payload))) {
-    if (link.gro.is_enabled) return Drop::kRxBadChecksum;
+    if ((link.gro.is_enabled && link.takes_offloads) ||
+        ip->length > mtu_for(*endpoint, is_to_group(rx))) {
+      return Drop::kRxBadChecksum;
+    }
     gro_.add(frame, std::nullopt);
     return std::nullopt;
   }

@@ -1,7 +1,7 @@
-if(NOT libdpdk_FOUND)
+if(NOT dpdk_driver_headers)
   if(IPOIB_DPDK)
     add_test(NAME Dpdk.IsInstalled COMMAND sh -c
-             "echo 'install libdpdk-dev and configure again, or set IPOIB_DPDK=OFF'; exit 1")
+             "echo 'run packaging/install-dependencies dpdk and configure again, or set IPOIB_DPDK=OFF'; exit 1")
     set_tests_properties(Dpdk.IsInstalled PROPERTIES LABELS dpdk)
   endif()
   return()
@@ -15,9 +15,10 @@ enable_language(C)
 add_executable(ipoib-echo ${PROJECT_SOURCE_DIR}/tools/libipoib-dpdk/example/echo.c)
 target_link_libraries(ipoib-echo PRIVATE ipoib-dpdk PkgConfig::libdpdk)
 
+file(GLOB sources CONFIGURE_DEPENDS *_test.cc)
 ipoib_add_tests(dpdk
-  SOURCES access_test.cc front_test.cc library_test.cc shortage_test.cc
-  LIBRARIES ipoib_lab ipoib-dpdk PkgConfig::libdpdk
+  SOURCES ${sources}
+  LIBRARIES ipoib_lab ipoib-dpdk PkgConfig::libdpdk ${rte_bus_vdev}
   PROPERTIES FIXTURES_REQUIRED kernel)
 target_compile_definitions(dpdk_tests PRIVATE CMAKE_PATH="${CMAKE_COMMAND}"
                            BUILD_DIRECTORY="${PROJECT_BINARY_DIR}"

@@ -1,6 +1,8 @@
 // Starts ipoibd --front dpdk, and testpmd as its client.
 #pragma once
 
+#include <thread>
+
 #include "tests/dpdk/eal_options.h"
 #include "tests/system/fixture.h"
 
@@ -25,6 +27,14 @@ inline Interface& start_front(Lab& lab, const Host& host, const std::string& vde
 
 inline bool has_seen_client_changes(const Interface& front, uint64_t count) {
   return eventually([&] { return front.count("client_changes") == count; });
+}
+
+// The share of a core that the daemon uses in half a second, and how often it sleeps.
+inline std::pair<double, uint64_t> watch_at_rest(const Interface& front) {
+  const uint64_t sleeps = front.count("sleeps");
+  const Duration used = front.daemon.cpu_time();
+  std::this_thread::sleep_for(500ms);
+  return {(front.daemon.cpu_time() - used) / 500.0ms, front.count("sleeps") - sleeps};
 }
 
 // It answers every ARP request and every ping.

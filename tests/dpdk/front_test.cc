@@ -1,7 +1,6 @@
 // ipoibd --front dpdk, with stock programs as its clients.
 #include <filesystem>
 #include <fstream>
-#include <thread>
 
 #include "tests/dpdk/front.h"
 
@@ -14,14 +13,6 @@ Interface& start_ethernet_host(Lab& lab, const Host& host, const std::string& op
   host.ip(fmt::format("address add {}/24 dev eth0", host.v4()));
   host.ip(fmt::format("address add {}/64 dev eth0", host.v6()));
   return front;
-}
-
-// The share of a core that the daemon uses in half a second, and how often it sleeps.
-std::pair<double, uint64_t> watch_at_rest(const Interface& front) {
-  const uint64_t sleeps = front.count("sleeps");
-  const Duration used = front.daemon.cpu_time();
-  std::this_thread::sleep_for(500ms);
-  return {(front.daemon.cpu_time() - used) / 500.0ms, front.count("sleeps") - sleeps};
 }
 
 using DpdkFront = SystemTest;
@@ -154,6 +145,7 @@ TEST_F(DpdkFront, BadRequestsGetOneMessage) {
   EXPECT_TRUE(refused(attempt({"--vdev", kMemif, "--eal=--help"}), 1, "dpdk-testpmd --help"));
   EXPECT_TRUE(refused(attempt({"--vdev", kMemif, "--eal=-m 8"}), 2, "more memory"));
   EXPECT_TRUE(refused(attempt({"--vdev", kMemif, "--eal=--vdev net_null0"}), 1, "2 Ethernet"));
+  EXPECT_TRUE(refused(attempt({"--vdev", kMemif, "--queues", "2"}), 1, "is for net_vhost"));
   EXPECT_EQ(lab.leftovers(), Words{});
 }
 
@@ -170,69 +162,6 @@ TEST_F(DpdkFront, TheModuleIsFoundInAnyPrefixAndNeededOnlyForDpdk) {
   Process daemon(command, {b.name()});
   EXPECT_TRUE(eventually([&] { return contains(daemon.err(), "carrier on"); })) << daemon.err();
   EXPECT_EQ(daemon.stop().status, 0);
-}
-
-// The guest has two stock NICs, each behind its own daemon, and routes between their partitions.
-// The second has no offloads, so the guest must finish by itself what the first leaves open.
-class DpdkGuest : public SystemTest {
- protected:
-  Interface& start_port(const std::string& name, const std::string& options) {
-    return start_front(lab, lab.add_host(),
-                       fmt::format("net_vhost0,iface={}/{}", lab.scratch(), name), options);
-  }
-
-  std::string nic(const std::string& name) const {
-    return fmt::format(
-        " -chardev socket,id={0},path={1}/{0} -netdev vhost-user,id={0},chardev={0}"
-        " -device virtio-net-pci,netdev={0},romfile=,vectors=0",
-        name, lab.scratch());
-  }
-
-  Process boot(const std::string& script) const {
-    Words command = split(nic("fast") + nic("plain") +
-                          ",csum=off,gso=off,host_tso4=off,host_tso6=off,guest_csum=off"
-                          ",guest_tso4=off,guest_tso6=off");
-    command.insert(command.begin(), {GUEST_PATH, R"(
-      ip address add 192.0.2.9/24 dev eth0; ip link set eth0 up
-      ip address add 198.51.100.9/24 dev eth1; ip link set eth1 up
-      echo 1 >/proc/sys/net/ipv4/ip_forward
-      until ping -c 1 -W 1 192.0.2.1; do :; done
-      )" + script + "; echo Finished"});
-    return Process(command);
-  }
-
-  static testing::AssertionResult finishes(Process& guest) {
-    eventually([&] { return guest.has_ended() || contains(guest.out(), "Finished"); }, 90s);
-    if (contains(guest.out(), "Finished")) return testing::AssertionSuccess();
-    return testing::AssertionFailure() << guest.out() << guest.err();
-  }
-
-  Interface& fast = start_port("fast", "");
-  Interface& plain = start_port("plain", "--pkey 0x8002");
-};
-
-TEST_F(DpdkGuest, PingsAndSendsAndRoutesTcp) {
-  lab.start(a);
-  const Interface& beyond = lab.start_bare(b, "ib0", "--pkey 0x8002 --address 198.51.100.2/24");
-  // Segments that were too long for the guest would be segmented, and not merged.
-  a.ip("route add default via 192.0.2.9 mtu 1500");
-  b.ip("route add default via 198.51.100.9");
-  Process listener(split("socat -u TCP-LISTEN:5001 -"), {a.name()});
-  Process guest = boot("seq 200000 >/numbers; nc 192.0.2.1 5001 </numbers");
-  ASSERT_TRUE(finishes(guest));
-  EXPECT_TRUE(listener.wait().out == must_run({"seq", "200000"}));
-  // The guest's MTU is below the link's, so only TSO gives the daemon anything to cut.
-  EXPECT_GT(fast.count("tx_segmented"), 0U);
-
-  const uint64_t coalesced = fast.count("rx_coalesced");
-  EXPECT_TRUE(carries_tcp(a, b, "198.51.100.2"));
-  EXPECT_TRUE(carries_tcp(b, a, a.v4()));
-  EXPECT_GT(fast.count("rx_coalesced"), coalesced);
-  EXPECT_EQ(plain.count("rx_coalesced"), 0U);
-  // TCP would have hidden these by sending again.
-  EXPECT_EQ(beyond.count("rx_drop_bad_checksum"), 0U);
-  // With no interrupt, it would look every 2 ms.
-  EXPECT_LT(watch_at_rest(fast).second, 100U);
 }
 
 }  // namespace

@@ -1,14 +1,8 @@
 // libipoib-dpdk: the example as users build and run it, and a port in this very process.
 #include <gmock/gmock.h>
 #include <ipoib/dpdk.h>
-#include <rte_ethdev.h>
 
-#include <thread>
-
-#include "datapath/wire/ethernet.h"
-#include "datapath/wire/ip.h"
-#include "tests/dpdk/eal_options.h"
-#include "tests/system/fixture.h"
+#include "tests/dpdk/port.h"
 
 namespace ipoib::lab {
 namespace {
@@ -47,7 +41,7 @@ TEST_P(DpdkExample, AnswersPingsAndBursts) {
 // One mode's example is built by pkg-config, and the other's by CMake.
 TEST_P(DpdkExample, BuildsAgainstAnInstallation) {
   const std::string prefix = lab.scratch() + "/prefix";
-  for (const char* component : {"library", "development"}) {
+  for (const char* component : {"driver", "library", "development"}) {
     must_run(
         {CMAKE_PATH, "--install", BUILD_DIRECTORY, "--component", component, "--prefix", prefix});
   }
@@ -64,24 +58,11 @@ TEST_P(DpdkExample, BuildsAgainstAnInstallation) {
               HasSubstr(prefix + "/" LIBRARY_DIRECTORY "/libipoib-dpdk.so"));
 }
 
-// The port stands for host b.
-class DpdkLibrary : public ModeTest {
+class DpdkLibrary : public PortTest {
  protected:
-  void SetUp() override {
-    static Words words = split("test --log-level=warning " + eal_options());
-    static rte_mempool* const only_pool = [] {
-      std::vector<char*> arguments;
-      for (std::string& word : words) arguments.push_back(word.data());
-      if (rte_eal_init(static_cast<int>(arguments.size()), arguments.data()) < 0) std::abort();
-      return rte_pktmbuf_pool_create("frames", 4095, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE, 0);
-    }();
-    pool = only_pool;
-  }
-
   void TearDown() override {
     ipoib_port_close(port);
-    EXPECT_EQ(rte_mempool_in_use_count(pool), 0U);
-    ModeTest::TearDown();
+    PortTest::TearDown();
   }
 
   void open(const std::string& options = "") {
@@ -90,11 +71,7 @@ class DpdkLibrary : public ModeTest {
         pool);
     ASSERT_NE(port, nullptr) << ipoib_last_error();
     id = ipoib_port_id(port);
-    const rte_eth_conf plain{};
-    ASSERT_EQ(rte_eth_dev_configure(id, 1, 1, &plain), 0);
-    ASSERT_EQ(rte_eth_rx_queue_setup(id, 0, 0, 0, nullptr, pool), 0);
-    ASSERT_EQ(rte_eth_tx_queue_setup(id, 0, 0, 0, nullptr), 0);
-    ASSERT_EQ(rte_eth_dev_start(id), 0);
+    start_port();
   }
 
   uint64_t count(const char* name) const {
@@ -103,78 +80,23 @@ class DpdkLibrary : public ModeTest {
     return value;
   }
 
-  bool has_link() const {
-    rte_eth_link link{};
-    return rte_eth_link_get_nowait(id, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
-  }
-
-  // To host a's UdpSocket, by way of a MAC that the port has yet to find. Its checksum is open.
-  rte_mbuf* udp_to_a(uint16_t udp_port, const std::string& text) const {
-    rte_mbuf* mbuf = rte_pktmbuf_alloc(pool);
-    const auto size = static_cast<uint16_t>(42 + text.size());
-    const MutableBytes frame(reinterpret_cast<uint8_t*>(rte_pktmbuf_append(mbuf, size)), size);
-    rte_ether_addr mac{};
-    rte_eth_macaddr_get(id, &mac);
-    EthernetHeader{{{2, 0, 0, 0, 0, 1}}, Mac::parse(mac.addr_bytes, 0), EtherType::kIpv4}.write(
-        frame);
-    write_ip_header(frame.subspan(14), *IpAddress::parse(b.v4()), *IpAddress::parse(a.v4()),
-                    IpProtocol::kUdp, 8 + text.size());
-    store16(frame, 34, udp_port);
-    store16(frame, 36, udp_port);
-    store16(frame, 38, 8 + text.size());
-    store16(frame, 40, 0xdead);
-    std::ranges::copy(text, &frame[42]);
-    mbuf->ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_UDP_CKSUM;
-    return mbuf;
-  }
-
-  // The frames up to the first that ends with `text`. Empty if none does.
-  std::vector<std::string> receive_until(const std::string& text) const {
-    std::vector<std::string> frames;
-    const bool came = eventually([&] {
-      for (rte_mbuf* mbuf = nullptr; rte_eth_rx_burst(id, 0, &mbuf, 1) == 1;) {
-        frames.emplace_back(rte_pktmbuf_mtod(mbuf, char*), mbuf->data_len);
-        rte_pktmbuf_free(mbuf);
-        if (frames.back().ends_with(text)) return true;
-      }
-      return false;
-    });
-    return came ? frames : std::vector<std::string>{};
-  }
-
-  rte_mempool* pool = nullptr;
   ipoib_port* port = nullptr;
-  uint16_t id = 0;
 };
-INSTANTIATE_TEST_SUITE_P(, DpdkLibrary, ModeTest::modes(), ModeTest::name);
+INSTANTIATE_TEST_SUITE_P(, DpdkLibrary, testing::Values("datagram"), ModeTest::name);
 
-TEST_P(DpdkLibrary, ABurstWithNoLaterCallStillLeaves) {
-  const Interface& tap = start(a);
+// The port has advertised nothing to this program, which sets no lengths in its mbufs either.
+TEST_P(DpdkLibrary, HonoursTransmitFlagsThatWereNotConfigured) {
+  start(a);
   const UdpSocket socket(a.name(), a.v4());
-  sockaddr_in local{};
-  socklen_t length = sizeof local;
-  ::getsockname(socket.descriptor(), reinterpret_cast<sockaddr*>(&local), &length);
   ASSERT_NO_FATAL_FAILURE(open());
   ASSERT_EQ(ipoib_port_wait_for_carrier(port, 20000), 0) << ipoib_last_error();
-
-  // The peer cannot answer ARP during the call, so all the work is left for later.
-  tap.daemon.pause();
-  std::array<rte_mbuf*, 64> burst{};
-  for (size_t index = 0; index < burst.size(); ++index) {
-    burst[index] = udp_to_a(ntohs(local.sin_port), pattern(22, index));
-  }
-  ASSERT_EQ(rte_eth_tx_burst(id, 0, burst.data(), burst.size()), burst.size());
-  tap.daemon.resume();
-  for (size_t index = 0; index < burst.size(); ++index) {
-    ASSERT_EQ(socket.receive(), pattern(22, index));
-  }
+  rte_mbuf* mbuf = mbuf_of(with_flipped_byte(ip_packet(b.v4(), a.v4(), udp_with("open")), 26));
+  mbuf->ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_UDP_CKSUM;
+  send(mbuf);
+  EXPECT_EQ(socket.receive(), "open");
 }
 
-// For what the mode has no part in.
-class DpdkLibraryOnce : public DpdkLibrary {};
-INSTANTIATE_TEST_SUITE_P(, DpdkLibraryOnce, testing::Values("datagram"), ModeTest::name);
-
-TEST_P(DpdkLibraryOnce, JoinsGroupsAndCountsWhatTheProgramDoesNotRead) {
+TEST_P(DpdkLibrary, JoinsGroupsAndCountsWhatTheProgramDoesNotRead) {
   start(a);
   ASSERT_NO_FATAL_FAILURE(open());
   ASSERT_EQ(ipoib_port_wait_for_carrier(port, 20000), 0);
@@ -182,60 +104,13 @@ TEST_P(DpdkLibraryOnce, JoinsGroupsAndCountsWhatTheProgramDoesNotRead) {
   const UdpSocket socket(a.name(), a.v4());
   ASSERT_TRUE(eventually([&] { return contains(lab.show_fabric().dump(), ":f01:203"); }));
   socket.send_to("239.1.2.3", "to the group");
-  const auto frames = receive_until("to the group");
-  ASSERT_FALSE(frames.empty());
-  rte_eth_stats stats{};
-  rte_eth_stats_get(id, &stats);
-  EXPECT_EQ(stats.ipackets, frames.size());
+  receive("to the group");
 
   for (int sent = 0; sent < 2000; ++sent) socket.send_to("239.1.2.3", "unread");
   EXPECT_TRUE(eventually([&] { return count("rx_client_full") >= 2000 - 1024; }));
 }
 
-// A pool in which any thread but the test's dawdles, as if it had been preempted there.
-struct SlowPool {
-  static int dequeue(rte_mempool* pool, void** objects, unsigned count) {
-    if (std::this_thread::get_id() != test_thread && !was_entered.exchange(true)) {
-      std::this_thread::sleep_for(200ms);
-      was_left = true;
-    }
-    return usual.dequeue(pool, objects, count);
-  }
-
-  static rte_mempool* make(const rte_mempool& like) {
-    test_thread = std::this_thread::get_id();
-    rte_mempool_ops slow = usual = *rte_mempool_get_ops(like.ops_index);
-    std::ranges::copy("slow", slow.name);
-    slow.dequeue = dequeue;
-    rte_mempool_register_ops(&slow);
-    return rte_pktmbuf_pool_create_by_ops("slow", 255, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE, 0, "slow");
-  }
-
-  static inline rte_mempool_ops usual;
-  static inline std::thread::id test_thread;
-  static inline std::atomic<bool> was_entered;
-  static inline std::atomic<bool> was_left;
-};
-
-// Otherwise the two would spin in the pool by turns, and under a flood never stop.
-TEST_P(DpdkLibraryOnce, AReceiveBurstWaitsOutTheTurnOfTheLibrarysThread) {
-  pool = SlowPool::make(*pool);
-  ASSERT_NE(pool, nullptr);
-  start(a);
-  ASSERT_NO_FATAL_FAILURE(open());
-  ASSERT_EQ(ipoib_port_wait_for_carrier(port, 20000), 0);
-  SlowPool::was_left = false;
-  SlowPool::was_entered = false;
-  UdpSocket(a.name(), a.v4()).send_to("192.0.2.255", "wake up");
-  ASSERT_TRUE(eventually([] { return SlowPool::was_entered.load(); }));
-
-  rte_mbuf* mbuf = nullptr;
-  rte_eth_rx_burst(id, 0, &mbuf, 1);
-  EXPECT_TRUE(SlowPool::was_left);
-  rte_pktmbuf_free(mbuf);
-}
-
-TEST_P(DpdkLibraryOnce, ItsLinkFollowsCarrierAndSaysWhyThereIsNone) {
+TEST_P(DpdkLibrary, ItsLinkFollowsCarrierAndSaysWhyThereIsNone) {
   start(a);
   lab.set_fabric("sm off");
   ASSERT_NO_FATAL_FAILURE(open());
@@ -246,7 +121,7 @@ TEST_P(DpdkLibraryOnce, ItsLinkFollowsCarrierAndSaysWhyThereIsNone) {
   EXPECT_TRUE(eventually([this] { return has_link(); }));
 }
 
-TEST_P(DpdkLibraryOnce, MayBeClosedAsAnEthdevFirstAndOpenedAgain) {
+TEST_P(DpdkLibrary, MayBeClosedAsAnEthdevFirstAndOpenedAgain) {
   start(a);
   ASSERT_NO_FATAL_FAILURE(open());
   ASSERT_EQ(rte_eth_dev_stop(id), 0);
@@ -257,20 +132,20 @@ TEST_P(DpdkLibraryOnce, MayBeClosedAsAnEthdevFirstAndOpenedAgain) {
   ASSERT_NO_FATAL_FAILURE(open());
   ASSERT_EQ(ipoib_port_wait_for_carrier(port, 20000), 0);
   UdpSocket(a.name(), a.v4()).send_to("192.0.2.255", "again");
-  EXPECT_FALSE(receive_until("again").empty());
+  EXPECT_EQ(receive("again").frame.size(), 42 + 5U);
 }
 
-TEST_P(DpdkLibraryOnce, BadArgumentsAreExplained) {
+TEST_P(DpdkLibrary, BadArgumentsAreExplained) {
   const std::string hca = "--hca soft:" + lab.fabric();
   const auto refusal = [](const char* name, const std::string& options, rte_mempool* from) {
     return ipoib_port_open(name, options.c_str(), from) == nullptr ? ipoib_last_error() : "";
   };
   EXPECT_THAT(refusal(nullptr, hca, pool), HasSubstr("'name' must not be NULL"));
   EXPECT_THAT(refusal("ib0", hca, nullptr), HasSubstr("'pool' must not be NULL"));
-  EXPECT_THAT(refusal("ib0", hca + " --pkey", pool), HasSubstr("--pkey needs a value"));
+  EXPECT_THAT(refusal("ib0", hca + " --pkey", pool), HasSubstr("pkey needs a value"));
   EXPECT_THAT(refusal("ib0", hca + " --pkey 0010", pool), HasSubstr("'0010' is ambiguous"));
   EXPECT_THAT(refusal("a/b", hca, pool), HasSubstr("cannot name a port"));
-  EXPECT_THAT(refusal("ib0", hca + " --netns x", pool), HasSubstr("has no option '--netns'"));
+  EXPECT_THAT(refusal("ib0", hca + " --netns x", pool), HasSubstr("has no option 'netns'"));
   EXPECT_THAT(refusal("ib0", hca + " --mode fast", pool), HasSubstr("datagram, connected"));
   ASSERT_NO_FATAL_FAILURE(open());
   EXPECT_THAT(refusal("ib0", hca, pool), HasSubstr("exists already"));

@@ -65,7 +65,6 @@ TEST_F(Commands, BadUsageOfTheDaemon) {
   expect_refusal("ib0 --vdev net_null0", 1, "--front dpdk");
   expect_refusal("ib0 --front dpdk --eal=--no-huge", 1, "needs a device");
   expect_refusal("ib0 --front dpdk --vdev net_null0 --netns left", 1, "cannot go with");
-  expect_refusal("ib0 --front dpdk --vdev net_null0 --queues 2", 1, "one queue");
   expect_refusal("ib0 --mode connected --datagram-only", 1, "cannot go with");
   expect_refusal("ib0 --mtu 1279 --address 2001:db8::1/64", 1, "at least 1280");
   expect_refusal(split("ib0" + hca + " --mode"), 1, "--mode", {a.name()});

@@ -245,21 +245,21 @@ void Ethdev::note_link_change() {
 
 void Ethdev::note_queue_changes() {
   if (!is_vhost_) return;
-  const std::scoped_lock lock(guest_mutex_);
+  const std::scoped_lock lock(queues_mutex_);
   for (rte_eth_vhost_queue_event event{}; rte_eth_vhost_get_queue_event(id_, &event) == 0;)
     (event.rx ? guest_sends_on_ : guest_receives_on_)[event.queue_id] = event.enable;
 }
 
 // The driver gives no event for the queues of a guest that has left.
 void Ethdev::forget_guest_queues() {
-  const std::scoped_lock lock(guest_mutex_);
+  const std::scoped_lock lock(queues_mutex_);
   guest_sends_on_.reset();
   guest_receives_on_.reset();
 }
 
 Ethdev::ActiveQueues Ethdev::active_queues() {
   if (!is_vhost_) return {{0}, {0}};
-  const std::scoped_lock lock(guest_mutex_);
+  const std::scoped_lock lock(queues_mutex_);
   ActiveQueues active;
   for (uint16_t queue = 0; queue < kMaxGuestQueues; ++queue) {
     if (guest_sends_on_[queue]) active.from_client.push_back(queue);

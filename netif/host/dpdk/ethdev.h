@@ -81,6 +81,9 @@ class Ethdev {
   // vhost's thread takes this before it frees a guest that has left.
   std::mutex guest_mutex_;
   uint64_t guest_features_ = 0;
+  // It takes this one while it holds the locks of the guest's rings, so no call into vhost that
+  // takes those may be made under it.
+  std::mutex queues_mutex_;
   std::bitset<kMaxGuestQueues> guest_sends_on_;
   std::bitset<kMaxGuestQueues> guest_receives_on_;
 };
