@@ -23,6 +23,7 @@ class ByteLimit {
   size_t limit() const { return limit_; }
   // One packet may cross the limit, so any size passes.
   bool has_room() const { return queued_ < limit_; }
+  size_t room() const { return has_room() ? limit_ - queued_ : 0; }
   bool allows_excess() const { return has_room() || excess_ < kMostExcess; }
 
   // In nanoseconds, over about the last megabyte, while it held any. Zero if none has left yet.

@@ -77,6 +77,7 @@ class Packet {
   explicit operator bool() const { return buffer_ != nullptr; }
   MutableBytes bytes() const { return buffer_->contents; }
   PacketMeta& meta() const { return buffer_->meta; }
+  PacketBuffer& buffer() const { return *buffer_; }
   bool is_large() const { return buffer_->is_large; }
 
   // From the first byte to the end of the buffer. A lent frame cannot grow.
@@ -85,7 +86,6 @@ class Packet {
     return {bytes().data(), std::to_address(buffer_->memory.end())};
   }
   void resize(size_t size) const { buffer_->contents = room().first(size); }
-  void trim_front(size_t size) const { buffer_->contents = bytes().subspan(size); }
 
  private:
   friend class PacketPool;
@@ -123,6 +123,9 @@ class PacketList {
 
   void push(Packet packet);
   Packet pop();
+  // Moves packets from the front to the end of `to`, for as long as take(buffer) is true.
+  template <typename Take>
+  void move_while(PacketList& to, Take take);
   // Returns how many it dropped.
   size_t clear();
 
@@ -177,6 +180,8 @@ class PacketPool {
   PacketBuffer* free_small_ = nullptr;
   size_t in_use_ = 0;
   size_t large_left_ = 0;
+  // GCC would clear each packet's with a string instruction, which is slower than this copy.
+  PacketMeta blank_;
 };
 
 [[gnu::always_inline]] inline Packet::~Packet() {
@@ -199,6 +204,26 @@ class PacketPool {
   return Packet(std::exchange(first_.buffer_, first_.buffer_->next));
 }
 
+template <typename Take>
+void PacketList::move_while(PacketList& to, Take take) {
+  PacketBuffer* last = nullptr;
+  size_t count = 0;
+  size_t large = 0;
+  for (PacketBuffer* next = first_.buffer_; next != nullptr && take(*next); next = next->next) {
+    last = next;
+    ++count;
+    large += next->is_large ? 1 : 0;
+  }
+  if (last == nullptr) return;
+  (to.first_ ? to.last_->next : to.first_.buffer_) =
+      std::exchange(first_.buffer_, std::exchange(last->next, nullptr));
+  to.last_ = last;
+  size_ -= count;
+  to.size_ += count;
+  large_count_ -= large;
+  to.large_count_ += large;
+}
+
 inline Packet PacketPool::take(size_t size) {
   IPOIB_CHECK(size <= kLargeFrame);
   return take_from(size <= kSmallFrame && free_small_ != nullptr ? free_small_ : free_large_, size);
@@ -213,11 +238,10 @@ inline Packet PacketPool::borrow(MutableBytes frame, Loan& loan) {
 }
 
 inline Packet PacketPool::take_from(PacketBuffer*& free_list, size_t size) {
-  static constexpr PacketMeta kBlank{};
   if (free_list == nullptr) return {};
   PacketBuffer* buffer = std::exchange(free_list, free_list->next);
   buffer->contents = buffer->memory.subspan(kHeadroom, size);
-  buffer->meta = kBlank;
+  buffer->meta = blank_;
   ++in_use_;
   if (buffer->is_large) --large_left_;
   return Packet(buffer);

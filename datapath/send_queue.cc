@@ -158,14 +158,19 @@ void SendQueue::build(Chain& chain) const {
 }
 
 void SendQueue::record_posted(const Chain& chain, size_t count) {
-  for (size_t index = 0; index < count; ++index) {
-    Slot& posted = slot(posted_++);
-    posted.number = pushed_ - backlog_.size();
+  uint64_t number = pushed_ - backlog_.size();
+  size_t segments = segments_posted_;
+  for (uint32_t index = 0; index < count; ++index) {
+    Slot& posted = slot(posted_ + index);
+    posted.number = number;
     posted.size = chain.sizes[index];
-    if (++segments_posted_ < segment_count(*backlog_.first_buffer())) continue;
-    segments_posted_ = 0;
+    if (++segments < segment_count(*backlog_.first_buffer())) continue;
+    segments = 0;
+    ++number;
     posted.packet = backlog_.pop();
   }
+  posted_ += static_cast<uint32_t>(count);
+  segments_posted_ = segments;
   balance_entries();
   counters_.add(Count::kTxPosted, count);
 }

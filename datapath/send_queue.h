@@ -54,6 +54,10 @@ class SendQueue {
   double time_per_byte() const { return bytes_.time_per_byte(); }
   // The packet starts with its IPoIB header, and its metadata holds its segment plan and target.
   void push(Packet packet, TimePoint now);
+  // Straight after a push(), pushes the first of `packets` for as long as it has room, they are
+  // small, and prepare(buffer) has made them ready. Returns their bytes.
+  template <typename Prepare>
+  size_t push_followers(PacketList& packets, Prepare prepare, TimePoint now);
   // Posts as much of the backlog as the ring takes, in chains.
   void pump();
 
@@ -131,5 +135,21 @@ class SendQueue {
   TimePoint watched_at_{};
   Duration watched_for_{};
 };
+
+template <typename Prepare>
+size_t SendQueue::push_followers(PacketList& packets, Prepare prepare, TimePoint now) {
+  if (!has_room()) return 0;
+  const size_t room = bytes_.room();
+  const size_t before = backlog_.size();
+  size_t bytes = 0;
+  packets.move_while(backlog_, [&](PacketBuffer& packet) {
+    if (bytes >= room || packet.is_large || !prepare(packet)) return false;
+    bytes += packet.contents.size();
+    return true;
+  });
+  bytes_.add(bytes, now);
+  pushed_ += backlog_.size() - before;
+  return bytes;
+}
 
 }  // namespace ipoib

@@ -1,6 +1,8 @@
 // Big-endian fields in spans of bytes. A parser checks the length once, then reads freely.
 #pragma once
 
+#include <endian.h>
+
 #include <algorithm>
 #include <array>
 #include <cstddef>
@@ -21,7 +23,12 @@ constexpr uint32_t load24(Bytes bytes, size_t at) {
   return uint32_t{bytes[at]} << 16U | load16(bytes, at + 1);
 }
 constexpr uint32_t load32(Bytes bytes, size_t at) {
-  return uint32_t{load16(bytes, at)} << 16U | load16(bytes, at + 2);
+  if (std::is_constant_evaluated())
+    return uint32_t{load16(bytes, at)} << 16U | load16(bytes, at + 2);
+  // GCC 12 does not make one load out of the above.
+  uint32_t word = 0;
+  std::memcpy(&word, bytes.subspan(at, sizeof word).data(), sizeof word);
+  return be32toh(word);
 }
 constexpr uint64_t load64(Bytes bytes, size_t at) {
   return uint64_t{load32(bytes, at)} << 32U | load32(bytes, at + 4);

@@ -45,7 +45,10 @@ struct EthernetHeader {
     return EthernetHeader{Mac::parse(frame, 0), Mac::parse(frame, 6), EtherType{load16(frame, 12)}};
   }
 
-  constexpr void write(MutableBytes frame) const {
+  constexpr void write(MutableBytes frame) const { write(frame, destination, source, type); }
+  // For the packet path, since a copy of fields that were just written stalls the processor.
+  static constexpr void write(MutableBytes frame, const Mac& destination, const Mac& source,
+                              EtherType type) {
     store_bytes(frame, 0, destination.bytes);
     store_bytes(frame, 6, source.bytes);
     store16(frame, 12, raw(type));

@@ -92,6 +92,7 @@ struct IpHeader {
     return is_v6 ? packet.subspan(ipv6::kSourceAt, 32) : packet.subspan(ipv4::kSourceAt, 8);
   }
   Bytes source_bytes(Bytes packet) const { return addresses(packet).first(is_v6 ? 16 : 4); }
+  Bytes destination_bytes(Bytes packet) const { return addresses(packet).last(is_v6 ? 16 : 4); }
   IpAddress source(Bytes packet) const;
   IpAddress destination(Bytes packet) const;
 

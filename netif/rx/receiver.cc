@@ -92,7 +92,8 @@ std::optional<Drop> Receiver::handle(const RxPacket& rx) {
   const MutableBytes payload = rx.packet.subspan(kIpoibHeaderSize);
   MutableBytes frame(payload.data() - EthernetHeader::kSize,
                      EthernetHeader::kSize + payload.size());
-  EthernetHeader{is_to_group(rx) ? kBroadcastMac : endpoint->mac, sender_of(rx), type}.write(frame);
+  EthernetHeader::write(frame, is_to_group(rx) ? kBroadcastMac : endpoint->mac, sender_of(rx),
+                        type);
   if (type == EtherType::kConnectionManagement) return handle_cm(rx, frame);
   if (type != EtherType::kArp && type != EtherType::kIpv4 && type != EtherType::kIpv6) {
     return Drop::kRxUnknownType;

@@ -43,12 +43,13 @@ std::optional<Mac> parse(const Packet& frame, EtherType type) {
                                                                      : nd->addresses.source);
 }
 
-void encapsulate(const Packet& frame, Qpn endpoint, EtherType type) {
-  frame.meta().endpoint = endpoint;
+void encapsulate(PacketBuffer& frame, Qpn endpoint, EtherType type) {
+  const MutableBytes bytes = frame.contents;
+  frame.meta.endpoint = endpoint;
   // Copied from the frame, since a copy of fields that were just written stalls the processor.
-  copy_apart(frame.meta().next_hop.bytes, Bytes(frame.bytes()).first(Mac::kSize));
-  frame.trim_front(EthernetHeader::kSize - kIpoibHeaderSize);
-  write_ipoib_header(frame.bytes(), type);
+  copy_apart(frame.meta.next_hop.bytes, bytes.first(Mac::kSize));
+  write_ipoib_header(frame.contents = bytes.subspan(EthernetHeader::kSize - kIpoibHeaderSize),
+                     type);
 }
 
 }  // namespace
@@ -105,7 +106,7 @@ PacketList* Classifier::classify(Packet frame, PacketList& output, TimePoint now
     return nullptr;
   }
 
-  encapsulate(frame, from->endpoint, type);
+  encapsulate(frame.buffer(), from->endpoint, type);
   const PacketMeta& meta = frame.meta();
   if (meta.is_arp_or_nd || meta.next_hop == kLinkMac) {
     punt(std::move(frame));
@@ -131,29 +132,27 @@ PacketList* Classifier::classify(Packet frame, PacketList& output, TimePoint now
 // are plain TCP or UDP, from the same source to the same MAC.
 [[gnu::flatten]] void Classifier::classify_followers(const RawHeader& header, PacketList& frames,
                                                      PacketList& list) {
-  const auto next_is_addressed_alike = [&] {
-    return !frames.empty() && frames.front().bytes().size() >= header.size() &&
-           std::memcmp(frames.front().bytes().data(), header.data(), header.size()) == 0;
-  };
-  if (!next_is_addressed_alike()) return;
+  if (frames.empty()) return;
   const PacketBuffer& leader = list.last_buffer();
   const IpAddress source = leader.meta.ip->source(leader.contents.subspan(kIpoibHeaderSize));
   const EtherType type = leader.meta.ip->ether_type();
-
-  do {
-    const Packet& frame = frames.front();
-    PacketMeta& meta = frame.meta();
-    const Bytes packet = frame.bytes().subspan(header.size());
+  frames.move_while(list, [&, endpoint = leader.meta.endpoint](PacketBuffer& frame) {
+    const MutableBytes bytes = frame.contents;
+    if (bytes.size() < header.size() ||
+        std::memcmp(bytes.data(), header.data(), header.size()) != 0)
+      return false;
+    PacketMeta& meta = frame.meta;
+    const Bytes packet = bytes.subspan(header.size());
     IpHeader::parse_into(meta.ip, packet, type);
     if (!meta.ip || !is_plain_transport(packet, *meta.ip) ||
         !source.has_bytes(meta.ip->source_bytes(packet)) ||
         !offload_suits(meta.offload, packet, *meta.ip)) {
-      return;
+      return false;
     }
-    frame.resize(header.size() + meta.ip->length);
-    encapsulate(frame, leader.meta.endpoint, type);
-    list.push(frames.pop());
-  } while (next_is_addressed_alike());
+    frame.contents = bytes.first(header.size() + meta.ip->length);
+    encapsulate(frame, endpoint, type);
+    return true;
+  });
 }
 
 void Classifier::drop_foreign(EtherType type) {

@@ -22,9 +22,11 @@ class Codel {
   // Where the host makes its senders wait, they need no drop to slow them.
   explicit Codel(bool may_drop) : may_drop_(may_drop) {}
 
+  // If so, a packet that has not waited needs no verdict.
+  bool is_quiet(TimePoint now) const { return now >= quiet_at_; }
   // For an IP packet that is about to leave. One that is ECN-capable gets a mark, not a drop.
   Verdict judge(const Packet& packet, Duration delay, TimePoint now) {
-    if (delay < kTarget && now >= quiet_at_) return Verdict::kPass;
+    if (delay < kTarget && is_quiet(now)) return Verdict::kPass;
     return judge_closely(packet, delay, now);
   }
 

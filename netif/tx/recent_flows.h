@@ -14,6 +14,7 @@ class RecentFlows {
 
   // It costs nothing while no packet waits.
   void set_needed(bool is_needed) { is_needed_ = is_needed; }
+  bool is_needed() const { return is_needed_; }
 
   void note(const Packet& packet) {
     if (is_needed_ && !packet.meta().is_arp_or_nd) note(key_of(packet));

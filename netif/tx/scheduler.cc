@@ -1,5 +1,7 @@
 #include "netif/tx/scheduler.h"
 
+#include "netif/offload/gso.h"
+
 namespace ipoib {
 namespace {
 
@@ -56,9 +58,10 @@ bool Scheduler::place_all(Input& input, TimePoint now) {
   const size_t before = input.staged.size();
   while (!input.staged.empty()) {
     const Packet& packet = input.staged.front();
+    const Mac addressed = packet.meta().next_hop;
     Hop& hop = follow_aliases(packet, now);
     if (is_data(packet.meta(), packet.bytes())) input.admission.note_packet(&hop, now);
-    if (!pass_directly(input, hop, now) && !admit_first(input, hop, now)) break;
+    if (!pass_directly(input, addressed, hop, now) && !admit_first(input, hop, now)) break;
   }
   return input.staged.size() != before;
 }
@@ -73,28 +76,53 @@ Hop& Scheduler::follow_aliases(const Packet& packet, TimePoint now) {
   }
 }
 
-// While nobody waits for a turn there is nothing to choose. True if any packet went.
-bool Scheduler::pass_directly(Input& input, Hop& hop, TimePoint now) {
+// While nobody waits for a turn there is nothing to choose. `addressed` is the MAC that the first
+// packet had before its aliases were followed. True if any packet went.
+bool Scheduler::pass_directly(Input& input, const Mac& addressed, Hop& hop, TimePoint now) {
   if (is_contended_ || hop.turn.is_listed || budget_ <= 0) return false;
   PacketList& packets = input.staged;
   const size_t before = packets.size();
-  const PacketMeta& first = packets.front().meta();
-  const Mac mac = first.next_hop;
-  const Qpn endpoint = first.endpoint;
-  const bool may_lead = !first.is_arp_or_nd && NextHop::is_named_by(mac);
-  const auto follows = [&](const PacketMeta& next) {
-    return may_lead && next.next_hop == mac && next.endpoint == endpoint && !next.is_arp_or_nd;
-  };
-
+  const Run run(packets.front(), addressed);
   const Egress egress = sender_.find_egress(packets.front(), hop, now);
-  while (budget_ > 0 && egress.has_room() && !Sender::awaits_connection(packets.front(), egress)) {
+  const auto may_go = [&](const Packet& packet) {
+    return budget_ > 0 && egress.has_room() && !Sender::awaits_connection(packet, egress);
+  };
+  for (bool goes = may_go(packets.front()); goes;
+       goes = !packets.empty() && may_go(packets.front()) &&
+              run.take(packets.front().meta(), packets.front().bytes())) {
     recent_flows_.note(packets.front());
-    transmit(packets.pop(), hop, egress, now);
-    if (packets.empty() || !follows(packets.front().meta())) break;
+    if (transmit(packets.pop(), hop, egress, now) && !packets.empty())
+      pass_plain_followers(packets, run, hop, *egress.queue, egress.mtu, now);
   }
   if (packets.size() == before) return false;
   input.admission.end_hold(now);
   return true;
+}
+
+// A packet that goes as it is, and has not waited, needs nothing of transmit() but its sums. Those
+// are made once for all of them. Call it straight after a packet of the run has gone to `queue`.
+void Scheduler::pass_plain_followers(PacketList& packets, const Run& run, Hop& hop,
+                                     SendQueue& queue, size_t mtu, TimePoint now) {
+  if (recent_flows_.is_needed() || !codel_.is_quiet(now)) return;
+  const size_t before = packets.size();
+  int64_t budget = budget_;
+  const auto prepare = [&, target = hop.target](PacketBuffer& packet) {
+    PacketMeta& meta = packet.meta;
+    if (budget <= 0 || meta.queued_at != now || !meta.ip || meta.offload.needs_checksum ||
+        !goes_whole(*meta.ip, meta.offload, mtu) || !run.take(meta, packet.contents)) {
+      return false;
+    }
+    meta.target = target;
+    budget -= static_cast<int64_t>(cost_of(packet.contents.size()));
+    return true;
+  };
+  hop.totals.bytes += queue.push_followers(packets, prepare, now);
+  const size_t count = before - packets.size();
+  if (count == 0) return;
+  budget_ = budget;
+  hop.transport_end = queue.pushed();
+  hop.totals.frames += count;
+  queue_.counters.add(Count::kTxQueueFrames, count);
 }
 
 // False if the packet has to stay staged.
@@ -302,7 +330,8 @@ Packet Scheduler::dequeue(Hop& hop, Flow& flow, TimePoint now) {
   return packet;
 }
 
-[[gnu::always_inline]] inline void Scheduler::transmit(Packet packet, Hop& hop,
+// False unless it went to a send queue.
+[[gnu::always_inline]] inline bool Scheduler::transmit(Packet packet, Hop& hop,
                                                        const Egress& egress, TimePoint now) {
   const size_t size = packet.bytes().size();
   const Duration delay = now - packet.meta().queued_at;
@@ -312,17 +341,21 @@ Packet Scheduler::dequeue(Hop& hop, Flow& flow, TimePoint now) {
 
   if (egress.queue != nullptr && !packet.meta().is_arp_or_nd) {
     const Codel::Verdict verdict = codel_.judge(packet, delay, now);
-    if (verdict == Codel::Verdict::kDrop) return sender_.count_drops(hop, Drop::kTxStandingQueue);
+    if (verdict == Codel::Verdict::kDrop) {
+      sender_.count_drops(hop, Drop::kTxStandingQueue);
+      return false;
+    }
     if (verdict == Codel::Verdict::kMarked) {
       queue_.counters.add(Count::kTxMarked);
       ++hop.totals.marks;
     }
   }
-  if (!sender_.send(std::move(packet), hop, egress, now)) return;
+  if (!sender_.send(std::move(packet), hop, egress, now)) return false;
   ++hop.totals.frames;
   hop.totals.bytes += size;
   queue_.counters.add(Count::kTxQueueFrames);
   if (delay > 0s) count_delay(hop, delay);
+  return true;
 }
 
 void Scheduler::count_delay(Hop& hop, Duration delay) {

@@ -10,6 +10,7 @@
 #include "netif/tx/codel.h"
 #include "netif/tx/intake.h"
 #include "netif/tx/recent_flows.h"
+#include "netif/tx/run.h"
 #include "netif/tx/sender.h"
 
 namespace ipoib {
@@ -47,7 +48,9 @@ class Scheduler {
 
   bool place_all(Input& input, TimePoint now);
   Hop& follow_aliases(const Packet& packet, TimePoint now);
-  bool pass_directly(Input& input, Hop& hop, TimePoint now);
+  bool pass_directly(Input& input, const Mac& addressed, Hop& hop, TimePoint now);
+  void pass_plain_followers(PacketList& packets, const Run& run, Hop& hop, SendQueue& queue,
+                            size_t mtu, TimePoint now);
   bool admit_first(Input& input, Hop& hop, TimePoint now);
   bool pass_as_sparse(PacketList& packets, Hop& hop, Flow* flow, TimePoint now);
   void enlist(Hop& hop, const Packet& packet, TimePoint now);
@@ -61,7 +64,7 @@ class Scheduler {
   Wait serve_hop(Hop& hop, bool is_its_turn, TimePoint now);
   Packet remove_first(Hop& hop, Flow& flow);
   Packet dequeue(Hop& hop, Flow& flow, TimePoint now);
-  void transmit(Packet packet, Hop& hop, const Egress& egress, TimePoint now);
+  bool transmit(Packet packet, Hop& hop, const Egress& egress, TimePoint now);
   void count_delay(Hop& hop, Duration delay);
 
   void take_backlog(Hop& hop, PacketList& packets, TimePoint now);

@@ -198,7 +198,7 @@ class ConnectedQueuePair final : public SoftQueuePair {
     if (header.source_lid != settings_.path.lid || header.source_qpn != settings_.remote_qpn) {
       return discard(Discard::kNoQueuePair, messages);
     }
-    const ibv_wc completion = receive_completion();
+    const ibv_wc& completion = receive_completion();
     uint32_t psn = header.qkey_or_psn;
     take_each(messages, [&](Bytes message) {
       if (header.opcode == Opcode::kSend) {

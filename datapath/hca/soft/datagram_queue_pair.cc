@@ -76,7 +76,7 @@ class DatagramQueuePair final : public SoftQueuePair {
   void receive(const FrameHeader& header, std::span<const Bytes> messages) override {
     if (header.opcode != Opcode::kDatagram) return discard(Discard::kNoQueuePair, messages);
     if (header.qkey_or_psn != qkey_) return discard(Discard::kWrongKey, messages);
-    ibv_wc completion = receive_completion();
+    ibv_wc& completion = receive_completion();
     completion.src_qp = raw(header.source_qpn) & raw(kMulticastQpn);
     completion.slid = raw(header.source_lid);
     if (!is_multicast(header.destination_lid)) {

@@ -74,6 +74,9 @@ struct Device {
 
   // Where a queue pair lines up what it is about to send.
   std::array<Message, kLongestTrain> outgoing;
+  // What the completions of one frame's messages share. GCC would put a local one together anew for
+  // each, and the processor stalls on a copy of that.
+  ibv_wc incoming{};
 
   Ring<AdapterEvent> events{size_t{2} * kMaxQueuePairs};
   unsigned completion_events = 0;

@@ -252,8 +252,8 @@ void SoftQueuePair::fail_oldest_send(ibv_wc_status status) {
   flush_sends();
 }
 
-ibv_wc SoftQueuePair::receive_completion() const {
-  ibv_wc completion{};
+ibv_wc& SoftQueuePair::receive_completion() {
+  ibv_wc& completion = device_.incoming = {};
   completion.opcode = IBV_WC_RECV;
   completion.qp_num = raw(qpn_);
   return completion;

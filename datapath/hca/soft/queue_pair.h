@@ -103,7 +103,7 @@ class SoftQueuePair : public QueuePair {
     device_.discards.add(cause, messages.size());
   }
   // With the fields that are the same for UD and RC.
-  ibv_wc receive_completion() const;
+  ibv_wc& receive_completion();
   enum class Placement { kPlaced, kNoReceive, kFailed };
   // Copies the two parts into the next receive buffer.
   Placement place(Bytes grh_slot, Bytes payload, const ibv_wc& completion);
