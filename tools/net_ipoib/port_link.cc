@@ -15,10 +15,15 @@ namespace {
 constexpr unsigned kMaxNamesakes = 64;
 
 LinkConfig link_config(const Options& options) {
+  DatapathConfig datapath = options.datapath_config();
+  // A DPDK peer can fill its whole send ring with short messages. Against a shallower ring, each
+  // wait for room would end in another overrun.
+  if (!options.receive_queue && datapath.connected_receive_depth != 0)
+    datapath.connected_receive_depth = DatapathConfig().send_depth;
   return {.mode = options.mode,
           .pkey = options.pkey,
           .follows_group_mtu = false,
-          .datapath = options.datapath_config(),
+          .datapath = datapath,
           .seed = std::random_device()()};
 }
 
