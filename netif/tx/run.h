@@ -17,7 +17,7 @@ class Run {
         destination_(goes_by_ip_ ? destination_of(first.meta(), first.bytes()) : IpAddress()) {}
 
   // A packet that belongs gets the run's next hop.
-  [[gnu::always_inline]] bool take(PacketMeta& meta, Bytes packet) const {
+  bool take(PacketMeta& meta, Bytes packet) const {
     if (!is_open_ || meta.next_hop != addressed_ || meta.endpoint != endpoint_ || meta.is_arp_or_nd)
       return false;
     if (!goes_by_ip_) return true;

@@ -101,8 +101,8 @@ bool Scheduler::pass_directly(Input& input, const Mac& addressed, Hop& hop, Time
 
 // A packet that goes as it is, and has not waited, needs nothing of transmit() but its sums. Those
 // are made once for all of them. Call it straight after a packet of the run has gone to `queue`.
-void Scheduler::pass_plain_followers(PacketList& packets, const Run& run, Hop& hop,
-                                     SendQueue& queue, size_t mtu, TimePoint now) {
+[[gnu::flatten]] void Scheduler::pass_plain_followers(PacketList& packets, const Run& run, Hop& hop,
+                                                      SendQueue& queue, size_t mtu, TimePoint now) {
   if (recent_flows_.is_needed() || !codel_.is_quiet(now)) return;
   const size_t before = packets.size();
   int64_t budget = budget_;

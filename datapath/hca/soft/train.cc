@@ -22,14 +22,14 @@ size_t body_size(std::span<const Message> messages) {
 
 void write_body(MutableBytes room, std::span<const Message> messages) {
   if (messages.size() == 1) return messages.front().copy_to(room);
-  Sizes sizes{};
-  size_t at = sizeof sizes;
+  std::ranges::fill(room.first(sizeof(Sizes)), 0);
+  size_t at = sizeof(Sizes);
   for (size_t index = 0; index < messages.size(); ++index) {
-    sizes[index] = static_cast<uint16_t>(messages[index].size());
+    const auto size = static_cast<uint16_t>(messages[index].size());
+    std::memcpy(&room[index * sizeof size], &size, sizeof size);
     messages[index].copy_to(room.subspan(at));
-    at += padded(sizes[index]);
+    at += padded(size);
   }
-  std::memcpy(room.data(), sizes.data(), sizeof sizes);
 }
 
 Opcode train_of(Opcode single) {
