@@ -52,6 +52,9 @@ class Trio {
     world_.settle();
   }
 
+  void limit_rate(uint32_t kilobits) { world_.change_subnet().set_rate(kilobits); }
+  void wait(Duration time) { world_.run_for(time); }
+
   std::array<Buffers, 3> heard;
 
  private:
@@ -161,6 +164,48 @@ TEST_P(Batching, AGsoPacketThatOutnumbersTheBuffersLeavesInOrderBeforeTheLinkSto
   for (const Buffer& frame : trio.heard[1]) arrived.push_back(frame.back());
   EXPECT_TRUE(arrived == joined({payload, Buffer{7}})) << arrived.size() << " arrived";
   EXPECT_TRUE(trio[0].interface().has_finished());
+}
+
+TEST_P(Batching, ARunStopsAtTheByteLimit) {
+  Trio trio(GetParam());
+  const Buffer packet = ipv4_packet(17, udp_to("0009", 1900));
+  const Offered offered{joined({trio.mac_of(1).bytes, hex("020000000001 0800"), packet})};
+  trio.send(std::array{offered}, 1);
+  trio.limit_rate(1000);
+  trio.send(std::vector(200, offered), 32);
+
+  const Counters sender = trio[0].counters();
+  const size_t held = (sender[Count::kTxQueueFrames] - sender[Count::kTxCompleted]) * packet.size();
+  EXPECT_GT(held, ByteLimit::kFirst / 2);
+  // One packet crosses the limit, and one passes it while its flow still counts as sparse.
+  EXPECT_LE(held, ByteLimit::kFirst + 2 * packet.size());
+}
+
+TEST(BatchingOfGroups, TwoWithOneMacReachOnlyTheirOwnMembers) {
+  Trio trio(Mode::kDatagram);
+  const std::array groups{ip("224.1.2.3"), ip("239.1.2.3")};
+  for (size_t index = 0; index < 2; ++index) trio[index + 1].host.join(groups[index]);
+  trio.wait(5s);
+
+  std::vector<Offered> frames;
+  std::array<Buffers, 2> wanted;
+  for (const size_t index : {0, 0, 1, 1, 1, 0, 1, 0, 0, 0, 1}) {
+    Buffer packet = ipv4_packet(17, udp_to("0009", 30 + frames.size()));
+    store_bytes(packet, 16, groups[index].bytes());
+    set_ip_length(packet, packet.size());
+    frames.push_back({joined({hex("01005e010203 020000000001 0800"), packet})});
+    wanted[index].push_back(packet);
+  }
+  // The first round waits for the sender's joins.
+  trio.send(frames, frames.size());
+  trio.wait(1s);
+  trio.heard = {};
+  trio.send(frames, frames.size());
+  for (size_t index = 0; index < 2; ++index) {
+    for (Buffer& frame : trio.heard[index + 1])
+      frame.erase(frame.begin(), frame.begin() + EthernetHeader::kSize);
+    EXPECT_TRUE(trio.heard[index + 1] == wanted[index]) << to_string(groups[index]);
+  }
 }
 
 TEST(BatchingOfSources, EachNewSourceInABatchIsAskedAbout) {
