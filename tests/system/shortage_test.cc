@@ -66,7 +66,8 @@ class Lack : public SystemTest, public testing::WithParamInterface<int> {
   void expect_changes_followed() {
     EXPECT_TRUE(b.pings("2001:db8::77"));
     EXPECT_TRUE(eventually([&] { return at_a.is_member_of("239.1.2.4"); }));
-    EXPECT_EQ(at_a.show()["mtu"], 1400);
+    // The group may be known from its report, while the helper has yet to try again.
+    EXPECT_TRUE(eventually([&] { return at_a.show()["mtu"] == 1400; }));
     EXPECT_EQ(at_a.count("carrier_changes"), 1);
     expect_traffic();
   }
