@@ -116,6 +116,24 @@ TEST_P(PortMbufs, StopGivesBackEveryMbufThoughNoneCanLeave) {
   }
 }
 
+TEST_P(PortMbufs, ASmallPoolIsNeverUsedUp) {
+  bring_up();
+  rte_mempool* small = make_pool("small", 127);
+  send_until_lent(small);
+  // These wait for a peer that is not there, and hold up nothing else.
+  for (int count = 0; count < 200; ++count)
+    send(mbuf_of(ip_packet(b.v4(), "192.0.2.77", udp_with(pattern(1400))), small));
+  passes(udp_to_a("past them", small), "past them");
+
+  lab.set_fabric("rate 1mbit");
+  rte_mbuf* mbuf = udp_to_a(pattern(1400), small);
+  while (rte_eth_tx_burst(id, 0, &mbuf, 1) == 1) mbuf = udp_to_a(pattern(1400), small);
+  rte_pktmbuf_free(mbuf);
+  EXPECT_GE(rte_mempool_avail_count(small), 96U);
+  ASSERT_EQ(rte_eth_dev_stop(id), 0);
+  rte_mempool_free(small);
+}
+
 TEST_P(PortMbufs, FramesWaitWhileThePoolIsEmpty) {
   bring_up();
   std::vector<rte_mbuf*> all(rte_mempool_avail_count(pool));

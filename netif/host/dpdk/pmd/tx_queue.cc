@@ -1,5 +1,7 @@
 #include "netif/host/dpdk/pmd/tx_queue.h"
 
+#include <rte_mempool.h>
+
 namespace ipoib::dpdk {
 
 TxQueue::TxQueue(uint16_t descriptors)
@@ -9,7 +11,10 @@ TxQueue::TxQueue(uint16_t descriptors)
       lender_(descriptors / 2, spent_) {}
 
 size_t TxQueue::post(Mbufs mbufs) {
-  if (held_ + mbufs.size() > descriptors_) free_spent();
+  if (mbufs.empty()) return 0;
+  const size_t share = std::max<size_t>(mbufs.front()->pool->size / kPartsOfPool, 1);
+  if (held_ + mbufs.size() > descriptors_ || held_ >= share) free_spent();
+  if (held_ >= share) return 0;
   mbufs = mbufs.first(std::min(mbufs.size(), descriptors_ - held_));
   uint64_t total = bytes();
   for (const rte_mbuf* mbuf : mbufs) total += mbuf->pkt_len;
@@ -41,7 +46,8 @@ bool TxQueue::read_frames(PacketPool& pool, HostMemory& memory, PacketList& fram
   std::array<rte_mbuf*, kBurst> copied;
   size_t copies = 0;
   const size_t count = read_mbufs(unread_, pool, frames, counters, [&](rte_mbuf& mbuf) {
-    if (mbuf.data_len >= Lender::kShortestLoan) {
+    if (mbuf.data_len >= Lender::kShortestLoan &&
+        lender_.outstanding() < mbuf.pool->size / kPartsOfPool / 2) {
       if (Packet frame = lender_.lend(mbuf, pool, memory)) return frame;
     }
     copied[copies++] = &mbuf;

@@ -33,6 +33,10 @@ class TxQueue {
   uint64_t bytes() const { return bytes_.load(std::memory_order_relaxed); }
 
  private:
+  // It takes no further burst while it holds one such part, and lends half of that. Only a burst
+  // frees mbufs, and a program that can allocate none may never call again.
+  static constexpr size_t kPartsOfPool = 4;
+
   const uint16_t descriptors_;
   MbufRing posted_;
   MbufRing spent_;
