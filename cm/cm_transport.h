@@ -3,6 +3,8 @@
 // instances can also use their UD queue pairs, which always works.
 #pragma once
 
+#include <algorithm>
+
 #include "cm/local_port.h"
 #include "datapath/wire/cm_messages.h"
 
@@ -36,9 +38,10 @@ struct CmPacket {
 };
 
 // The queue that a received message concerns. Our communication IDs are their queue's index modulo
-// `queues`. A REQ is placed by the peer's ID, so its repeats reach the same queue.
-constexpr unsigned queue_for(const CmMessage& message, unsigned queues) {
-  return (message.kind == CmKind::kRequest ? message.local_id : message.remote_id) % queues;
+// `queues`. A REQ goes to one of the first `accepting` by the peer's ID, as its repeats then do.
+constexpr unsigned queue_for(const CmMessage& message, unsigned queues, unsigned accepting) {
+  return message.kind == CmKind::kRequest ? message.local_id % std::min(accepting, queues)
+                                          : message.remote_id % queues;
 }
 
 // The transports that a management port offers.

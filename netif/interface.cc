@@ -16,6 +16,7 @@ constexpr size_t kProbesPerTurn = 32;
 Interface::Interface(ManagementPort& management, HostControl& host, std::deque<QueueRings>& rings,
                      const InterfaceConfig& config)
     : queues_(rings, counters_),
+      accepting_queues_(config.accepting_queues),
       fabric_{management, *this, counters_},
       cm_(fabric_, config.supports_connections),
       control_(fabric_, config.pkey, config.seed),
@@ -90,7 +91,7 @@ bool Interface::poll_fabric(TimePoint now) {
   };
   bool worked = control_.poll(handle_cm, now);
   while (const auto answer = cm_.kernel() != nullptr ? cm_.kernel()->receive() : std::nullopt) {
-    queues_.send(queue_for(answer->message, queues_.size()), *answer);
+    queues_.send(queue_for(answer->message, queues_.size(), accepting_queues_), *answer);
     worked = true;
   }
   return worked;
@@ -205,7 +206,7 @@ void Interface::handle_cm_datagram(const RxSource& source, Bytes mad) {
 void Interface::receive_cm(Bytes mad, const CmPeer& from) {
   const auto message = CmMessage::parse(mad);
   if (!message) return counters_.add(Drop::kMadMalformed);
-  queues_.offer(queue_for(*message, queues_.size()), CmPacket{from, *message});
+  queues_.offer(queue_for(*message, queues_.size(), accepting_queues_), CmPacket{from, *message});
 }
 
 bool Interface::poll_neighbours(TimePoint now) {

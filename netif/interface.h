@@ -5,6 +5,8 @@
 // Its owner calls poll() for as long as it finds work, and prepare_to_sleep() before it waits.
 #pragma once
 
+#include <climits>
+
 #include "netif/control/group_selector.h"
 #include "netif/control/rx_translator.h"
 
@@ -19,6 +21,8 @@ struct InterfaceConfig {
   // Until then, or until carrier, frames wait in the host's queues. They may be from before a
   // restart.
   TimePoint holds_frames_until{};
+  // Peers' connections go only to so many queues, from the first.
+  unsigned accepting_queues = UINT_MAX;
   uint64_t seed = 0;
 
   // What the home queue's adapter has given it.
@@ -114,6 +118,7 @@ class Interface final : private FabricObserver {
 
   Counters counters_;
   QueueSet queues_;
+  const unsigned accepting_queues_;
   HopTable hops_{queues_};
   FabricContext fabric_;
   CmAgent cm_;

@@ -9,10 +9,11 @@ namespace ipoib {
 
 struct LinkConfig {
   Mode mode = Mode::kDatagram;
-  // These three are InterfaceConfig's.
+  // These four are InterfaceConfig's.
   std::optional<Pkey> pkey{};
   bool follows_group_mtu = true;
   TimePoint holds_frames_until{};
+  unsigned accepting_queues = UINT_MAX;
   DatapathConfig datapath{};
   uint64_t seed = 0;
 };

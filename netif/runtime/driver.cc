@@ -1,7 +1,5 @@
 #include "netif/runtime/driver.h"
 
-#include "datapath/hca/verbs/failed_calls.h"
-
 namespace ipoib {
 
 Driver::Driver(Port port, Front& front, const LinkConfig& config)
@@ -73,7 +71,6 @@ Counters Driver::counters() {
   for (unsigned index = 0; index < queue_count(); ++index) {
     sum += with_queue(index, [](Queue& queue, FrontQueue& /*host*/) { return queue.counters(); });
   }
-  sum.add(Count::kFailedAdapterCalls, verbs::failed_calls());
   return sum;
 }
 

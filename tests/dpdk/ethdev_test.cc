@@ -36,7 +36,7 @@ TEST_P(Ethdev, RssFollowsItsKeyAndItsTable) {
   const Broadcaster peer(start(a));
   bring_up(3, with_rss());
   alignas(4) std::array<uint8_t, 40> key{};
-  rte_eth_rss_conf rss{key.data(), key.size(), 0};
+  rte_eth_rss_conf rss{key.data(), 0, 0};
   ASSERT_EQ(rte_eth_dev_rss_hash_conf_get(id, &rss), 0);
 
   const auto expect_queues = [&](const auto& queue_of) {
@@ -69,6 +69,7 @@ TEST_P(Ethdev, RssFollowsItsKeyAndItsTable) {
   EXPECT_EQ(received.flags & RTE_MBUF_F_RX_RSS_HASH, 0U);
   rss.rss_key_len = 39;
   EXPECT_EQ(rte_eth_dev_rss_hash_update(id, &rss), -EINVAL);
+  EXPECT_EQ(rte_eth_dev_rss_hash_conf_get(id, &rss), -EINVAL);
 }
 
 // Each queue has one thread that sends and another that receives.
@@ -210,6 +211,8 @@ TEST_P(Ethdev, ItsLinkHasThePortsSpeedAndEachChangeIsAnEvent) {
   };
   EXPECT_TRUE(changes_to(false, [&] { lab.set_fabric("port 0x99 down"); }));
   EXPECT_TRUE(changes_to(true, [&] { lab.set_fabric("port 0x99 up"); }));
+  EXPECT_TRUE(changes_to(true, [&] { lab.set_fabric("port-speed 400gbit"); }));
+  EXPECT_TRUE(eventually([&] { return link().link_speed == 400000; }));
   EXPECT_TRUE(changes_to(false, [&] { check(rte_eth_dev_set_link_down(id)); }));
   EXPECT_TRUE(changes_to(true, [&] { check(rte_eth_dev_set_link_up(id)); }));
 }
@@ -267,7 +270,9 @@ TEST_P(Ethdev, WhatItCannotDoIsRefused) {
   rte_eth_conf conf{};
   EXPECT_EQ(rte_eth_dev_configure(id, 17, 1, &conf), -EINVAL);
   conf.intr_conf.rxq = 1;
-  EXPECT_EQ(rte_eth_dev_configure(id, 1, 1, &conf), -ENOTSUP);
+  ASSERT_EQ(rte_eth_dev_configure(id, 1, 1, &conf), 0);
+  ASSERT_EQ(rte_eth_rx_queue_setup(id, 0, 0, 0, nullptr, pool), 0);
+  EXPECT_EQ(rte_eth_dev_rx_intr_enable(id, 0), -ENOTSUP);
   conf = {};
   conf.txmode.offloads = RTE_ETH_TX_OFFLOAD_VLAN_INSERT;
   EXPECT_EQ(rte_eth_dev_configure(id, 1, 1, &conf), -EINVAL);

@@ -124,8 +124,10 @@ TEST_P(DpdkLibrary, ItsLinkFollowsCarrierAndSaysWhyThereIsNone) {
 TEST_P(DpdkLibrary, MayBeClosedAsAnEthdevFirstAndOpenedAgain) {
   start(a);
   ASSERT_NO_FATAL_FAILURE(open());
+  ASSERT_EQ(ipoib_port_wait_for_carrier(port, 20000), 0);
   ASSERT_EQ(rte_eth_dev_stop(id), 0);
   ASSERT_EQ(rte_eth_dev_close(id), 0);
+  EXPECT_GE(count("carrier_changes"), 1U);
   ipoib_port_close(std::exchange(port, nullptr));
   EXPECT_EQ(rte_eth_dev_count_avail(), 0);
 
@@ -133,6 +135,18 @@ TEST_P(DpdkLibrary, MayBeClosedAsAnEthdevFirstAndOpenedAgain) {
   ASSERT_EQ(ipoib_port_wait_for_carrier(port, 20000), 0);
   UdpSocket(a.name(), a.v4()).send_to("192.0.2.255", "again");
   EXPECT_EQ(receive("again").frame.size(), 42 + 5U);
+}
+
+TEST_P(DpdkLibrary, AnnouncesMoreAddressesThanDpdkTakesArguments) {
+  const Interface& tap = start(a);
+  std::string options;
+  for (int last = 100; last < 140; ++last)
+    options += fmt::format(" --address{}192.0.2.{}/24", last % 2 == 0 ? ' ' : '=', last);
+  ASSERT_NO_FATAL_FAILURE(open(options));
+  EXPECT_TRUE(eventually([&] {
+    const std::string known = tap.ask("neigh").dump();
+    return contains(known, "192.0.2.138") && contains(known, "192.0.2.139");
+  }));
 }
 
 TEST_P(DpdkLibrary, BadArgumentsAreExplained) {

@@ -134,6 +134,35 @@ TEST_P(PortMbufs, ASmallPoolIsNeverUsedUp) {
   rte_mempool_free(small);
 }
 
+TEST_P(PortMbufs, ASmallPoolAlwaysHasEnoughForAnotherBurst) {
+  bring_up();
+  rte_mempool* small = make_pool("small", 63);
+  send_until_lent(small);
+  lab.set_fabric("rate 1mbit");
+  std::array<rte_mbuf*, 32> burst{};
+  for (size_t taken = burst.size(); taken != 0;) {
+    ASSERT_GE(rte_mempool_avail_count(small), burst.size());
+    std::ranges::generate(burst, [&] { return udp_to_a(pattern(1400), small); });
+    taken = rte_eth_tx_burst(id, 0, burst.data(), burst.size());
+    rte_pktmbuf_free_bulk(burst.data() + taken, static_cast<unsigned>(burst.size() - taken));
+  }
+  ASSERT_EQ(rte_eth_dev_stop(id), 0);
+  rte_mempool_free(small);
+}
+
+TEST_P(PortMbufs, ALargePoolsLoansDoNotShutOutASmallPool) {
+  bring_up();
+  send_until_lent(pool);
+  for (int count = 0; count < 100; ++count)
+    send(mbuf_of(ip_packet(b.v4(), "192.0.2.77", udp_with(pattern(1400)))));
+  rte_mempool* small = make_pool("small", 63);
+  rte_mbuf* mbuf = udp_to_a("control", small);
+  ASSERT_EQ(rte_eth_tx_burst(id, 0, &mbuf, 1), 1);
+  EXPECT_EQ(socket->receive(), "control");
+  ASSERT_EQ(rte_eth_dev_stop(id), 0);
+  rte_mempool_free(small);
+}
+
 TEST_P(PortMbufs, FramesWaitWhileThePoolIsEmpty) {
   bring_up();
   std::vector<rte_mbuf*> all(rte_mempool_avail_count(pool));

@@ -43,6 +43,16 @@ TEST_F(Threads, FlowsGoOnWhileControlStandsStill) {
   }
 }
 
+TEST_F(Threads, ConnectionsGoOnlyToTheQueuesThatAccept) {
+  Node& a = add_with(8, Mode::kConnected);
+  Node& b = add({.link = {.mode = Mode::kConnected, .accepting_queues = 2}, .queues = 5});
+  const std::vector<Message> flows = open_flows(a, b, 64);
+  for (const Message& flow : flows) EXPECT_TRUE(all_arrive(burst(a, flow, 5), b, 0s));
+  EXPECT_GE(b[Count::kRxRcPackets], 5 * flows.size());
+  for (size_t index = 0; index < 5; ++index)
+    EXPECT_EQ(b.link->queues()[index].counters()[Count::kRxRcPackets] > 0, index < 2) << index;
+}
+
 TEST_F(Threads, QueuesShareOnePathAndOneNeighbour) {
   Node& a = add_with(4);
   Node& b = add_with(1);

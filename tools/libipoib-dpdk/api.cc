@@ -14,6 +14,8 @@
 struct ipoib_port {
   std::string device;
   uint16_t id = 0;
+  // Once the program has closed the ethdev.
+  std::optional<ipoib::Counters> last_counters{};
 };
 
 namespace ipoib {
@@ -48,20 +50,30 @@ void check(int result) {
                               : fmt::format("DPDK refuses the port: {}", rte_strerror(-result)));
 }
 
-// "--mode connected --own-cm" becomes "mode=connected,own-cm".
+// "--mode connected --own-cm" becomes "mode=connected,own-cm". Addresses go into one list, since
+// DPDK takes only 32 arguments.
 std::string to_devargs(const char* options) {
   std::istringstream words(options != nullptr ? options : "");
-  std::string arguments;
+  std::vector<std::string> arguments;
+  std::vector<std::string> addresses;
   bool may_be_value = false;
   for (std::string word; words >> word;) {
     const bool is_option = word.starts_with("--") && word.size() > 2;
     if ((!is_option && !may_be_value) || word.find_first_of(",[]") != std::string::npos) {
       throw Error(fmt::format("'{}' is neither an option nor a value for one", printable(word)));
     }
-    arguments += !is_option ? "=" + word : (arguments.empty() ? "" : ",") + word.substr(2);
+    if (is_option) arguments.emplace_back();
+    arguments.back() += is_option ? word.substr(2) : "=" + word;
     may_be_value = is_option;
+    if (constexpr std::string_view kKey = "address="; arguments.back().starts_with(kKey)) {
+      addresses.push_back(arguments.back().substr(kKey.size()));
+      arguments.pop_back();
+      may_be_value = false;
+    }
   }
-  return arguments;
+  if (!addresses.empty())
+    arguments.push_back(fmt::format("address=[{}]", fmt::join(addresses, ",")));
+  return fmt::format("{}", fmt::join(arguments, ","));
 }
 
 ipoib_port* open_port(const char* name, const char* options, rte_mempool* pool) {
@@ -77,8 +89,18 @@ ipoib_port* open_port(const char* name, const char* options, rte_mempool* pool) 
     throw Error(fmt::format("a port named {} exists already; choose another name", name));
   check(result);
   check(rte_eth_dev_get_port_by_name(device_of(port.get()), &port->id));
-  check(rte_pmd_ipoib_set_pool(device_of(port.get()), pool));
+  check(rte_pmd_ipoib_adopt(device_of(port.get()), pool, &port->last_counters));
   return port.release();
+}
+
+uint64_t counter_of(const ipoib_port& port, std::string_view name) {
+  Counters counters = port.last_counters.value_or(Counters());
+  if (!port.last_counters) check(rte_pmd_ipoib_counters(device_of(&port), &counters));
+  for (const auto& [known, count] : counters.list()) {
+    if (known == name) return count;
+  }
+  throw Error(
+      fmt::format("there is no counter '{}'; ipoib_counter_name() lists them", printable(name)));
 }
 
 }  // namespace
@@ -118,7 +140,7 @@ int ipoib_port_leave(ipoib_port* port, const char* group) {
 
 int ipoib_port_counter(ipoib_port* port, const char* name, uint64_t* value) {
   return attempt([&] {
-    check(rte_pmd_ipoib_counter(device_of(port), given(name, "name"), given(value, "value")));
+    *given(value, "value") = ipoib::counter_of(*given(port, "port"), given(name, "name"));
   });
 }
 

@@ -22,12 +22,15 @@ uint16_t transmit_burst(void* context, rte_mbuf** mbufs, uint16_t count) {
   // Enough for the longest burst, if the link has room. The rest wait for a later turn.
   constexpr int kMostTurns = 8;
   auto& tx = *static_cast<BurstContext<TxQueue>*>(context);
-  const size_t taken = tx.queue.post({mbufs, count});
+  const Mbufs offered(mbufs, count);
+  size_t taken = tx.queue.post(offered);
   tx.loop->burst([&] {
     const TimePoint now = clock_now();
     tx.host->begin_tx_burst(now);
-    for (int turn = 1; tx.loop->take_turn(now) && tx.queue.has_unread() && turn < kMostTurns;)
-      ++turn;
+    for (int turn = 0; turn < kMostTurns && tx.loop->take_turn(now); ++turn) {
+      taken += tx.queue.post(offered.subspan(taken));
+      if (!tx.queue.has_unread()) break;
+    }
     tx.host->end_burst();
   });
   tx.queue.free_spent();

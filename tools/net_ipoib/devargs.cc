@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <rte_kvargs.h>
 
+#include <sstream>
+
 #include "tools/control/protocol.h"
 #include "tools/ipoibd/settings.h"
 #include "tools/net_ipoib/library_interface.h"
@@ -33,6 +35,15 @@ Assignment assignment_of(const rte_kvargs_pair& pair) {
   return {.setting = &setting, .value = has_value ? pair.value : "true", .is_devarg = true};
 }
 
+// DPDK writes a list as [a,b].
+void add_each(std::vector<Assignment>& assignments, Assignment given) {
+  const std::string text = given.value;
+  if (given.setting->form != Setting::Form::kList || !text.starts_with('[') || !text.ends_with(']'))
+    return assignments.push_back(std::move(given));
+  std::istringstream items(text.substr(1, text.size() - 2));
+  while (std::getline(items, given.value, ',')) assignments.push_back(given);
+}
+
 }  // namespace
 
 Options parse_devargs(const std::string& device, const char* arguments) {
@@ -49,8 +60,8 @@ Options parse_devargs(const std::string& device, const char* arguments) {
                        RTE_KVARGS_MAX));
   }
   std::vector<Assignment> assignments;
-  std::ranges::transform(std::span(pairs->pairs, pairs->count), std::back_inserter(assignments),
-                         assignment_of);
+  for (const rte_kvargs_pair& pair : std::span(pairs->pairs, pairs->count))
+    add_each(assignments, assignment_of(pair));
 
   Options options = options_from(assignments);
   options.front = FrontKind::kDpdk;

@@ -1,5 +1,6 @@
 #include "tools/net_ipoib/ethdev_port.h"
 
+#include "datapath/hca/verbs/failed_calls.h"
 #include "tools/net_ipoib/attempt.h"
 
 namespace ipoib::dpdk {
@@ -18,6 +19,7 @@ EthdevPort::~EthdevPort() {
     const std::scoped_lock lock(mutex_);
     if (settings_.is_started) stop();
     close_link();
+    if (last_counters_ != nullptr) *last_counters_ = totals().link;
   }
   events_.cancel();
 }
@@ -50,7 +52,6 @@ void EthdevPort::configure() {
       conf.txmode.mq_mode != RTE_ETH_MQ_TX_NONE) {
     throw Refusal(EINVAL, "it has neither DCB nor VMDq; set mq_mode to none or RSS");
   }
-  if (conf.intr_conf.rxq != 0) throw Refusal(ENOTSUP, "it has no receive interrupts; poll it");
   if (conf.lpbk_mode != 0) throw Refusal(ENOTSUP, "it has no loopback mode");
 
   RssSettings rss{.key = rss_.key};
@@ -63,8 +64,11 @@ void EthdevPort::configure() {
   if (options_.guest_mtu && data.mtu == kEthernetMtu)
     data.mtu = static_cast<uint16_t>(*options_.guest_mtu);
   settings_.mtu = data.mtu;
-  const unsigned queues = std::max<unsigned>({data.nb_rx_queues, data.nb_tx_queues, 1});
-  if (std::exchange(options_.queues, queues) != queues) close_link();
+  const unsigned receive_queues = std::max<unsigned>(data.nb_rx_queues, 1);
+  const unsigned queues = std::max<unsigned>(receive_queues, data.nb_tx_queues);
+  if (options_.queues != queues || settings_.receive_queues != receive_queues) close_link();
+  options_.queues = queues;
+  settings_.receive_queues = receive_queues;
   link().apply(settings_);
 }
 
@@ -234,6 +238,7 @@ std::string EthdevPort::why_no_carrier() {
 Totals EthdevPort::totals() {
   Totals totals = earlier_;
   if (link_) totals.link += link_->driver().counters();
+  totals.link.add(Count::kFailedAdapterCalls, verbs::failed_calls());
   for (unsigned index = 0; index < kMaxQueues; ++index) {
     if (rx_[index]) totals.add(index, rx_[index]->queue);
     if (tx_[index]) totals.add(index, tx_[index]->queue);

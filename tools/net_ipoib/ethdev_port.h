@@ -50,7 +50,11 @@ class EthdevPort {
   void set_mac(const Mac& mac);
   void set_multicast_list(std::span<const Mac> macs);
   void set_member(const IpAddress& group, bool is_member);
-  void set_pool(rte_mempool& pool) { pool_ = &pool; }
+  // As rte_pmd_ipoib_adopt().
+  void adopt(rte_mempool& pool, std::optional<Counters>& last_counters) {
+    pool_ = &pool;
+    last_counters_ = &last_counters;
+  }
   const RssSettings& rss() const { return rss_; }
   void set_rss(const RssSettings& rss);
 
@@ -77,6 +81,7 @@ class EthdevPort {
   std::set<IpAddress> listed_;
   RssSettings rss_;
   rte_mempool* pool_ = nullptr;
+  std::optional<Counters>* last_counters_ = nullptr;
   // Of the links and queues that have gone.
   Totals earlier_;
   Totals baseline_;

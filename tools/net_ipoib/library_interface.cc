@@ -24,8 +24,9 @@ int with_named_port(const char* name, Action action) {
 using namespace ipoib;
 using namespace ipoib::dpdk;
 
-int rte_pmd_ipoib_set_pool(const char* device, rte_mempool* pool) {
-  return with_named_port(device, [&](EthdevPort& port, auto& /*lock*/) { port.set_pool(*pool); });
+int rte_pmd_ipoib_adopt(const char* device, rte_mempool* pool, std::optional<Counters>* last) {
+  return with_named_port(device,
+                         [&](EthdevPort& port, auto& /*lock*/) { port.adopt(*pool, *last); });
 }
 
 int rte_pmd_ipoib_wait_for_carrier(const char* device, unsigned milliseconds) {
@@ -53,16 +54,9 @@ int rte_pmd_ipoib_set_member(const char* device, const char* group, bool is_memb
   });
 }
 
-int rte_pmd_ipoib_counter(const char* device, const char* name, uint64_t* value) {
-  return with_named_port(device, [&](EthdevPort& port, auto& /*lock*/) {
-    for (const auto& [known, count] : port.totals().link.list()) {
-      if (known != name) continue;
-      *value = count;
-      return;
-    }
-    throw Refusal(EINVAL, fmt::format("there is no counter '{}'; ipoib_counter_name() lists them",
-                                      printable(name)));
-  });
+int rte_pmd_ipoib_counters(const char* device, Counters* counters) {
+  return with_named_port(device,
+                         [&](EthdevPort& port, auto& /*lock*/) { *counters = port.totals().link; });
 }
 
 const char* rte_pmd_ipoib_counter_name(unsigned index) {

@@ -1,8 +1,10 @@
 // What libipoib-dpdk needs of the driver beyond DPDK's own calls. The two are of one version.
 #pragma once
 
-#include <cstdint>
+#include <optional>
 #include <string_view>
+
+#include "datapath/counters.h"
 
 struct rte_mempool;
 
@@ -18,12 +20,14 @@ extern "C" {
 
 // Each returns 0 or a negative errno. `device` is the name of one of the driver's.
 
-// Receive queues take their mbufs from `pool`, whichever they are set up with.
-int rte_pmd_ipoib_set_pool(const char* device, rte_mempool* pool);
+// Receive queues take their mbufs from `pool`, whichever they are set up with. When the port is
+// closed, it leaves its counters in `last`.
+int rte_pmd_ipoib_adopt(const char* device, rte_mempool* pool,
+                        std::optional<ipoib::Counters>* last);
 int rte_pmd_ipoib_wait_for_carrier(const char* device, unsigned milliseconds);
 int rte_pmd_ipoib_set_member(const char* device, const char* group, bool is_member);
 // Since the port was made, whatever has been reset.
-int rte_pmd_ipoib_counter(const char* device, const char* name, uint64_t* value);
+int rte_pmd_ipoib_counters(const char* device, ipoib::Counters* counters);
 
 // Null past the last.
 const char* rte_pmd_ipoib_counter_name(unsigned index);

@@ -21,7 +21,8 @@ void LinkEvents::note(const PortState& state) {
   }
   rte_eth_linkstatus_set(&device_, &link);
 
-  if (has_carrier_.exchange(state.has_carrier) != state.has_carrier && is_enabled_)
+  has_carrier_ = state.has_carrier;
+  if (speed_.exchange(link.link_speed) != link.link_speed && is_enabled_)
     rte_eal_alarm_set(kDelayMicroseconds, raise_link_change, &device_);
   if (!is_lost_.exchange(state.is_lost) && state.is_lost)
     rte_eal_alarm_set(kDelayMicroseconds, raise_removal, &device_);

@@ -31,6 +31,8 @@ class LinkEvents {
   rte_eth_dev& device_;
   std::atomic<bool> is_enabled_ = false;
   std::atomic<bool> has_carrier_ = false;
+  // None without carrier.
+  std::atomic<uint32_t> speed_ = RTE_ETH_SPEED_NUM_NONE;
   std::atomic<bool> is_lost_ = false;
 };
 

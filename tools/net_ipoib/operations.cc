@@ -185,8 +185,12 @@ void add_rss(eth_dev_ops& table) {
   table.rss_hash_conf_get = [](rte_eth_dev* device, rte_eth_rss_conf* conf) {
     return with_port(device, [&](EthdevPort& port) {
       const RssSettings& rss = port.rss();
-      if (conf->rss_key != nullptr && conf->rss_key_len >= rss.key.size())
+      if (conf->rss_key != nullptr) {
+        // A length of 0 stands for the usual 40.
+        if (conf->rss_key_len != 0 && conf->rss_key_len < rss.key.size())
+          throw Refusal(EINVAL, fmt::format("its RSS key has {} bytes", rss.key.size()));
         std::ranges::copy(rss.key, conf->rss_key);
+      }
       conf->rss_key_len = RssSettings::kKeySize;
       conf->rss_hf = rss.types;
     });

@@ -14,7 +14,7 @@ namespace {
 // Processes often have ports of one name. ipoibctl knows the later ones as NAME-2 and so on.
 constexpr unsigned kMaxNamesakes = 64;
 
-LinkConfig link_config(const Options& options) {
+LinkConfig link_config(const Options& options, const PortSettings& settings) {
   DatapathConfig datapath = options.datapath_config();
   // A DPDK peer can fill its whole send ring with short messages. Against a shallower ring, each
   // wait for room would end in another overrun.
@@ -23,6 +23,8 @@ LinkConfig link_config(const Options& options) {
   return {.mode = options.mode,
           .pkey = options.pkey,
           .follows_group_mtu = false,
+          // On any other, transmit bursts would keep the queue's thread from receiving.
+          .accepting_queues = settings.receive_queues,
           .datapath = datapath,
           .seed = std::random_device()()};
 }
@@ -51,7 +53,7 @@ PortLink::PortLink(const std::string& device, const Options& options, PortSettin
     : device_(device),
       log_sink_(named_sink(device)),
       options_(options),
-      config_(link_config(options)),
+      config_(link_config(options, settings)),
       port_(open_port(port_choice(options, NetworkNamespace::current()), options.queues,
                       commands_.recorder())),
       port_counters_(port_.management->name()),

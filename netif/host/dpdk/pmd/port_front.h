@@ -13,6 +13,8 @@ struct PortSettings {
   bool is_up = true;
   bool is_started = false;
   std::vector<IpAddress> groups{};
+  // A link keeps the number that it was opened with.
+  unsigned receive_queues = 1;
 };
 
 struct PortState {

@@ -12,10 +12,11 @@ TxQueue::TxQueue(uint16_t descriptors)
 
 size_t TxQueue::post(Mbufs mbufs) {
   if (mbufs.empty()) return 0;
-  const size_t share = std::max<size_t>(mbufs.front()->pool->size / kPartsOfPool, 1);
-  if (held_ + mbufs.size() > descriptors_ || held_ >= share) free_spent();
-  if (held_ >= share) return 0;
-  mbufs = mbufs.first(std::min(mbufs.size(), descriptors_ - held_));
+  if (held_ + mbufs.size() > most_held_) free_spent();
+  const size_t share =
+      std::clamp<size_t>(mbufs.front()->pool->size / kPartsOfPool, 1, descriptors_);
+  most_held_ = held_ == 0 ? share : std::max(most_held_, share);
+  mbufs = mbufs.first(std::min(mbufs.size(), most_held_ - held_));
   uint64_t total = bytes();
   for (const rte_mbuf* mbuf : mbufs) total += mbuf->pkt_len;
   bytes_.store(total, std::memory_order_relaxed);

@@ -33,8 +33,8 @@ class TxQueue {
   uint64_t bytes() const { return bytes_.load(std::memory_order_relaxed); }
 
  private:
-  // It takes no further burst while it holds one such part, and lends half of that. Only a burst
-  // frees mbufs, and a program that can allocate none may never call again.
+  // It holds one such part at most, and lends half of that. Only a burst frees mbufs, and a program
+  // that can allocate none may never call again.
   static constexpr size_t kPartsOfPool = 4;
 
   const uint16_t descriptors_;
@@ -43,6 +43,8 @@ class TxQueue {
 
   // The lcore's.
   alignas(64) size_t held_ = 0;
+  // By the largest pool that it has met since it held none.
+  size_t most_held_ = 0;
   std::atomic<uint64_t> packets_ = 0;
   std::atomic<uint64_t> bytes_ = 0;
 
