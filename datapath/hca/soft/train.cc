@@ -7,7 +7,10 @@ namespace {
 
 using Sizes = std::array<uint16_t, kLongestTrain>;
 
-constexpr size_t padded(size_t size) { return round_up(size, 64); }
+constexpr size_t kCacheLine = 64;
+constexpr size_t kFetchAhead = 4096;
+
+constexpr size_t padded(size_t size) { return round_up(size, kCacheLine); }
 
 static_assert(padded(sizeof(Sizes)) == sizeof(Sizes));
 
@@ -20,11 +23,18 @@ size_t body_size(std::span<const Message> messages) {
   return size;
 }
 
+// x86 otherwise fetches a line only to read it, and the receiver's core keeps its copy.
+#if defined(__x86_64__)
+[[gnu::target("prfchw")]]
+#endif
 void write_body(MutableBytes room, std::span<const Message> messages) {
   if (messages.size() == 1) return messages.front().copy_to(room);
   std::ranges::fill(room.first(sizeof(Sizes)), 0);
   size_t at = sizeof(Sizes);
+  size_t fetched = 0;
   for (size_t index = 0; index < messages.size(); ++index) {
+    for (; fetched < std::min(room.size(), at + kFetchAhead); fetched += kCacheLine)
+      __builtin_prefetch(&room[fetched], 1);
     const auto size = static_cast<uint16_t>(messages[index].size());
     std::memcpy(&room[index * sizeof size], &size, sizeof size);
     messages[index].copy_to(room.subspan(at));
