@@ -1,8 +1,8 @@
 /* An ethdev port on an InfiniBand fabric, in a DPDK program's own process.
  *
  * The program sends and receives Ethernet frames with rte_eth_tx_burst() and rte_eth_rx_burst(),
- * and the fabric sees IP over InfiniBand. Packets move inside those calls. A thread of the
- * library's takes over whenever they pause.
+ * and the fabric sees IP over InfiniBand. The port is one of the net_ipoib driver's, as
+ * --vdev net_ipoib0 would make it.
  *
  * Any thread may call these functions. One that fails returns -1 or NULL, and ipoib_last_error()
  * then says why. */
@@ -20,13 +20,13 @@ extern "C" {
 struct ipoib_port;
 struct rte_mempool;
 
-/* Makes a port with one queue each way. Call it after rte_eal_init(), and then configure and start
+/* Makes the device net_ipoib_NAME. Call it after rte_eal_init(), and then configure and start
  * the port like any other. Received frames are put in mbufs from `pool`, which must outlive it.
  *
  * `name` has 1 to 15 characters. `options` is NULL, or some of these options of ipoibd's with
  * spaces between the words: --hca, --mode, --pkey, --guid, --address, --guest-mtu, --own-cm,
- * --gid-index, --roce-group, --traffic-class and --service-level. For example:
- * "--hca mlx5_0/1 --mode connected". */
+ * --gid-index, --roce-group, --traffic-class, --service-level, --datagram-only, --send-queue,
+ * --recv-queue and --no-srq. For example: "--hca mlx5_0/1 --mode connected". */
 struct ipoib_port* ipoib_port_open(const char* name, const char* options, struct rte_mempool* pool);
 
 /* Sends what the port has taken, leaves the fabric, and closes the ethdev if it is still open.
