@@ -60,7 +60,10 @@ bool Scheduler::place_all(Input& input, TimePoint now) {
     const Packet& packet = input.staged.front();
     const Mac addressed = packet.meta().next_hop;
     Hop& hop = follow_aliases(packet, now);
-    if (is_data(packet.meta(), packet.bytes())) input.admission.note_packet(&hop, now);
+    // A hop that is being looked up may turn out to be the last one under another MAC.
+    const bool is_known = hop.resolved.kind != ResolvedHop::Kind::kPending &&
+                          hop.resolved.kind != ResolvedHop::Kind::kAlias;
+    if (is_known && is_data(packet.meta(), packet.bytes())) input.admission.note_packet(&hop, now);
     if (!pass_directly(input, addressed, hop, now) && !admit_first(input, hop, now)) break;
   }
   return input.staged.size() != before;

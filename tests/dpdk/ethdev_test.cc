@@ -231,16 +231,35 @@ TEST_P(Ethdev, StatisticsNameEachDropAndCanBeReset) {
   EXPECT_EQ(stats().opackets, 2U);
   EXPECT_EQ(stats().obytes, 2 * 42 + 11U);
 
+  socket.send_to("192.0.2.255", "read");
+  ASSERT_TRUE(eventually([&] { return poll(0).has_value(); }));
+  EXPECT_EQ(stats().ipackets, 1U);
+
   for (int sent = 0; sent < 2000; ++sent) socket.send_to("192.0.2.255", "unread");
   EXPECT_TRUE(eventually([&] { return stats().imissed >= 2000 - 1024; }));
   EXPECT_GE(xstat("rx_client_full"), 2000 - 1024U);
-  uint64_t frames = 0;
-  while (poll(0)) ++frames;
-  EXPECT_EQ(frames, 1024U);
-  EXPECT_EQ(stats().ipackets, frames);
+  ASSERT_EQ(rte_eth_dev_stop(id), 0);
+  // Late frames are still being refused.
+  EXPECT_TRUE(eventually([&] { return stats().imissed == xstat("rx_drop_host_refused") + 1024; }));
 
   ASSERT_EQ(rte_eth_xstats_reset(id), 0);
   EXPECT_EQ(xstat("tx_drop_not_ip") + stats().oerrors + stats().opackets + stats().ipackets, 0U);
+}
+
+// Its frames have a made-up MAC, whose owner the link looks up again and again.
+TEST_P(Ethdev, AFloodToOneSlowPeerIsPushedBackAndNotShed) {
+  start(a);
+  bring_up();
+  lab.set_fabric("rate 100mbit");
+  rte_mbuf* mbuf = nullptr;
+  while (stats().opackets < 12000) {
+    for (int count = 0; count < 1000; ++count) {
+      if (mbuf == nullptr) mbuf = udp_to_a(pattern(1400));
+      if (rte_eth_tx_burst(id, 0, &mbuf, 1) == 1) mbuf = nullptr;
+    }
+  }
+  rte_pktmbuf_free(mbuf);
+  EXPECT_EQ(xstat("tx_drop_peer_stalled"), 0U);
 }
 
 TEST_P(EthdevModes, ItStartsAgainWithAnyNumberOfQueues) {
