@@ -159,12 +159,22 @@ TEST_P(DriverOnce, IpoibctlSeesEachPort) {
   EXPECT_EQ(examined.status, 0) << examined.out << examined.err;
   testpmd.run("set link-down port 0");
   EXPECT_THAT(b.ctl("doctor net_ipoib0").out, HasSubstr("rte_eth_dev_set_link_up"));
+  EXPECT_THAT(b.ctl("show net_ipoib0").out, HasSubstr("its program has set the link down"));
   EXPECT_TRUE(refused(b.ctl("down net_ipoib0"), 2, "only that can close it"));
   EXPECT_TRUE(refused(b.ctl("set net_ipoib0 mtu 1400"), 2, "set its MTU there"));
 
   Testpmd namesake(b, "--vdev " + device(0, ",guid=0x77"));
   EXPECT_EQ(Json::parse(b.ctl("--json show net_ipoib0-2").out).at(0).at("pid"),
             namesake.process().id());
+
+  // Its name and its mode outlast a new link, though the first name is free by then.
+  ASSERT_EQ(b.ctl("set net_ipoib0-2 mode connected").status, 0);
+  testpmd.quit();
+  for (const char* command : {"port stop all", "port config all rxq 2", "port start all"})
+    namesake.run(command);
+  const Json remade = Json::parse(b.ctl("--json show net_ipoib0-2").out).at(0);
+  EXPECT_EQ(remade.at("queues"), 2);
+  EXPECT_EQ(remade.at("mode"), "connected");
 }
 
 TEST_P(DriverOnce, ABadArgumentIsExplained) {

@@ -80,7 +80,7 @@ struct Summary {
 };
 
 Summary summarize(const Subject& subject) {
-  return subject.driver.with_interface([](const Interface& interface) {
+  return subject.driver.with_interface([&](const Interface& interface) {
     const ControlPlane& control = interface.control();
     const Group* group = control.groups().broadcast();
     const MemberRecord* joined = control.broadcast();
@@ -94,7 +94,9 @@ Summary summarize(const Subject& subject) {
                    .port = control.port().info,
                    .pkey = control.pkey(),
                    .has_pkey = control.has_pkey(),
-                   .reason = control.why_no_carrier(),
+                   .reason = subject.is_programs_port && !interface.host().is_up
+                                 ? "its program has set the link down"
+                                 : control.why_no_carrier(),
                    .is_joining = group != nullptr && joined == nullptr && group->problem.empty(),
                    .group_mtu = joined != nullptr ? decode_mtu(joined->mtu.code) : 0,
                    .cm = cm.supports_connections() ? name_of(cm.standard_transport()) : "none",

@@ -35,6 +35,7 @@ PortLink& EthdevPort::link() {
 void EthdevPort::close_link() {
   if (!link_) return;
   link_->leave();
+  options_.mode = link_->mode();
   earlier_.link += link_->driver().counters();
   link_.reset();
 }

@@ -69,7 +69,7 @@ PortLink::PortLink(const std::string& device, const Options& options, PortSettin
   driver_.catch_up_queues();
   driver_.start_control();
   driver_.with_interface([this](Interface& /*interface*/) { log::set_thread_sink(log_sink_); });
-  if (listen()) thread_ = start_thread([this] { serve(); });
+  if (listen(settings.namesake)) thread_ = start_thread([this] { serve(); });
 }
 
 void PortLink::leave() {
@@ -90,9 +90,9 @@ void PortLink::apply(const PortSettings& settings) {
 }
 
 // A port works without ipoibctl, so no failure here is the program's concern.
-bool PortLink::listen() {
+bool PortLink::listen(unsigned& number) {
   const Subject subject{options_, config_, status_, driver_, front_, port_counters_, true};
-  for (unsigned number = 1;; ++number) {
+  for (;; ++number) {
     listed_name_ = number == 1 ? device_ : fmt::format("{}-{}", device_, number);
     status_ = driver_.status();
     status_.place.name = listed_name_;

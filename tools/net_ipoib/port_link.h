@@ -18,6 +18,8 @@ class PortLink {
 
   // Sends what it has read, and leaves the fabric. Its counters are then final.
   void leave();
+  // After leave(). ipoibctl may have changed it.
+  Mode mode() const { return options_.mode; }
 
   // Any thread may use these, and the Driver's calls.
   Driver& driver() { return driver_; }
@@ -30,7 +32,7 @@ class PortLink {
   PortLink(const std::string& device, const Options& options, PortSettings& settings,
            PortFront::Observer observer);
 
-  bool listen();
+  bool listen(unsigned& number);
   void follow_link();
   void serve();
 

@@ -130,7 +130,8 @@ class Examination {
     if (is_connected() || show_.at("mtu") <= fits) return ok(shown("mtu"));
     return blame_fabric(failed(
         fmt::format("{} is above the {} that the broadcast group carries", shown("mtu"), fits),
-        fmt::format("ipoibctl set {} mtu auto", shell_word(name_))));
+        has_tap() ? fmt::format("ipoibctl set {} mtu auto", shell_word(name_))
+                  : fmt::format("lower the DPDK port's MTU to {}, or use connected mode", fits)));
   }
 
   Finding route() { return has_tap() ? check_route(name_, peer_) : skipped("the link has no TAP"); }

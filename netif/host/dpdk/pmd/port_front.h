@@ -15,6 +15,8 @@ struct PortSettings {
   std::vector<IpAddress> groups{};
   // A link keeps the number that it was opened with.
   unsigned receive_queues = 1;
+  // Which of the ports of its name ipoibctl has known it as.
+  unsigned namesake = 1;
 };
 
 struct PortState {
