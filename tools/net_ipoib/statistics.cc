@@ -1,7 +1,6 @@
 #include "tools/net_ipoib/statistics.h"
 
 #include <rte_ethdev.h>
-#include <rte_string_fns.h>
 
 namespace ipoib::dpdk {
 namespace {
@@ -59,8 +58,10 @@ std::span<const std::string_view> xstat_names() {
 }
 
 void write_xstat_names(rte_eth_xstat_name* names) {
-  for (const std::string_view name : xstat_names())
-    rte_strlcpy((names++)->name, name.data(), RTE_ETH_XSTATS_NAME_SIZE);
+  for (const std::string_view name : xstat_names()) {
+    *names = {};
+    name.copy((names++)->name, RTE_ETH_XSTATS_NAME_SIZE - 1);
+  }
 }
 
 void write_xstats(const Totals& now, const Totals& baseline, rte_eth_xstat* xstats) {
