@@ -149,7 +149,7 @@ TEST_P(EthdevModes, TheMtuBoundsWhatTheProgramGets) {
 }
 
 TEST_P(Ethdev, FramesComeToTheMacThatTheProgramSets) {
-  start(a);
+  const Interface& tap = start(a);
   const UdpSocket socket(a.name(), a.v4());
   probe(",address=" + b.v4());
   start_port();
@@ -157,11 +157,13 @@ TEST_P(Ethdev, FramesComeToTheMacThatTheProgramSets) {
   rte_ether_addr address{{2, 1, 2, 3, 4, 5}};
   ASSERT_EQ(rte_eth_dev_default_mac_addr_set(id, &address), 0);
 
-  // The host's question, and then ours.
-  socket.send_to(b.v4(), "answer");
-  receive(std::string("\xc0\0\2\2", 4));
+  // The program answers no ARP, so the host is given the MAC that the announcement has brought.
+  ASSERT_TRUE(eventually([&] { return contains(tap.ask("neigh").dump(), b.v4()); }));
+  a.ip(fmt::format("neighbour replace {} dev ib0 lladdr {}", b.v4(),
+                   tap.ask("neigh").at(0).at("mac").get<std::string>()));
   send(udp_to_a("hello"));
   ASSERT_EQ(socket.receive(), "hello");
+  socket.send_to(b.v4(), "answer");
   EXPECT_TRUE(receive("answer").frame.starts_with("\2\1\2\3\4\5"));
 }
 
