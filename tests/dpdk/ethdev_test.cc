@@ -125,7 +125,7 @@ TEST_P(EthdevModes, ThreadsOnEveryQueueLoseNothingAndKeepEachFlowInOrder) {
   const rte_eth_stats all = stats();
   EXPECT_GE(std::min(all.q_ipackets[0], all.q_ipackets[1]), kEach);
   EXPECT_EQ(all.q_opackets[1], kEach);
-  EXPECT_EQ(all.imissed + all.ierrors + all.oerrors, 0U);
+  EXPECT_EQ(all.imissed + all.ierrors + all.oerrors, 0U) << drops();
 }
 
 TEST_P(EthdevModes, TheMtuBoundsWhatTheProgramGets) {
@@ -241,8 +241,10 @@ TEST_P(Ethdev, StatisticsNameEachDropAndCanBeReset) {
   EXPECT_TRUE(eventually([&] { return stats().imissed >= 2000 - 1024; }));
   EXPECT_GE(xstat("rx_client_full"), 2000 - 1024U);
   ASSERT_EQ(rte_eth_dev_stop(id), 0);
-  // Late frames are still being refused.
-  EXPECT_TRUE(eventually([&] { return stats().imissed == xstat("rx_drop_host_refused") + 1024; }));
+  const uint64_t absent = xstat("rx_client_absent");
+  socket.send_to("192.0.2.255", "to a stopped port");
+  EXPECT_TRUE(eventually([&] { return xstat("rx_client_absent") > absent; }));
+  EXPECT_EQ(stats().imissed, xstat("rx_client_full") + 1024);
 
   ASSERT_EQ(rte_eth_xstats_reset(id), 0);
   EXPECT_EQ(xstat("tx_drop_not_ip") + stats().oerrors + stats().opackets + stats().ipackets, 0U);

@@ -99,6 +99,18 @@ class PortTest : public ModeTest {
     return value;
   }
 
+  // Each drop counter that is not zero.
+  std::string drops() const {
+    std::vector<rte_eth_xstat_name> names(rte_eth_xstats_get_names(id, nullptr, 0));
+    rte_eth_xstats_get_names(id, names.data(), static_cast<unsigned>(names.size()));
+    std::string text;
+    for (const auto& [name] : names) {
+      if (contains(name, "_drop_") && xstat(name) != 0)
+        text += fmt::format("{} {} ", name, xstat(name));
+    }
+    return text;
+  }
+
   // A chain, if one mbuf is too short.
   rte_mbuf* mbuf_of(const std::string& packet, rte_mempool* from = nullptr) const {
     const std::string frame = ethernet_frame(kUnknownMac, mac(), packet);

@@ -11,10 +11,13 @@ uint64_t drops_in(const Counters& counters, std::string_view prefix) {
   return sum;
 }
 
-uint64_t missed(const Totals& totals) { return totals.link[Drop::kRxHostRefused] + totals.unread; }
+// As with a NIC, a port that is stopped misses nothing.
+uint64_t missed(const Totals& totals) { return totals.link[Count::kRxClientFull] + totals.unread; }
 
+// Nor is a frame that comes just before carrier an error.
 uint64_t rx_errors(const Totals& totals) {
-  return drops_in(totals.link, "rx_drop_") - totals.link[Drop::kRxHostRefused];
+  return drops_in(totals.link, "rx_drop_") - totals.link[Drop::kRxHostRefused] -
+         totals.link[Drop::kRxNoCarrier];
 }
 
 uint64_t tx_errors(const Totals& totals) {
