@@ -21,7 +21,6 @@ void LinkEvents::note(const PortState& state) {
   }
   rte_eth_linkstatus_set(&device_, &link);
 
-  has_carrier_ = state.has_carrier;
   if (speed_.exchange(link.link_speed) != link.link_speed && is_enabled_)
     rte_eal_alarm_set(kDelayMicroseconds, raise_link_change, &device_);
   if (!is_lost_.exchange(state.is_lost) && state.is_lost)
@@ -30,7 +29,7 @@ void LinkEvents::note(const PortState& state) {
 
 void LinkEvents::set_enabled(bool is_enabled) {
   is_enabled_ = is_enabled;
-  if (is_enabled && has_carrier_)
+  if (is_enabled && has_carrier())
     rte_eal_alarm_set(kDelayMicroseconds, raise_link_change, &device_);
 }
 

@@ -21,7 +21,7 @@ class LinkEvents {
   // Returns once no callback is under way, unless it is called from one.
   void cancel();
 
-  bool has_carrier() const { return has_carrier_; }
+  bool has_carrier() const { return speed_ != RTE_ETH_SPEED_NUM_NONE; }
   bool is_lost() const { return is_lost_; }
 
  private:
@@ -30,7 +30,6 @@ class LinkEvents {
 
   rte_eth_dev& device_;
   std::atomic<bool> is_enabled_ = false;
-  std::atomic<bool> has_carrier_ = false;
   // None without carrier.
   std::atomic<uint32_t> speed_ = RTE_ETH_SPEED_NUM_NONE;
   std::atomic<bool> is_lost_ = false;
