@@ -1,6 +1,6 @@
 #include "cm/cm_transport.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "cm/address_vectors.h"
 

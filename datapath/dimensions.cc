@@ -1,6 +1,6 @@
 #include "datapath/dimensions.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "datapath/base/error.h"
 

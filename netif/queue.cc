@@ -1,6 +1,6 @@
 #include "netif/queue.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "datapath/base/error.h"
 #include "datapath/base/overloaded.h"

@@ -1,7 +1,7 @@
 // What our programs do alike: one message on standard error, and the exit statuses of ip(8).
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 

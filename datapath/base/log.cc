@@ -20,10 +20,10 @@ void set_thread_sink(const Sink& sink) { thread_sink = &sink; }
 
 void set_threshold(Level threshold) { installed_threshold = threshold; }
 
-void write(Level level, fmt::string_view format, fmt::format_args arguments) {
-  if (installed_sink && level >= installed_threshold) {
-    (*thread_sink)(level, fmt::vformat(format, arguments));
-  }
+bool is_enabled(Level level) { return installed_sink && level >= installed_threshold; }
+
+void write(Level level, std::string_view line) {
+  if (is_enabled(level)) (*thread_sink)(level, line);
 }
 
 }  // namespace ipoib::log

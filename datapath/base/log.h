@@ -2,7 +2,7 @@
 // without one, lines are discarded.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <functional>
 #include <string_view>
@@ -19,21 +19,29 @@ void set_sink(Sink sink, Level threshold);
 void set_thread_sink(const Sink& sink);
 // From any thread.
 void set_threshold(Level threshold);
-void write(Level level, fmt::string_view format, fmt::format_args arguments);
+bool is_enabled(Level level);
+void write(Level level, std::string_view line);
+
+// Out of line, so that the formatting code stays out of its callers' loops.
+template <typename... Arguments>
+[[gnu::noinline]] void write_formatted(Level level, fmt::format_string<Arguments...> format,
+                                       Arguments&&... arguments) {
+  if (is_enabled(level)) write(level, fmt::format(format, std::forward<Arguments>(arguments)...));
+}
 
 template <typename... Arguments>
 void debug(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
-  write(Level::kDebug, format, fmt::make_format_args(arguments...));
+  write_formatted(Level::kDebug, format, std::forward<Arguments>(arguments)...);
 }
 
 template <typename... Arguments>
 void info(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
-  write(Level::kInfo, format, fmt::make_format_args(arguments...));
+  write_formatted(Level::kInfo, format, std::forward<Arguments>(arguments)...);
 }
 
 template <typename... Arguments>
 void warning(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
-  write(Level::kWarning, format, fmt::make_format_args(arguments...));
+  write_formatted(Level::kWarning, format, std::forward<Arguments>(arguments)...);
 }
 
 }  // namespace ipoib::log

@@ -1,6 +1,6 @@
 #include "datapath/base/mapping.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 
 #include <cerrno>

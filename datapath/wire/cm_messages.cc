@@ -1,6 +1,6 @@
 #include "datapath/wire/cm_messages.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <infiniband/umad_cm.h>
 #include <infiniband/umad_types.h>
 

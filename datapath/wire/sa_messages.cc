@@ -1,6 +1,6 @@
 #include "datapath/wire/sa_messages.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <infiniband/sa.h>
 #include <infiniband/umad_sa.h>
 #include <infiniband/umad_sa_mcm.h>

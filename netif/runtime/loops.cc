@@ -85,9 +85,7 @@ QueueLoop::QueueLoop(Queue& queue, Adapter& adapter, FrontQueue& host, Runner& c
       control_(control),
       log_sink_([&control_runner](log::Level level, std::string_view line) {
         if (control_runner.posted() >= kMaxLogBacklog) return;
-        control_runner.post([level, text = std::string(line)] {
-          log::write(level, "{}", fmt::make_format_args(text));
-        });
+        control_runner.post([level, text = std::string(line)] { log::write(level, text); });
       }) {}
 
 void QueueLoop::start(Poller& poller) {

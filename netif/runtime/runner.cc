@@ -1,6 +1,6 @@
 #include "netif/runtime/runner.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 
 #include "datapath/os/thread.h"

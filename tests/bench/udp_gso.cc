@@ -3,7 +3,7 @@
 // UDP as QUIC stacks move it, with UDP_SEGMENT and UDP_GRO. The sender runs until it is killed. The
 // receiver prints the Gbit/s of payload that reach it.
 #include <arpa/inet.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <netinet/udp.h>
 
 #include <array>

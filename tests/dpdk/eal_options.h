@@ -1,7 +1,7 @@
 // What every DPDK program in these tests is started with.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 
 namespace ipoib::lab {

@@ -1,6 +1,6 @@
 #include "tests/sim/contention.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <ranges>
 

@@ -1,6 +1,6 @@
 #include "tests/sim/outage.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace ipoib::sim {
 namespace {

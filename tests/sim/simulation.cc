@@ -1,6 +1,6 @@
 #include "tests/sim/simulation.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "datapath/base/log.h"
 #include "datapath/hca/soft/switch.h"

@@ -1,6 +1,6 @@
 #include "tests/stress/streams.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 
 #include "datapath/base/error.h"

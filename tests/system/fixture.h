@@ -1,7 +1,7 @@
 // A test with a lab. It fails if a daemon does not stop cleanly, and prints their logs if it fails.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 #include <sys/utsname.h>
 

@@ -1,6 +1,6 @@
 #include "tools/control/client.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <sys/syscall.h>
 

@@ -1,6 +1,6 @@
 #include "tools/control/listener.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 
 #include <cerrno>

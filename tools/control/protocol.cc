@@ -1,6 +1,6 @@
 #include "tools/control/protocol.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 #include <filesystem>

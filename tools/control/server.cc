@@ -1,6 +1,6 @@
 #include "tools/control/server.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/resource.h>
 
 #include "datapath/os/unix_message.h"

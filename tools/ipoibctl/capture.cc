@@ -1,6 +1,6 @@
 #include "tools/ipoibctl/capture.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <pcap/pcap.h>
 
 #include <csignal>

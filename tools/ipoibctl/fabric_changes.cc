@@ -1,6 +1,6 @@
 #include "tools/ipoibctl/fabric_changes.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cctype>
 #include <cmath>

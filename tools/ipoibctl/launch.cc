@@ -1,7 +1,7 @@
 #include "tools/ipoibctl/launch.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <net/if.h>
 
 #include <filesystem>

@@ -1,6 +1,6 @@
 #include "tools/ipoibctl/metrics.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "datapath/base/error.h"
 #include "tools/control/client.h"

@@ -122,7 +122,9 @@ class Monitor {
                                  {"key", key},
                                  {"state", state}}));
     }
-    print(fmt::format("{:%T} {} {}{}{} {}{}\n", fmt::localtime(now), printable(name), object,
+    std::tm local{};
+    localtime_r(&now, &local);
+    print(fmt::format("{:%T} {} {}{}{} {}{}\n", local, printable(name), object,
                       key.empty() ? "" : " ", printable(key), event,
                       event == "removed" ? "" : ":" + summary_of(object, state)));
   }

@@ -1,6 +1,6 @@
 #include "tools/ipoibctl/text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 #include <vector>

@@ -79,8 +79,10 @@ std::string lay_out(const Json& interfaces) {
 }
 
 std::string title(Duration interval) {
-  return fmt::format("{:%H:%M:%S}, every {:g} s. Press q to quit.\n\n",
-                     fmt::localtime(std::time(nullptr)),
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  return fmt::format("{:%H:%M:%S}, every {:g} s. Press q to quit.\n\n", local,
                      std::chrono::duration<double>(interval).count());
 }
 

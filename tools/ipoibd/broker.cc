@@ -1,6 +1,6 @@
 #include "tools/ipoibd/broker.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/socket.h>
 #include <syslog.h>
 #include <systemd/sd-daemon.h>

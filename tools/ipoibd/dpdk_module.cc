@@ -42,9 +42,8 @@ const dpdk::Module& load_module() {
 }  // namespace
 
 std::unique_ptr<Front> open_dpdk_front(const dpdk::EthdevConfig& config) {
-  return load_module().open(config, [](log::Level level, std::string_view line) {
-    log::write(level, "{}", fmt::make_format_args(line));
-  });
+  return load_module().open(
+      config, [](log::Level level, std::string_view line) { log::write(level, line); });
 }
 
 }  // namespace ipoib

@@ -1,6 +1,7 @@
 #include "tools/ipoibd/reload.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "datapath/base/error.h"
 #include "tools/ipoibd/mtu_ownership.h"

@@ -1,6 +1,7 @@
 #include "tools/ipoibd/settings.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sched.h>
 
 #include <iterator>

@@ -1,6 +1,7 @@
 // The C functions. A port is a device of the driver's, so these only check what they are given, and
 // pass it on.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <ipoib/dpdk.h>
 #include <rte_bus_vdev.h>
 #include <rte_ethdev.h>

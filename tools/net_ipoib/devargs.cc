@@ -1,6 +1,7 @@
 #include "tools/net_ipoib/devargs.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <rte_kvargs.h>
 
 #include <sstream>

@@ -1,6 +1,6 @@
 #include "datapath/hca/verbs/adapter_facts.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <filesystem>
 #include <fstream>

@@ -1,6 +1,6 @@
 #include "datapath/hca/verbs/device.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/resource.h>
 
 #include <cerrno>

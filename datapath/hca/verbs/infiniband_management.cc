@@ -1,5 +1,5 @@
 // The management port on an InfiniBand fabric. The kernel's IPoIB may share the port.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <infiniband/umad_sa.h>
 #include <infiniband/umad_types.h>
 

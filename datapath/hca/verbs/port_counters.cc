@@ -1,6 +1,6 @@
 #include "datapath/hca/verbs/port_counters.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

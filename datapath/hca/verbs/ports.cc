@@ -1,6 +1,7 @@
 #include "datapath/hca/verbs/ports.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <filesystem>
 

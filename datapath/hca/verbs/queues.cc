@@ -1,6 +1,6 @@
 #include "datapath/hca/verbs/queues.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cerrno>
 

@@ -1,6 +1,6 @@
 #include "datapath/hca/verbs/roce_adapter.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <netinet/in.h>
 
 #include <atomic>

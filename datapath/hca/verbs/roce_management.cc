@@ -1,5 +1,5 @@
 // The management port on RoCE, which has no subnet manager. It answers SA requests itself.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <infiniband/umad_types.h>
 #include <net/if.h>
 

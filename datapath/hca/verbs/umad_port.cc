@@ -1,6 +1,6 @@
 #include "datapath/hca/verbs/umad_port.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <infiniband/umad.h>
 #include <infiniband/umad_sa.h>
 #include <infiniband/umad_types.h>

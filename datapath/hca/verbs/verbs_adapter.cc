@@ -1,6 +1,6 @@
 #include "datapath/hca/verbs/verbs_adapter.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <climits>

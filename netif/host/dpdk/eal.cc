@@ -1,6 +1,7 @@
 #include "netif/host/dpdk/eal.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_log.h>

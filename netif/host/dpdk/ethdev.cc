@@ -1,6 +1,6 @@
 #include "netif/host/dpdk/ethdev.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <rte_devargs.h>
 #include <rte_eth_vhost.h>
 #include <rte_ethdev.h>

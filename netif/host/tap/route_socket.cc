@@ -1,6 +1,6 @@
 #include "netif/host/tap/route_socket.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/if.h>
 #include <linux/ip.h>
 #include <linux/neighbour.h>

@@ -1,6 +1,6 @@
 #include "tests/system/lab/lab.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <filesystem>
 #include <fstream>

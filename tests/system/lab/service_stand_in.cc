@@ -1,6 +1,7 @@
 #include "tests/system/lab/service_stand_in.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 

@@ -1,5 +1,5 @@
 // Receive rings that overrun, the send CQ that all queue pairs share, and the memory that they pin.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 #include <sstream>

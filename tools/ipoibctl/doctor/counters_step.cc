@@ -1,6 +1,6 @@
 #include "tools/ipoibctl/doctor/counters_step.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <thread>
 

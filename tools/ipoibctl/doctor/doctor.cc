@@ -1,6 +1,6 @@
 #include "tools/ipoibctl/doctor/doctor.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <filesystem>
 

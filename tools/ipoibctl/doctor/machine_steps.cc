@@ -1,6 +1,6 @@
 // The steps that ask the kernel, and no daemon.
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/capability.h>
 #include <unistd.h>
 

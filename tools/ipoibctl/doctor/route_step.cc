@@ -1,5 +1,5 @@
 // The step that asks the kernel's routing.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <net/if.h>
 #include <netlink/msg.h>
 #include <netlink/route/route.h>

@@ -1,5 +1,5 @@
 // Whether a soft fabric has the memory and the descriptors that its traffic needs.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/statvfs.h>
 
 #include <cerrno>

@@ -1,6 +1,6 @@
 #include "tools/ipoibctl/selftest/report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/utsname.h>
 
 #include <future>

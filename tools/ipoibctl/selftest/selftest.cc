@@ -1,6 +1,6 @@
 #include "tools/ipoibctl/selftest/selftest.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <net/if.h>
 
 #include <deque>

@@ -1,6 +1,6 @@
 #include "tools/ipoibctl/selftest/test_host.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/mount.h>

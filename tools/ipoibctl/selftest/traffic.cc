@@ -1,6 +1,6 @@
 #include "tools/ipoibctl/selftest/traffic.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <netinet/in.h>
 #include <poll.h>
 

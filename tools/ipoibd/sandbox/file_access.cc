@@ -1,7 +1,7 @@
 #include "tools/ipoibd/sandbox/file_access.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/landlock.h>
 #include <sched.h>
 #include <sys/mount.h>

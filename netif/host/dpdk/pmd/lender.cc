@@ -1,6 +1,6 @@
 #include "netif/host/dpdk/pmd/lender.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <rte_mbuf.h>
 
 #include "datapath/base/error.h"

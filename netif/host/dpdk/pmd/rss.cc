@@ -1,6 +1,6 @@
 #include "netif/host/dpdk/pmd/rss.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "datapath/base/error.h"
 

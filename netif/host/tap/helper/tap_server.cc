@@ -1,7 +1,7 @@
 #include "netif/host/tap/helper/tap_server.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cerrno>
 #include <thread>

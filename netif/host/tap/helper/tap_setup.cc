@@ -1,6 +1,6 @@
 #include "netif/host/tap/helper/tap_setup.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <thread>
 

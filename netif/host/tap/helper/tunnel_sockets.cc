@@ -1,6 +1,6 @@
 #include "netif/host/tap/helper/tunnel_sockets.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cerrno>
 #include <fstream>
