@@ -51,6 +51,8 @@ std::optional<CommandLine> parse_arguments(int count, const char* const* argumen
       ->needs(config);
   app.add_flag("--background", given.in_background,
                "Return once there is carrier, and log to syslog, as ipoibctl up does");
+  app.add_flag("--no-wait", given.skips_carrier_wait,
+               "Count as started once the interface exists, with or without carrier");
   if (!parse_command_line(app, count, arguments)) return std::nullopt;
 
   if (name->count() > 0) {

@@ -58,7 +58,7 @@ Daemon::Daemon(CommandLine command_line, const Options& options, const NetworkNa
       broker_(privileges.broker()),
       commands_(commands),
       signals_(std::move(signals)),
-      service_(options, broker_, clock_now() + kCarrierWait),
+      service_(options, broker_, clock_now() + carrier_wait()),
       store_(options, privileges),
       kept_(store_.take_interface(options)),
       mtu_(options, store_.inherited_mtu()),
@@ -89,7 +89,7 @@ void Daemon::run(StartReport& report) {
   MemoryReserve reserve;
   reserve.refill(clock_now());
   driver_.start_control();
-  if (report.is_awaited()) report_due_at_ = clock_now() + kCarrierWait;
+  if (report.is_awaited()) report_due_at_ = clock_now() + carrier_wait();
   while (!status_.has_finished) {
     const TimePoint now = clock_now();
     reserve.refill(now);
@@ -151,7 +151,7 @@ std::string Daemon::why_no_carrier() {
 }
 
 void Daemon::report_start(StartReport& report, TimePoint now) {
-  if (status_.has_carrier) {
+  if (status_.has_carrier || command_line_.skips_carrier_wait) {
     // Whoever hears of the carrier must find it on the interface, with the MTU that goes with it.
     catch_up(now);
     report.send({0, ""});

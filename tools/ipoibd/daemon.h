@@ -34,6 +34,7 @@ class Daemon {
 
  private:
   Subject subject() { return {options_, config_, status_, driver_, *front_, port_counters_}; }
+  Duration carrier_wait() const { return command_line_.skips_carrier_wait ? 0s : kCarrierWait; }
   void catch_up(TimePoint now);
   void follow_link(TimePoint now);
   std::string why_no_carrier();

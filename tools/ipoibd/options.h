@@ -75,6 +75,7 @@ struct CommandLine {
   std::string name;
   std::optional<std::string> config_file;
   bool only_checks = false;
+  bool skips_carrier_wait = false;
   bool in_background = false;
   std::vector<Assignment> assignments;
 };
