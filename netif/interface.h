@@ -60,6 +60,7 @@ class Interface final : private FabricObserver {
   void set_mtu(std::optional<size_t> mtu);
   // Asks who has the address, by ARP or ND.
   void probe(const IpAddress& target) { tables_.prober.probe(target, tables_.endpoints.host()); }
+  void flush_neighbours(TimePoint now) { tables_.neighbours.flush(now); }
   // Sends what has been read, leaves the fabric, and drains. Each step has a time limit.
   void shut_down(TimePoint now);
 

@@ -23,6 +23,7 @@ std::optional<Mac> NeighbourTable::learn(const NeighbourUpdate& seen, TimePoint 
   neighbour.heard_at = now;
   if (is_new || neighbour.suspicion || neighbour.address != seen.address) note_change(neighbour);
   neighbour.suspicion.reset();
+  neighbour.is_flushed = false;
   neighbour.address = seen.address;
   if (!neighbour.is_used) overheard_.splice(overheard_.end(), overheard_, found->second);
 
@@ -63,6 +64,12 @@ void NeighbourTable::suspect_all(TimePoint now) {
     if (!entry->suspicion || !entry->suspicion->successor) entry->suspicion = Suspicion{now};
   }
   hops_.invalidate_all();
+}
+
+void NeighbourTable::flush(TimePoint now) {
+  for (const auto& [mac, entry] : by_mac_) entry->is_flushed = true;
+  suspect_all(now);
+  paths_.clear();
 }
 
 void NeighbourTable::note_change(const Neighbour& neighbour) {
@@ -190,7 +197,7 @@ std::vector<const Neighbour*> NeighbourTable::entries() const {
   std::vector<const Neighbour*> all;
   all.reserve(by_mac_.size());
   for (const auto& [mac, entry] : by_mac_) {
-    if (!entry->is_succeeded()) all.push_back(&*entry);
+    if (!entry->is_succeeded() && !entry->is_flushed) all.push_back(&*entry);
   }
   std::ranges::sort(all, {}, &Neighbour::mac);
   return all;

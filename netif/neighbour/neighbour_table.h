@@ -40,6 +40,8 @@ struct Neighbour {
   std::optional<Lid> lid{};
   bool is_used = false;
   bool has_said_hello = false;
+  // It has not been heard since the user flushed the table.
+  bool is_flushed = false;
   std::optional<Suspicion> suspicion{};
   // Its last ARP or ND message.
   TimePoint heard_at{};
@@ -81,6 +83,9 @@ class NeighbourTable {
   std::set<Qpn> senders_to(const Gid& gid) const;
   // We could not hear for a while, so any of them may have restarted.
   void suspect_all(TimePoint now);
+  // Forgets every path, and unlists each neighbour until it is heard again. The entries stay as
+  // suspects, since a guest may still hold their MACs, and only they say whom to ask for then.
+  void flush(TimePoint now);
   void close_connections(const Neighbour& neighbour) {
     queues_.send_to_all(CloseConnections{neighbour.address.id});
   }
@@ -91,7 +96,7 @@ class NeighbourTable {
 
   TimePoint last_hello_at() const { return last_hello_at_; }
 
-  // In order of MAC, less those that have been succeeded.
+  // In order of MAC, less those that have been succeeded or flushed.
   std::vector<const Neighbour*> entries() const;
 
  private:
