@@ -81,7 +81,7 @@ class ManagementPort : public EventSource {
   virtual std::optional<MadPacket> receive_mad() = 0;
   // Asks for the CM datagrams that reach this port's QP1. One program at a time can have them.
   virtual bool claim_connection_management() = 0;
-  virtual std::string why_claim_failed() const { return "Another program on the port has QP1"; }
+  virtual std::string why_claim_failed() const = 0;
   // Null where there is none.
   virtual KernelCm* kernel_cm() { return nullptr; }
 

@@ -69,6 +69,11 @@ class SoftManagementPort final : public ManagementPort {
     subnet_[port_].cm_seat = raw(medium_->seat().index) + 1U;
     return true;
   }
+  // A soft fabric has no kernel, so only our own links can hold it.
+  std::string why_claim_failed() const override {
+    return "Another ipoibd on this port, usually the parent interface, or a DPDK port took QP1 "
+           "first";
+  }
 
   void hold_group(const Gid& mgid) override { medium_->hold(mgid.hash()); }
   bool release_group(const Gid& mgid) override { return medium_->release(mgid.hash()); }

@@ -42,15 +42,17 @@ class InfinibandManagementPort final : public VerbsManagementPort {
 
   bool claim_connection_management() override {
     if (!options_.own_cm || umad_.claim_cm()) return options_.own_cm;
-    log::warning("--own-cm has no effect, since the kernel's ib_cm or another program has QP1");
+    log::warning("--own-cm has no effect, since ib_cm or another ipoibd on this port has QP1");
     return false;
   }
 
   std::string why_claim_failed() const override {
     return fmt::format(
         "{}{}",
-        options_.own_cm ? "The kernel or another program has QP1; for --own-cm, unload ib_cm first"
-                        : "QP1 is left to the kernel, since --own-cm was not given",
+        options_.own_cm
+            ? "The kernel or another ipoibd on this port has QP1; for --own-cm, unload ib_cm or "
+              "stop that daemon first"
+            : "QP1 is left to the kernel or to another ipoibd, since --own-cm was not given",
         kernel_cm_ ? "" : ". For RC out, run 'modprobe rdma_ucm' before the daemon starts");
   }
 

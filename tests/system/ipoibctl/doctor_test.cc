@@ -175,6 +175,17 @@ TEST_F(Doctor, NamesMistakesOfTheHostAndThePeer) {
   EXPECT_TRUE(is_well(""));
 }
 
+TEST_F(Doctor, AChildSaysThatAnotherIpoibdHasQp1) {
+  const Interface& parent = lab.start(a);
+  ASSERT_EQ(a.ctl("child add ib0 1").status, 0);
+  EXPECT_EQ(parent.show().at("cm"), "qp1");
+  const Json child = Json::parse(a.ctl("-j show ib0.8001").out).at(0);
+  EXPECT_TRUE(contains(child.at("cm_reason").get<std::string>(),
+                       "Another ipoibd on this port, usually the parent"))
+      << child;
+  EXPECT_EQ(a.ctl("child del ib0 1").status, 0);
+}
+
 TEST_F(Doctor, WithNoDaemonExaminesTheMachine) {
   const std::string program = lab.public_copy(ipoibctl());
   EXPECT_TRUE(fails_at(verdict(run({program, "-j", "doctor"}, {a.name(), kNobody})), "privileges",
