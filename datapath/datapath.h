@@ -62,6 +62,7 @@ class Datapath {
   bool offloads_checksums() const { return offloads_checksums_; }
 
   bool supports_connections() const { return sizes_.receiver_limit > 0; }
+  size_t sender_limit() const { return sizes_.sender_limit; }
   size_t receiver_limit() const { return sizes_.receiver_limit; }
   // Null at the limit. After each of these two the channel is busy for a while, and may then have
   // failed.

@@ -74,6 +74,7 @@ class Endpoints {
   // Of the bridge port that leads to the MAC, or nothing once the bridge has forgotten it.
   void set_port_mtu(const Mac& mac, std::optional<size_t> mtu);
 
+  size_t guest_limit() const { return guest_limit_; }
   bool are_bridged() const { return are_bridged_; }
   // The longest IP packet that reaches everyone.
   size_t smallest_mtu() const;

@@ -95,6 +95,7 @@ class NeighbourTable {
   const Neighbour* guess_sender(const IpAddress& source, Lid lid) const;
 
   TimePoint last_hello_at() const { return last_hello_at_; }
+  size_t size() const { return by_mac_.size(); }
 
   // In order of MAC, less those that have been succeeded or flushed.
   std::vector<const Neighbour*> entries() const;
