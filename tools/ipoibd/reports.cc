@@ -378,6 +378,52 @@ Json showconf(const Subject& subject) {
   return report;
 }
 
+struct TableUse {
+  std::string_view table;
+  size_t used;
+  size_t limit;
+};
+
+std::vector<TableUse> shared_tables(const Interface& interface) {
+  const GroupTable& groups = interface.control().groups();
+  const auto send_only = std::ranges::count_if(groups.entries(), [](const auto& entry) {
+    return !entry.second.is_wanted && entry.second.sent_at;
+  });
+  return {{"guests", interface.endpoints().guests().size(), interface.endpoints().guest_limit()},
+          {"neighbours", interface.neighbours().size(), NeighbourTable::kMaxNeighbours},
+          {"paths", interface.control().paths().entries().size(), PathTable::kMaxPaths},
+          {"groups", groups.host_group_count(), GroupTable::kMaxWanted},
+          {"send-only groups", static_cast<size_t>(send_only), GroupTable::kMaxSendOnly},
+          {"announced addresses", interface.host().addresses.size(), Announcer::kMaxAddresses}};
+}
+
+std::vector<TableUse> tables_of_queue(Queue& queue, FrontQueue& /*host*/) {
+  size_t outbound = 0;
+  size_t inbound = 0;
+  for (const auto& [id, connection] : queue.connections().entries()) {
+    if (connection.channel != nullptr) ++(connection.is_outbound ? outbound : inbound);
+  }
+  return {{"next hops", queue.hops().entries().size(), HopCache::kMaxHops},
+          {"outbound connections", outbound, queue.datapath().sender_limit()},
+          {"inbound connections", inbound, queue.datapath().receiver_limit()}};
+}
+
+// Of a table that each queue has, the fullest.
+Json tables(const Subject& subject) {
+  std::vector<TableUse> fullest = subject.driver.with_queue(0, tables_of_queue);
+  for (unsigned index = 1; index < subject.driver.queue_count(); ++index) {
+    std::ranges::transform(fullest, subject.driver.with_queue(index, tables_of_queue),
+                           fullest.begin(), [](const TableUse& one, const TableUse& other) {
+                             return one.used >= other.used ? one : other;
+                           });
+  }
+  std::vector<TableUse> all = subject.driver.with_interface(shared_tables);
+  all.insert(all.end(), fullest.begin(), fullest.end());
+  return copy_each(all, [](const TableUse& use) {
+    return Json{{"table", use.table}, {"used", use.used}, {"limit", use.limit}};
+  });
+}
+
 // What `doctor` needs beyond `show`.
 Json health(const Subject& subject) {
   const Summary link = summarize(subject);
@@ -388,7 +434,16 @@ Json health(const Subject& subject) {
   report["has_pkey"] = link.has_pkey;
   report["is_joining"] = link.is_joining;
   report["group_mtu"] = link.group_mtu;
+  report["tables"] = tables(subject);
   return report;
+}
+
+// Whether a probe for the peer has a source address. The host does not answer for a bridge port's
+// own addresses, unless the bridge has them too.
+bool has_source_for(const Interface& interface, const IpAddress& peer) {
+  const HostState& host = interface.host();
+  return !peer.is_v6() || closest_to(peer, interface.endpoints().host().addresses.confirmed) ||
+         (!host.is_bridge_port && closest_to(peer, host.addresses));
 }
 
 constexpr std::array<std::pair<std::string_view, Json (*)(const Subject&)>, 11> kReports = {
@@ -451,6 +506,8 @@ std::string reach_peer(const Subject& subject, const IpAddress& peer, TimePoint 
   const Summary link = summarize(subject);
   if (!link.reason.empty()) throw Error(link.reason);
   Json report = {{"now", now.time_since_epoch().count()}, {"heard_at", 0}};
+  report["has_source"] = subject.driver.with_interface(
+      [&](const Interface& interface) { return has_source_for(interface, peer); });
   std::optional<Neighbour> neighbour;
   const auto [state, path, problem] = subject.driver.with_interface([&](Interface& interface) {
     const Neighbour* known = interface.neighbours().find(peer);
