@@ -5,10 +5,16 @@ add_executable(ipoibctl
   capture.cc
   doctor/counters_step.cc
   doctor/doctor.cc
+  doctor/drops_step.cc
+  doctor/host_links.cc
+  doctor/host_reader.cc
   doctor/link_steps.cc
   doctor/machine_steps.cc
+  doctor/master_steps.cc
   doctor/route_step.cc
   doctor/shortage_step.cc
+  doctor/tables_step.cc
+  doctor/targets.cc
   doctor/walk.cc
   fabric.cc
   fabric_changes.cc

@@ -1,13 +1,20 @@
 // `ipoibctl doctor` names each fault, and the line that it prints mends it.
+#include <arpa/inet.h>
+#include <gmock/gmock.h>
 #include <linux/capability.h>
 
 #include <set>
 #include <sstream>
 
-#include "tests/system/fixture.h"
+#include "datapath/wire/arp.h"
+#include "tests/system/ipoibctl/doctor.h"
+#include "tests/system/lab/stranger.h"
 
 namespace ipoib::lab {
 namespace {
+
+using testing::ContainsRegex;
+using testing::HasSubstr;
 
 constexpr const char* kGuid = "0x0002c90300000001";
 
@@ -62,39 +69,8 @@ const std::vector<Case>& cases() {
   return kCases;
 }
 
-class Doctor : public SystemTest {
+class Doctor : public DoctorTest {
  protected:
-  // The last step that it took, which must agree with its exit status.
-  static Json verdict(const Result& result) {
-    const Json steps = Json::parse(result.out);
-    const auto failures = std::ranges::count(
-        steps, "failed", [](const Json& step) { return step.at("status").get<std::string>(); });
-    EXPECT_EQ(failures, steps.back().at("status") == "failed" ? 1 : 0) << result.out;
-    EXPECT_EQ(result.status, failures == 0 ? 0 : 2) << result.err;
-    return steps.back();
-  }
-  Json examine(const std::string& words) const { return verdict(a.ctl("-j doctor " + words)); }
-
-  static testing::AssertionResult fails_at(const Json& last, const std::string& step,
-                                           const std::string& detail) {
-    if (last.at("status") == "failed" && last.at("step") == step &&
-        contains(last.at("detail").get<std::string>(), detail) &&
-        !last.at("remedy").get<std::string>().empty()) {
-      return testing::AssertionSuccess();
-    }
-    return testing::AssertionFailure() << last.dump();
-  }
-
-  void mend(const Json& last) const {
-    Words line = split(last.at("remedy"));
-    if (line.at(0) == "ipoibctl") line[0] = ipoibctl();
-    must_run(line, {a.name()});
-  }
-
-  bool is_well(const std::string& words) const {
-    return eventually([&] { return examine(words).at("status") == "ok"; });
-  }
-
   void try_out(const Case& fault, const Interface& patient) {
     lab.set_fabric(fault.change);
     if (fault.step.empty()) return;
@@ -123,11 +99,16 @@ TEST_F(Doctor, HasACaseForEachChangeThatAFabricTakes) {
 }
 
 TEST_F(Doctor, NamesEachFaultAndItsRemedyMendsIt) {
-  const Interface& at_a = lab.start(a, fmt::format("--pkey 1 --mtu 2044 --guid {}", kGuid));
+  const std::string options = fmt::format("--pkey 1 --mtu 2044 --guid {}", kGuid);
+  Interface* at_a = &lab.start(a, options);
   for (const Case& fault : cases()) {
     SCOPED_TRACE(fault.change);
-    try_out(fault, at_a);
+    try_out(fault, *at_a);
     ASSERT_TRUE(is_well("ib0"));
+    // Otherwise every later run would wait a second to see whether they rise.
+    if (at_a->drops().empty()) continue;
+    ASSERT_EQ(at_a->daemon.stop().status, 0);
+    at_a = &lab.start(a, options);
   }
 }
 
@@ -142,7 +123,7 @@ TEST_F(Doctor, WalksEveryStepToAHealthyPeer) {
       if (step["status"] == "ok") passed.push_back(step["step"]);
     }
     EXPECT_EQ(passed, split("daemon privileges adapter port sm pkey interface broadcast groups mtu "
-                            "route neighbour path connection peer-mtu fabric"));
+                            "route neighbour path connection peer-mtu fabric tables drops"));
   }
 }
 
@@ -175,6 +156,91 @@ TEST_F(Doctor, NamesMistakesOfTheHostAndThePeer) {
   EXPECT_TRUE(is_well(""));
 }
 
+TEST_F(Doctor, FindsNoPathToAPortThatTheSubnetManagerDoesNotKnow) {
+  const Json shown = lab.start(a).show();
+  std::array<uint8_t, kIpoibHeaderSize + IpoibArp::kSize> packet{};
+  write_ipoib_header(packet, EtherType::kArp);
+  const Gid unknown{{0xfe, 0x80, 0, 0, 0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8}};
+  IpoibArp{.operation = ArpOperation::kReply,
+           .sender = {.id = {Qpn{0x77}, unknown}},
+           .sender_ip = IpAddress::parse(b.v4()).value(),
+           .target_ip = IpAddress::parse(a.v4()).value()}
+      .write(std::span(packet).subspan(kIpoibHeaderSize));
+  Stranger stranger(lab.fabric());
+  const auto answer = [&] { stranger.send(shown.at("lid"), shown.at("qpn"), packet); };
+  EXPECT_TRUE(fails_at(examine_during("ib0 " + b.v4(), answer), "path", "no path"));
+}
+
+TEST_F(Doctor, FindsAPathWhoseMtuIsLower) {
+  lab.start(a);
+  lab.start(b);
+  lab.set_fabric("path-mtu 1024");
+  lab.set_fabric("sm restart");
+  Json last;
+  ASSERT_TRUE(eventually([&] {
+    return fails_at(last = examine("ib0 " + b.v4()), "peer-mtu", "the path takes 1020 bytes");
+  })) << last;
+  EXPECT_EQ(last.at("remedy"), "ipoibctl set ib0 mtu 1020");
+}
+
+TEST_F(Doctor, TellsRisingDropsFromOldAndHarmlessOnes) {
+  const Interface& at_a = lab.start(a);
+  const Socket wire = packet_socket(a.name(), "ib0");
+  const auto frames_of = [&](const std::string& type) {
+    std::string frame = std::string(6, '\xff') + std::string(6, '\2') + type + std::string(46, 0);
+    return [&wire, frame] { wire.send(frame); };
+  };
+  const auto lldp = frames_of("\x88\xcc");
+  const auto tagged = frames_of(std::string("\x81\0", 2));
+
+  lldp();
+  tagged();
+  ASSERT_TRUE(eventually([&] { return at_a.count("tx_drop_vlan") == 1; }));
+  const Json calm = examine_during("ib0", lldp);
+  EXPECT_EQ(calm.at("status"), "ok");
+  EXPECT_THAT(calm.at("detail").get<std::string>(),
+              ContainsRegex("not rising: .*tx_drop_vlan 1.*harmless: .*not_ip"));
+  EXPECT_TRUE(fails_at(examine_during("ib0", tagged), "drops", "rising: tx_drop_vlan by"));
+}
+
+TEST_F(Doctor, GivesTheUseOfEachTable) {
+  lab.start(a, "--mode connected --queues 2");
+  lab.start(b, "--mode connected");
+  const Host& guest = add_macvlan(a);
+  address(guest, "eth0");
+  ASSERT_TRUE(guest.pings(b.v4()) && b.pings("-M do -s 30000 " + a.v4()));
+  const std::string found = found_at("tables", "ib0 " + b.v4());
+  for (const char* use : {"guests 1/", "neighbours 1/", "paths 1/", "announced addresses 3/"}) {
+    EXPECT_THAT(found, HasSubstr(use));
+  }
+  for (const std::string table :
+       {", groups", "next hops", "outbound connections", "inbound connections"}) {
+    EXPECT_THAT(found, ContainsRegex(table + " [1-9][0-9]*/[1-9]"));
+  }
+}
+
+TEST_F(Doctor, FailsWhileTheTableOfGroupsIsFull) {
+  const Interface& at_a = lab.start(a);
+  const std::string use = found_at("tables", "ib0");
+  const size_t limit = std::stoul(use.substr(use.find('/', use.find("groups")) + 1));
+  {
+    // The kernel's default for one socket.
+    constexpr size_t kGroupsPerSocket = 20;
+    std::deque<Socket> listeners;
+    ip_mreq request{{}, {::inet_addr(a.v4().c_str())}};
+    for (uint32_t group = 0; group < limit; ++group) {
+      if (group % kGroupsPerSocket == 0) listeners.emplace_back(a.name(), AF_INET, SOCK_DGRAM);
+      request.imr_multiaddr.s_addr = htonl(0xef010000 + group);
+      ASSERT_EQ(::setsockopt(listeners.back().descriptor(), SOL_IP, IP_ADD_MEMBERSHIP, &request,
+                             sizeof request),
+                0);
+    }
+    ASSERT_TRUE(eventually([&] { return at_a.count("groups_refused") > 0; }));
+    EXPECT_TRUE(fails_at(examine("ib0"), "tables", "the table of groups is full"));
+  }
+  EXPECT_TRUE(is_well("ib0"));
+}
+
 TEST_F(Doctor, AChildSaysThatAnotherIpoibdHasQp1) {
   const Interface& parent = lab.start(a);
   ASSERT_EQ(a.ctl("child add ib0 1").status, 0);
@@ -195,6 +261,7 @@ TEST_F(Doctor, WithNoDaemonExaminesTheMachine) {
                        "memlock", "limited to 64 KiB"));
   if (a.ctl("-j ports").out != "[]\n") return;
   EXPECT_TRUE(fails_at(examine("ib0"), "daemon", "no ipoibd serves it"));
+  EXPECT_TRUE(fails_at(examine("lo"), "daemon", "not an IPoIB interface"));
 }
 
 }  // namespace

@@ -5,6 +5,11 @@
 #include <filesystem>
 
 #include "datapath/base/error.h"
+#include "datapath/hca/verbs/ports.h"
+#include "tools/ipoibctl/doctor/host_reader.h"
+#include "tools/ipoibctl/doctor/link_steps.h"
+#include "tools/ipoibctl/doctor/master_steps.h"
+#include "tools/ipoibctl/doctor/targets.h"
 #include "tools/ipoibctl/doctor/walk.h"
 #include "tools/ipoibctl/text.h"
 
@@ -25,9 +30,11 @@ class Chart {
     }
   }
 
+  bool has_failure() const { return std::ranges::any_of(rows_, has_failed); }
+
   bool finish() const {
     if (wants_json_) print(to_json_line(rows_));
-    return std::ranges::none_of(rows_, has_failed);
+    return !has_failure();
   }
 
  private:
@@ -41,7 +48,7 @@ class Chart {
 
 // What may have kept its daemon from starting comes first.
 Steps steps_with_no_daemon(const std::string& name) {
-  Steps steps = machine_steps();
+  Steps steps = machine_steps(verbs::list_ports);
   std::error_code missing;
   // On a machine with no adapter, the user means a soft fabric, which needs only privileges.
   const bool has_adapter = !std::filesystem::is_empty("/sys/class/infiniband", missing) && !missing;
@@ -63,19 +70,43 @@ IpAddress parse_peer(const std::string& text) {
               ExitCode::kUsage);
 }
 
+Targets choose_targets(const HostLinks& links, const std::optional<std::string>& name,
+                       const std::optional<IpAddress>& peer) {
+  const std::vector<std::string> served = interfaces_meant_by(std::nullopt);
+  if (name) return targets_named(links, served, *name);
+  if (peer) return targets_towards(links, served, *peer, read_route(*peer, 0));
+  return all_targets(links, served);
+}
+
 }  // namespace
 
 bool run(const std::optional<std::string>& name, const std::optional<std::string>& peer,
          bool wants_json) {
-  const std::optional<IpAddress> address = peer ? std::optional(parse_peer(*peer)) : std::nullopt;
-  const std::vector<std::string> served = interfaces_meant_by(std::nullopt);
+  std::optional<IpAddress> address = peer ? std::optional(parse_peer(*peer)) : std::nullopt;
+  const HostLinks links = read_host_links();
+  const Targets targets = choose_targets(links, name, address);
+  const bool lists_masters = std::ranges::count(targets, Target::Kind::kMaster, &Target::kind) != 0;
   Chart chart(wants_json);
-  if (name) {
-    const bool is_served = std::ranges::find(served, *name) != served.end();
-    chart.add(name, is_served ? link_steps(*name, address) : steps_with_no_daemon(*name));
-  } else {
-    if (served.empty()) chart.add(std::nullopt, machine_steps());
-    for (const std::string& each : served) chart.add(each, link_steps(each, std::nullopt));
+  for (const Target& target : targets) {
+    switch (target.kind) {
+      case Target::Kind::kMachine: chart.add(std::nullopt, machine_steps(verbs::list_ports)); break;
+      case Target::Kind::kServed:
+        chart.add(target.name, link_steps(links, *target.name, address, !lists_masters));
+        break;
+      case Target::Kind::kUnserved:
+        chart.add(target.name, steps_with_no_daemon(*target.name));
+        break;
+      case Target::Kind::kMaster: {
+        const HostLink& master = *links.find(*target.name);
+        chart.add(target.name, {{step_for(master), [&] { return check_master(links, master); }}});
+        // The way to a peer would fail for the same cause, and blame another.
+        if (chart.has_failure()) address.reset();
+        break;
+      }
+      case Target::Kind::kExplained:
+        chart.add(target.name, {{target.step, [&] { return target.finding; }}});
+        break;
+    }
   }
   return chart.finish();
 }

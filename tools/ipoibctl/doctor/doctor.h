@@ -6,8 +6,9 @@
 
 namespace ipoib::doctor {
 
-// With no name it examines every interface, or the machine if there is none. False if a step
-// failed. Throws Error for bad usage.
+// The name may be a bond's or a bridge's. With none it examines the interfaces that the route to
+// the peer leaves by. With no peer either it examines them all, or the machine if there is none.
+// False if a step failed. Throws Error for bad usage.
 bool run(const std::optional<std::string>& name, const std::optional<std::string>& peer,
          bool wants_json);
 

@@ -1,5 +1,7 @@
-// The steps that ask an interface's daemon. Those about the subnet manager and a peer make it send
-// a new question, since its tables remember what worked.
+// The steps about the subnet manager and a peer make the daemon send a new question, since its
+// tables remember what worked.
+#include "tools/ipoibctl/doctor/link_steps.h"
+
 #include <fmt/format.h>
 
 #include <thread>
@@ -9,7 +11,10 @@
 #include "datapath/hca/verbs/ports.h"
 #include "datapath/os/poller.h"
 #include "tools/control/client.h"
-#include "tools/ipoibctl/doctor/counters_step.h"
+#include "tools/ipoibctl/doctor/drops_step.h"
+#include "tools/ipoibctl/doctor/host_reader.h"
+#include "tools/ipoibctl/doctor/master_steps.h"
+#include "tools/ipoibctl/doctor/tables_step.h"
 #include "tools/ipoibctl/fabric_changes.h"
 #include "tools/ipoibctl/text.h"
 
@@ -125,23 +130,47 @@ class Examination {
     return ok(fmt::format("{} joined", joined));
   }
 
+  Finding master(const std::string& name) { return check_master(links(), find_link(name)); }
+
+  Finding membership() { return check_membership(links(), find_link(name_)); }
+
   Finding mtu() {
+    if (has_tap()) {
+      if (const auto mismatch = find_mtu_mismatch(links(), find_link(name_))) return *mismatch;
+    }
     const size_t fits = health_.at("group_mtu").get<size_t>() - kIpoibHeaderSize;
-    if (is_connected() || show_.at("mtu") <= fits) return ok(shown("mtu"));
+    const HostLink* master = top_master();
+    const std::string detail =
+        std::to_string(host_mtu()) + (master != nullptr ? " on " + master->name : "");
+    if (is_connected() || host_mtu() <= fits) return ok(detail);
+    std::string remedy =
+        fmt::format("lower the DPDK port's MTU to {}, or use connected mode", fits);
+    if (has_tap()) remedy = fmt::format("ipoibctl set {} mtu auto", shell_word(name_));
+    if (master != nullptr) remedy = set_mtu_command(*master, fits);
     return blame_fabric(failed(
-        fmt::format("{} is above the {} that the broadcast group carries", shown("mtu"), fits),
-        has_tap() ? fmt::format("ipoibctl set {} mtu auto", shell_word(name_))
-                  : fmt::format("lower the DPDK port's MTU to {}, or use connected mode", fits)));
+        fmt::format("{} is above the {} that the broadcast group carries", detail, fits), remedy));
   }
 
-  Finding route() { return has_tap() ? check_route(name_, peer_) : skipped("the link has no TAP"); }
+  Finding route() {
+    if (!has_tap()) return skipped("the link has no TAP");
+    const HostLink& link = find_link(name_);
+    return check_route(links(), link, peer_,
+                       read_route_facts(*links().stack_of(link).back(), peer_));
+  }
 
+  // ARP can ask from 0.0.0.0. A neighbour solicitation needs an address that the host answers for.
   Finding neighbour() {
+    if (peer_.is_v6() && has_tap() && find_link(name_).is_backup) {
+      look_at_peer();
+      return skipped("a backup slave has no IPv6 address to ask from; name an IPv4 peer");
+    }
     const Json asked_at = ask_about_peer("probe").at("now");
     const auto has_answered = [&] { return look_at_peer().at("heard_at") >= asked_at; };
     const std::string question = peer_.is_v6() ? "neighbour discovery" : "ARP";
     for (int probes = 1; !wait_for(has_answered, kPeerPatience); ++probes) {
       if (probes == kPeerProbes) {
+        if (way_.at("has_source") == false)
+          return skipped("the daemon knows no IPv6 address to ask from; name an IPv4 peer");
         return blame_fabric(
             failed(fmt::format("{} does not answer {}", to_string(peer_), question),
                    fmt::format("check that it is up in partition {}, with ipoibctl doctor there",
@@ -153,6 +182,7 @@ class Examination {
   }
 
   Finding path() {
+    if (!knows_peer()) return peer_is_unknown();
     wait_for([&] { return look_at_peer().at("path") != "resolving"; }, kSaPatience);
     if (way_.at("path") == "ready") return ok("to LID " + cell(way_, "lid"));
     return blame_fabric(failed(
@@ -162,6 +192,7 @@ class Examination {
 
   Finding connection() {
     if (!is_connected()) return skipped("datagram mode needs none");
+    if (!knows_peer()) return peer_is_unknown();
     wait_for([&] { return look_at_peer().at("connection") != "connecting"; }, kConnectionPatience);
     if (way_.at("connection") == "established") return ok("established");
     return blame_fabric(failed(
@@ -171,17 +202,21 @@ class Examination {
   }
 
   Finding peer_mtu() {
-    const std::string limit = cell(way_, "mtu");
+    if (!knows_peer()) return peer_is_unknown();
+    const auto limit = way_.at("mtu").get<size_t>();
     const std::string detail =
         fmt::format("the {} takes {} bytes", is_connected() ? "peer" : "path", limit);
-    if (show_.at("mtu") <= way_.at("mtu").get<size_t>()) return ok(detail);
-    return failed(fmt::format("{}, which is below our MTU of {}", detail, shown("mtu")),
-                  fmt::format("ipoibctl set {} mtu {}", shell_word(name_), limit));
+    if (host_mtu() <= limit) return ok(detail);
+    const HostLink* master = top_master();
+    return failed(fmt::format("{}, which is below our MTU of {}", detail, host_mtu()),
+                  master != nullptr
+                      ? set_mtu_command(*master, limit)
+                      : fmt::format("ipoibctl set {} mtu {}", shell_word(name_), limit));
   }
 
   Finding counters() {
     return is_soft() ? skipped("a soft fabric's are in ipoibctl fabric show")
-                     : check_counters(name_);
+                     : check_counters(stats_reader());
   }
 
   // Some faults only slow a link, or strike too seldom for any step to meet them.
@@ -192,6 +227,14 @@ class Examination {
     if (!faults) return skipped(only_for_owner());
     if (faults->empty()) return ok("no fault is set");
     return failed(describe(*faults), undo(*faults));
+  }
+
+  Finding tables() { return check_tables(ask(name_, "health").at("tables")); }
+
+  Finding drops() {
+    const HostLink* master = top_master();
+    return check_drops(stats_reader(), {.is_bridged = master != nullptr && master->is_bridge(),
+                                        .has_tap = has_tap()});
   }
 
  private:
@@ -206,6 +249,35 @@ class Examination {
     return fmt::format("run it as user {} to see", daemon_.uid);
   }
 
+  // Read only once carrier is on, since a bond and a bridge follow that.
+  const HostLinks& links() {
+    if (!links_) links_ = read_host_links();
+    return *links_;
+  }
+  const HostLink& find_link(const std::string& name) {
+    if (const HostLink* link = links().find(name)) return *link;
+    throw Error(fmt::format("{} has just been removed or renamed; run doctor again", name));
+  }
+  // The bond or bridge that has the interface's addresses, routes and MTU. Null if there is none.
+  const HostLink* top_master() {
+    if (!has_tap()) return nullptr;
+    const HostLinks::List stack = links().stack_of(find_link(name_));
+    return stack.size() > 1 ? stack.back() : nullptr;
+  }
+  size_t host_mtu() {
+    const HostLink* master = top_master();
+    return master != nullptr ? master->mtu : show_.at("mtu").get<size_t>();
+  }
+
+  StatsReader stats_reader() const {
+    return [this](Duration pause) {
+      std::this_thread::sleep_for(pause);
+      return ask(name_, "stats");
+    };
+  }
+
+  bool knows_peer() const { return way_.contains("gid"); }
+  static Finding peer_is_unknown() { return skipped("the peer's IPoIB address is not known"); }
   Json ask_about_peer(std::string_view command) const {
     return ask(name_, fmt::format("{} {}", command, to_string(peer_)));
   }
@@ -253,13 +325,15 @@ class Examination {
   Json health_;
   // To the peer.
   Json way_;
+  std::optional<HostLinks> links_;
   bool awaits_sm_ = false;
   bool is_roce_ = false;
 };
 
 }  // namespace
 
-Steps link_steps(const std::string& name, const std::optional<IpAddress>& peer) {
+Steps link_steps(const HostLinks& links, const std::string& name,
+                 const std::optional<IpAddress>& peer, bool judges_masters) {
   const auto examination = std::make_shared<Examination>(name, peer);
   Steps steps;
   const auto add = [&](std::string_view step, Finding (Examination::*check)()) {
@@ -275,6 +349,14 @@ Steps link_steps(const std::string& name, const std::optional<IpAddress>& peer) 
   add("interface", &Examination::interface);
   add("broadcast", &Examination::broadcast);
   add("groups", &Examination::groups);
+  const HostLink* link = links.find(name);
+  const HostLinks::List stack = link != nullptr ? links.stack_of(*link) : HostLinks::List{};
+  for (size_t level = 1; judges_masters && level < stack.size(); ++level) {
+    steps.push_back({step_for(*stack[level]), [examination, master = stack[level]->name] {
+                       return examination->master(master);
+                     }});
+  }
+  if (stack.size() > 1) add("master", &Examination::membership);
   add("mtu", &Examination::mtu);
   if (peer) {
     add("route", &Examination::route);
@@ -285,6 +367,8 @@ Steps link_steps(const std::string& name, const std::optional<IpAddress>& peer) 
   }
   add("counters", &Examination::counters);
   add("fabric", &Examination::fabric);
+  add("tables", &Examination::tables);
+  add("drops", &Examination::drops);
   return steps;
 }
 

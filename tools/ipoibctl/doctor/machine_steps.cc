@@ -37,19 +37,20 @@ std::optional<bool> has_capability(std::optional<pid_t> process, unsigned capabi
 
 Finding hidden() { return skipped("/proc does not show the daemon to this user"); }
 
-Finding check_adapter() {
-  const auto ports = verbs::list_ports();
+using Ports = std::vector<verbs::PortDescription>;
+
+Finding check_adapter(const Ports& ports) {
   if (ports.empty()) {
     return failed("this machine has no RDMA adapter",
                   "load its driver, or use a soft fabric: ipoibctl up ib0 --hca soft:lab");
   }
   std::string names;
-  for (const auto& port : ports) names += (names.empty() ? "" : ", ") + port.name();
+  for (const auto& port : ports) add_to_list(names, port.name());
   return ok(names);
 }
 
-Finding check_port() {
-  for (const auto& port : verbs::default_candidates(verbs::list_ports())) {
+Finding check_port(const Ports& ports) {
+  for (const auto& port : verbs::default_candidates(ports)) {
     if (port.is_active() || port.awaits_sm()) {
       return ok(fmt::format("{} has a link at {:g} Gbit/s", port.name(), port.rate));
     }
@@ -57,8 +58,8 @@ Finding check_port() {
   return failed("no port has a link", "check the cables; ipoibctl ports gives each port's state");
 }
 
-Finding check_sm() {
-  for (const auto& port : verbs::default_candidates(verbs::list_ports())) {
+Finding check_sm(const Ports& ports) {
+  for (const auto& port : verbs::default_candidates(ports)) {
     if (!port.is_active()) continue;
     if (port.is_roce()) return skipped("RoCE has no subnet manager");
     return ok(fmt::format("LID {} has made {} active", raw(port.sm_lid), port.name()));
@@ -102,12 +103,12 @@ Finding check_memlock(std::optional<pid_t> daemon) {
   return failed(detail, "start it after ulimit -l unlimited, or with LimitMEMLOCK=infinity");
 }
 
-Steps machine_steps() {
+Steps machine_steps(PortLister list_ports) {
   return {{"privileges", check_privileges},
           {"memlock", [] { return check_memlock(std::nullopt); }},
-          {"adapter", check_adapter},
-          {"port", check_port},
-          {"sm", check_sm}};
+          {"adapter", [list_ports] { return check_adapter(list_ports()); }},
+          {"port", [list_ports] { return check_port(list_ports()); }},
+          {"sm", [list_ports] { return check_sm(list_ports()); }}};
 }
 
 }  // namespace ipoib::doctor

@@ -1,78 +1,66 @@
-// The step that asks the kernel's routing.
+#include "tools/ipoibctl/doctor/route_step.h"
+
 #include <fmt/format.h>
-#include <net/if.h>
-#include <netlink/msg.h>
-#include <netlink/route/route.h>
 
-#include <memory>
+#include <algorithm>
 
-#include "datapath/base/error.h"
-#include "datapath/os/netlink.h"
-#include "netif/host/tap/netlink_attribute.h"
-#include "tools/ipoibctl/doctor/step.h"
 #include "tools/ipoibctl/terminal.h"
 
 namespace ipoib::doctor {
 namespace {
 
-struct KernelRoute {
-  unsigned interface = 0;
-  bool has_gateway = false;
-  bool is_local = false;
-};
-
-KernelRoute parse_route(nlmsghdr& message) {
-  const auto find = [&](int type) { return nlmsg_find_attr(&message, sizeof(rtmsg), type); };
-  return {.interface = value_in<uint32_t>(find(RTA_OIF)).value_or(0),
-          .has_gateway = find(RTA_GATEWAY) != nullptr || find(RTA_VIA) != nullptr,
-          .is_local = static_cast<rtmsg*>(nlmsg_data(&message))->rtm_type == RTN_LOCAL};
+bool leads_to(const HostLinks& links, const HostLink& upper, const HostLink& link) {
+  return std::ranges::count(links.down_from(upper), &link) != 0;
 }
 
-// As `ip route get`. The interface is 0 if there is no route.
-KernelRoute route_to(const IpAddress& peer, unsigned scope) {
-  const std::unique_ptr<nl_sock, void (*)(nl_sock*)> socket(nl_socket_alloc(), nl_socket_free);
-  const std::unique_ptr<nl_msg, void (*)(nl_msg*)> request(nlmsg_alloc_simple(RTM_GETROUTE, 0),
-                                                           nlmsg_free);
-  const Bytes address = peer.bytes();
-  rtmsg header{};
-  header.rtm_family = peer.is_v6() ? AF_INET6 : AF_INET;
-  header.rtm_dst_len = static_cast<uint8_t>(8 * address.size());
-  KernelRoute route;
-  const auto note_route = [&](nlmsghdr& message) { route = parse_route(message); };
-  // The kernel answers with an error where there is no route, so most errors mean only that.
-  if (!socket || !request || nl_connect(socket.get(), NETLINK_ROUTE) < 0 ||
-      nlmsg_append(request.get(), &header, sizeof header, NLMSG_ALIGNTO) < 0 ||
-      nla_put(request.get(), RTA_DST, static_cast<int>(address.size()), address.data()) < 0 ||
-      nla_put_u32(request.get(), RTA_OIF, scope) < 0 ||
-      netlink_query(socket.get(), request.get(), note_route) == -NLE_NOMEM) {
-    throw Error("cannot ask the kernel for a route; try ip route get");
+bool carries_others(const HostLinks& links, const HostLink& top, const RouteFacts& facts) {
+  const auto is_on_it = [&](const HostLink& other) {
+    return other.is_upper_device() && other.parent == top.index;
+  };
+  return facts.has_upper_devices || std::ranges::any_of(links.all(), is_on_it) ||
+         (top.is_bridge() && links.ports_of(top).size() > 1);
+}
+
+Finding explain_other_route(const HostLinks& links, const HostLink& top, const IpAddress& peer,
+                            const RouteFacts& facts) {
+  if (top.addresses.empty() && carries_others(links, top, facts)) {
+    return skipped(fmt::format("{} needs no address, since it only carries guests", top.name));
   }
-  return route;
-}
-
-bool is_link_local(const IpAddress& address) {
-  return address.is_v6() && (load16(address.bytes(), 0) & 0xffc0U) == 0xfe80;
+  // Such as Open vSwitch or a VRF, which have routes of their own.
+  if (const HostLink* master = links.find(top.master)) {
+    return skipped(fmt::format("{} belongs to {}, whose kind ({}) doctor does not know", top.name,
+                               master->name, master->kind));
+  }
+  return failed(fmt::format("the host does not send to {} through {}", to_string(peer), top.name),
+                fmt::format("give it an address in that subnet: ip address add CIDR dev {}",
+                            shell_word(top.name)));
 }
 
 }  // namespace
 
-Finding check_route(const std::string& name, const IpAddress& peer) {
-  const unsigned index = ::if_nametoindex(name.c_str());
-  const KernelRoute route = route_to(peer, is_link_local(peer) ? index : 0);
+Finding own_address(const IpAddress& peer) {
+  return failed(to_string(peer) + " is this host's own address",
+                "name the address of another host");
+}
+
+Finding check_route(const HostLinks& links, const HostLink& link, const IpAddress& peer,
+                    const RouteFacts& facts) {
+  if (facts.route.is_local) return own_address(peer);
   const std::string address = to_string(peer);
-  if (route.is_local) {
-    return failed(address + " is this host's own address", "name the address of another host");
+  const HostLink* exit = links.find(facts.route.interface);
+  if (exit == nullptr || !leads_to(links, *exit, link)) {
+    return explain_other_route(links, *links.stack_of(link).back(), peer, facts);
   }
-  if (route.interface != index) {
-    return failed(fmt::format("the host does not send to {} through this interface", address),
-                  fmt::format("give it an address in that subnet: ip address add CIDR dev {}",
-                              shell_word(name)));
-  }
-  if (route.has_gateway) {
+  if (facts.route.has_gateway) {
     return failed(address + " is beyond a router",
                   fmt::format("name the router, which ip route get {} shows", address));
   }
-  return ok(address + " is on this link");
+  const HostLink* port = links.find(facts.bridge_port);
+  if (port != nullptr && !leads_to(links, *port, link)) {
+    return failed(fmt::format("{} is behind the bridge's port {}", address, port->name),
+                  "name a peer that is reached through this interface");
+  }
+  return ok(address + " is on this link" + (exit != &link ? ", through " + exit->name : ""));
 }
 
 }  // namespace ipoib::doctor

@@ -4,10 +4,13 @@
 #include <sys/types.h>
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "datapath/wire/ip_address.h"
+namespace ipoib::verbs {
+struct PortDescription;
+}
 
 namespace ipoib::doctor {
 
@@ -28,6 +31,11 @@ inline Finding failed(std::string cause, std::string remedy) {
 // For a message of ours, which is "cause; remedy".
 Finding failed_with(std::string_view message, std::string remedy_if_none);
 
+// For a detail that lists things.
+inline void add_to_list(std::string& list, const std::string& item) {
+  list += (list.empty() ? "" : ", ") + item;
+}
+
 struct Step {
   std::string_view name;
   // It may rely on the steps before it, and may throw Error.
@@ -37,15 +45,11 @@ struct Step {
 using Steps = std::vector<Step>;
 
 // Whether this user could start a daemon on a real adapter.
-Steps machine_steps();
+using PortLister = std::vector<verbs::PortDescription> (*)();
+Steps machine_steps(PortLister list_ports);
 // Of a running daemon, or with none of one that this process would start.
 Finding check_memlock(std::optional<pid_t> daemon);
-// Whether the host would send to `peer` through that interface.
-Finding check_route(const std::string& name, const IpAddress& peer);
 // A failure, if /dev/shm is full or a daemon on that soft fabric of this user's lacks something.
 std::optional<Finding> find_shortage(const std::optional<std::string>& own_fabric);
-
-// Of an interface that has a daemon.
-Steps link_steps(const std::string& name, const std::optional<IpAddress>& peer);
 
 }  // namespace ipoib::doctor

@@ -1,0 +1,16 @@
+// What the doctor asks the kernel about interfaces and routes. Any user may ask. Failures throw
+// Error.
+#pragma once
+
+#include "tools/ipoibctl/doctor/route_step.h"
+
+namespace ipoib::doctor {
+
+// In order of name.
+HostLinks read_host_links();
+// As `ip route get`. `scope` is the interface of a link-local address, or else 0.
+KernelRoute read_route(const IpAddress& peer, int scope);
+// For the interface that has the addresses: the last of HostLinks::stack_of().
+RouteFacts read_route_facts(const HostLink& top, const IpAddress& peer);
+
+}  // namespace ipoib::doctor
