@@ -225,6 +225,26 @@ TEST_F(Commands, InterfaceMayHaveACommandsName) {
   EXPECT_EQ(lab.leftovers(), Words{});
 }
 
+TEST_F(Commands, TakeWhatUsersOfIpType) {
+  lab.start(a);
+  lab.start(b);
+  ASSERT_TRUE(a.pings(b.v4()));
+  for (const char* words : {"neigh", "nei sh dev ib0", "neighbor show", "neighbour ib0"}) {
+    EXPECT_TRUE(contains(a.ctl(words).out, b.v4())) << words;
+  }
+  EXPECT_TRUE(contains(a.ctl("help child").out, "--send-queue"));
+  EXPECT_EQ(a.ctl("fab se soft:" + lab.fabric() + " conge on").status, 0);
+  EXPECT_TRUE(contains(a.ctl("fabric sh soft:" + lab.fabric()).out, "congestion"));
+  EXPECT_TRUE(refused(a.ctl("fabric set " + lab.fabric() + " sm o"), 1, "could be off or on"));
+  EXPECT_EQ(a.ctl("fabric set " + lab.fabric() + " congestion of").status, 0);
+  EXPECT_FALSE(contains(a.ctl("fabric show " + lab.fabric()).out, "congestion"));
+
+  lab.start_bare(a, "show", "");
+  EXPECT_TRUE(refused(a.ctl("stats"), 1, "several: ib0, show"));
+  EXPECT_EQ(a.ctl("neigh show").status, 0);
+  EXPECT_TRUE(contains(a.ctl("neigh show ib0").out, b.v4()));
+}
+
 TEST_F(Commands, ShowHasItsKeysAndSeesOnlyItsOwnNamespace) {
   EXPECT_EQ(a.ctl("--json show").out, "[]\n");
   lab.start(a, "--mode connected --mtu 9000 --pkey 10 --guid 0x0002c90300001895");

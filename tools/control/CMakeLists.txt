@@ -1,5 +1,6 @@
 add_library(ipoib_control STATIC
   client.cc
+  keyword.cc
   listener.cc
   name_lock.cc
   protocol.cc

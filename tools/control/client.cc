@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <functional>
 #include <set>
 
 #include "datapath/base/error.h"
@@ -53,13 +54,37 @@ FileDescriptor dial_tap(const InterfacePlace& place, const TapOwners& owners) {
 // Root comes first, so that no user's link can stand in for root's.
 std::set<uid_t> trusted_users() { return {0, ::geteuid()}; }
 
+FileDescriptor dial_as(uid_t user, const InterfacePlace& place, Face face) {
+  FileDescriptor connection = dial(socket_address(user, place, face), place.name);
+  return connection && peer_of(connection).value().uid == user ? std::move(connection)
+                                                               : FileDescriptor();
+}
+
 FileDescriptor dial_without_tap(const InterfacePlace& place) {
   if (!is_link_name(place.name)) return {};
   for (const uid_t user : trusted_users()) {
-    FileDescriptor connection = dial(socket_address(user, place, Face::kNoTap), place.name);
-    if (connection && peer_of(connection).value().uid == user) return connection;
+    if (FileDescriptor connection = dial_as(user, place, Face::kNoTap)) return connection;
   }
   return {};
+}
+
+// A TAP's owner proves nothing there, since any user can make a namespace and own a TAP in it.
+FileDescriptor dial_elsewhere(const InterfacePlace& place) {
+  for (const uid_t user : trusted_users()) {
+    for (const Face face : {Face::kTap, Face::kNoTap}) {
+      if (FileDescriptor connection = dial_as(user, place, face)) return connection;
+    }
+  }
+  return {};
+}
+
+// A daemon that cannot be reached counts, so that connecting to it reports why.
+bool may_answer(const std::function<FileDescriptor()>& attempt) {
+  try {
+    return static_cast<bool>(attempt());
+  } catch (const Error&) {
+    return true;
+  }
 }
 
 FileDescriptor dial_here(const std::string& name, const TapOwners& owners) {
@@ -93,20 +118,51 @@ std::vector<std::string> Client::interfaces() {
   const TapOwners owners = RouteSocket().tap_owners();
   std::set<std::string> candidates;
   for (const auto& [name, owner] : owners) candidates.insert(name);
+  const uint64_t here = NetworkNamespace::current().inode();
   for (const uid_t user : trusted_users()) {
-    const auto links = list_sockets(user, NetworkNamespace::current().inode(), Face::kNoTap);
-    candidates.insert(links.begin(), links.end());
+    for (const InterfacePlace& link : list_sockets(user, Face::kNoTap)) {
+      if (link.namespace_inode == here) candidates.insert(link.name);
+    }
   }
 
   std::vector<std::string> names;
   for (const std::string& name : candidates) {
-    try {
-      if (!dial_here(name, owners)) continue;
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): connect() gives the same error.
-    }
-    names.push_back(name);
+    if (may_answer([&] { return dial_here(name, owners); })) names.push_back(name);
   }
   return names;
+}
+
+Client Client::connect_elsewhere(const InterfacePlace& place) {
+  const std::string name = fmt::format("{} in namespace {}", place.name, place.namespace_inode);
+  FileDescriptor connection = dial_elsewhere(place);
+  if (!connection) throw Error(fmt::format("no ipoibd serves {}", printable(name)));
+  return {name, std::move(connection)};
+}
+
+std::vector<InterfacePlace> Client::interfaces_elsewhere() {
+  std::set<std::pair<uint64_t, std::string>> candidates;
+  for (const uid_t user : trusted_users()) {
+    for (const Face face : {Face::kTap, Face::kNoTap}) {
+      for (const InterfacePlace& place : list_sockets(user, face)) {
+        candidates.emplace(place.namespace_inode, place.name);
+      }
+    }
+  }
+
+  const uint64_t here = NetworkNamespace::current().inode();
+  std::vector<InterfacePlace> places;
+  for (const auto& [inode, name] : candidates) {
+    const InterfacePlace place{name, inode};
+    if (inode != here && may_answer([&] { return dial_elsewhere(place); })) places.push_back(place);
+  }
+  return places;
+}
+
+std::optional<Client> Client::connect_child(const sockaddr_un& address, uid_t owner) const {
+  const std::string name = "a child of " + name_;
+  Client child(name, dial(address, name));
+  if (!child.connection_ || child.daemon().uid != owner) return std::nullopt;
+  return child;
 }
 
 std::string Client::ask(std::string_view command) {

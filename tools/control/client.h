@@ -19,6 +19,12 @@ class Client {
   static Client connect(const std::string& name);
   // The names of all that have a daemon.
   static std::vector<std::string> interfaces();
+  // The same two for other namespaces, where only root's daemons and our own user's count.
+  static Client connect_elsewhere(const InterfacePlace& place);
+  static std::vector<InterfacePlace> interfaces_elsewhere();
+
+  // One of list_children(). Nothing if it has ended, or is not that user's.
+  std::optional<Client> connect_child(const sockaddr_un& address, uid_t owner) const;
 
   // Returns JSON. A client asks once.
   std::string ask(std::string_view command);
@@ -28,6 +34,8 @@ class Client {
   // Stops the daemon and its children, and returns when they have ended.
   void stop_daemon();
 
+  // What messages call it.
+  const std::string& name() const { return name_; }
   ucred daemon() const { return peer_of(connection_).value(); }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <random>
@@ -50,6 +51,12 @@ std::optional<Reply> Reply::parse(std::string_view line) {
   return Reply{line[0] - '0', std::string(line.substr(2))};
 }
 
+std::string_view take_word(std::string_view& command) {
+  const std::string_view word = command.substr(0, command.find(' '));
+  command.remove_prefix(std::min(word.size() + 1, command.size()));
+  return word;
+}
+
 std::string runtime_directory(uid_t owner) {
   const char* chosen = ::secure_getenv("IPOIB_RUNTIME_DIR");
   if (chosen != nullptr && *chosen != '\0') {
@@ -64,8 +71,14 @@ sockaddr_un socket_address(uid_t owner, const InterfacePlace& place, Face face) 
                     fmt::format("{}.{}{}", place.namespace_inode, place.name, extension_of(face)));
 }
 
-std::vector<std::string> list_sockets(uid_t owner, uint64_t namespace_inode, Face face) {
-  return list_between(owner, fmt::format("{}.", namespace_inode), extension_of(face));
+std::vector<InterfacePlace> list_sockets(uid_t owner, Face face) {
+  std::vector<InterfacePlace> places;
+  for (const std::string& stem : list_between(owner, "", extension_of(face))) {
+    const size_t dot = stem.find('.');
+    const auto inode = parse_number<uint64_t>(stem.substr(0, dot));
+    if (inode && dot != std::string::npos) places.push_back({stem.substr(dot + 1), *inode});
+  }
+  return places;
 }
 
 std::string to_string(Family family) { return std::to_string(raw(family)); }

@@ -31,6 +31,9 @@ struct Reply {
   static std::optional<Reply> parse(std::string_view line);
 };
 
+// Removes a command's first word, and the one space after it.
+std::string_view take_word(std::string_view& command);
+
 // $IPOIB_RUNTIME_DIR, or else /run/ipoib for root and /tmp/ipoib-UID for any other owner.
 std::string runtime_directory(uid_t owner);
 
@@ -46,8 +49,8 @@ inline bool is_link_name(std::string_view name) {
 
 // Two namespaces can each have an ib0, so the socket's name holds both.
 sockaddr_un socket_address(uid_t owner, const InterfacePlace& place, Face face = Face::kTap);
-// The names that have such a socket, alive or not.
-std::vector<std::string> list_sockets(uid_t owner, uint64_t namespace_inode, Face face);
+// The interfaces of any namespace that have such a socket, alive or not.
+std::vector<InterfacePlace> list_sockets(uid_t owner, Face face);
 
 // What a parent and its children share. Each child also listens under this number, so that `down`
 // finds it whatever its name and namespace have become.

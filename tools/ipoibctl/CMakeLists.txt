@@ -1,8 +1,14 @@
 pkg_check_modules(libpcap REQUIRED IMPORTED_TARGET libpcap)
 
+# The command line, apart so that its tests need no daemon.
+add_library(ipoib_request STATIC operands.cc request.cc)
+target_link_libraries(ipoib_request PUBLIC ipoib_control PRIVATE CLI11::CLI11)
+target_compile_options(ipoib_request PRIVATE -O0)
+
 add_executable(ipoibctl
   ask.cc
   capture.cc
+  children.cc
   doctor/counters_step.cc
   doctor/doctor.cc
   doctor/drops_step.cc
@@ -18,13 +24,14 @@ add_executable(ipoibctl
   doctor/walk.cc
   fabric.cc
   fabric_changes.cc
+  flush.cc
   launch.cc
   main.cc
   metrics.cc
   monitor.cc
+  namespaces.cc
   private_file.cc
   rates.cc
-  request.cc
   screen.cc
   selftest/link_local.cc
   selftest/report.cc
@@ -32,12 +39,13 @@ add_executable(ipoibctl
   selftest/socket.cc
   selftest/test_host.cc
   selftest/traffic.cc
+  targets.cc
   terminal.cc
   text.cc
   top.cc)
 # `ipoibctl fabric` opens the soft fabric itself.
-target_link_libraries(ipoibctl PRIVATE ipoib_capture ipoib_control ipoib_soft ipoib_verbs
-                                       CLI11::CLI11 nlohmann_json::nlohmann_json
+target_link_libraries(ipoibctl PRIVATE ipoib_capture ipoib_request ipoib_soft ipoib_verbs
+                                       nlohmann_json::nlohmann_json
                                        PkgConfig::libnl PkgConfig::libpcap)
 # It uses header-only libraries and runs once a command, so a quick build is worth more.
 target_compile_options(ipoibctl PRIVATE -O0)

@@ -19,11 +19,6 @@ using From = soft::Exclusion::From;
 // How many live processes sit at each port that has any.
 using Occupancy = std::map<PortIndex, unsigned>;
 
-constexpr std::string_view kUsage =
-    "Describes a running soft fabric of this user's, or changes it at once.\n"
-    "Usage: ipoibctl [-j|--json] fabric show FABRIC\n"
-    "       ipoibctl fabric set FABRIC CHANGE\n\n";
-
 std::string guid_at(Subnet& subnet, PortIndex port) {
   return to_string(Guid{subnet[port].guid.load()});
 }
@@ -189,28 +184,18 @@ std::string lay_out(const Json& fabric) {
          section("CAUSE                 DISCARDS", fabric.at("discard_causes"), cause);
 }
 
-bool take_flag(std::vector<std::string>& words, std::string_view letter, std::string_view name) {
-  return std::erase_if(words, [&](const auto& each) { return each == letter || each == name; }) > 0;
-}
-
 }  // namespace
 
-std::string run_fabric_command(std::vector<std::string> words, bool wants_json) {
-  if (take_flag(words, "-h", "--help")) return std::string(kUsage) + describe_fabric_changes();
-  wants_json |= take_flag(words, "-j", "--json");
-  if (words.size() == 2 && words[0] == "show") {
-    const Json fabric = describe(words[1]);
-    return wants_json ? fabric.dump() + '\n' : lay_out(fabric);
-  }
-  if (words.size() < 3 || words[0] != "set") {
-    throw Error("fabric takes show FABRIC, or set FABRIC CHANGE; see ipoibctl fabric --help",
-                ExitCode::kUsage);
-  }
-  const FabricChange change = parse_fabric_change(std::span(words).subspan(2));
-  const soft::FabricVisit visit(words[1]);
-  change(visit.subnet());
+std::string show_fabric(const std::string& name, bool wants_json) {
+  const Json fabric = describe(name);
+  return wants_json ? fabric.dump() + '\n' : lay_out(fabric);
+}
+
+void set_fabric(const std::string& name, const std::vector<std::string>& change) {
+  const FabricChange apply = parse_fabric_change(change);
+  const soft::FabricVisit visit(name);
+  apply(visit.subnet());
   visit.wake_all();
-  return "";
 }
 
 }  // namespace ipoib

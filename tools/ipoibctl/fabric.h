@@ -6,7 +6,8 @@
 
 namespace ipoib {
 
-// `words` are all that follow "fabric". Returns what to print, or throws Error.
-std::string run_fabric_command(std::vector<std::string> words, bool wants_json);
+// Both throw Error.
+std::string show_fabric(const std::string& name, bool wants_json);
+void set_fabric(const std::string& name, const std::vector<std::string>& change);
 
 }  // namespace ipoib

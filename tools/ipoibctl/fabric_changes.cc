@@ -7,6 +7,7 @@
 
 #include "datapath/base/error.h"
 #include "datapath/base/number.h"
+#include "tools/control/keyword.h"
 
 namespace ipoib {
 namespace {
@@ -362,17 +363,37 @@ FabricChange parse_fault(const soft::FaultInfo& info, Values values) {
   };
 }
 
+// `pattern` is as the help has it, such as "GUID down|up". Its keywords are in lower case.
+std::vector<std::string> spell_out(Values values, std::string_view pattern) {
+  control::Keywords keywords;
+  while (!pattern.empty()) {
+    const std::string_view word = pattern.substr(0, pattern.find_first_of(" |"));
+    if (std::islower(word.front()) != 0) keywords.push_back(word);
+    pattern.remove_prefix(std::min(word.size() + 1, pattern.size()));
+  }
+  std::vector<std::string> spelled;
+  for (const std::string& value : values) {
+    spelled.emplace_back(control::find_keyword(value, keywords).value_or(value));
+  }
+  return spelled;
+}
+
 }  // namespace
 
 FabricChange parse_fabric_change(std::span<const std::string> words) {
+  control::Keywords names;
+  for (const Setting& setting : kSettings) names.push_back(setting.name);
+  for (const soft::FaultInfo& info : soft::kFaults) names.push_back(info.name);
+  const auto name = control::find_keyword(words[0], names);
+
   const Values values = words.subspan(1);
   for (const Setting& setting : kSettings) {
-    if (setting.name != words[0]) continue;
-    if (FabricChange change = setting.parse(values)) return change;
+    if (setting.name != name) continue;
+    if (FabricChange change = setting.parse(spell_out(values, setting.values))) return change;
     refuse(setting.name, setting.range.empty() ? setting.values : setting.range, values);
   }
   for (const soft::FaultInfo& info : soft::kFaults) {
-    if (info.name == words[0]) return parse_fault(info, values);
+    if (info.name == name) return parse_fault(info, spell_out(values, "on|off"));
   }
   throw Error(fmt::format("a fabric has no setting '{}'; see ipoibctl fabric set --help",
                           printable(words[0])),

@@ -4,6 +4,7 @@
 
 #include "datapath/base/error.h"
 #include "tools/control/client.h"
+#include "tools/ipoibctl/targets.h"
 #include "tools/ipoibctl/text.h"
 
 namespace ipoib {
@@ -67,8 +68,8 @@ void add_delay_histogram(std::vector<Metric>& metrics, const Json& stats) {
   add("_count", {}, frames);
 }
 
-std::vector<Metric> measure(const std::string& name) {
-  const Json show = ask(name, "show");
+std::vector<Metric> measure(const Target& target) {
+  const Json show = target.ask("show");
   Labels facts;
   for (const char* key : {"mode", "hca", "guid", "pkey"}) facts.emplace_back(key, cell(show, key));
   std::vector<Metric> metrics = {
@@ -78,9 +79,9 @@ std::vector<Metric> measure(const std::string& name) {
        {},
        show.at("carrier") == true ? 1U : 0U},
       {"mtu_bytes", "The interface's MTU.", {}, show.at("mtu").get<uint64_t>()}};
-  const Json stats = ask(name, "stats");
+  const Json stats = target.ask("stats");
   for (const auto& item : stats.items()) {
-    if (!is_metric_name(item.key())) control::throw_other_version(name);
+    if (!is_metric_name(item.key())) control::throw_other_version(target.name);
     if (!item.key().starts_with(kDelayPrefix))
       metrics.push_back(from_counter(item.key(), item.value().get<uint64_t>()));
   }
@@ -91,15 +92,16 @@ std::vector<Metric> measure(const std::string& name) {
 // The format wants each metric's lines together, under one heading.
 class Exposition {
  public:
-  void add(const std::string& interface, const Metric& metric) {
+  void add(const Target& target, const Metric& metric) {
     std::string& lines = families_[metric.name];
     if (lines.empty()) {
       const char* type = metric.name.ends_with("_total") ? "counter" : "gauge";
       lines = fmt::format("# HELP ipoib_{0} {1}\n# TYPE ipoib_{0} {2}\n", metric.name, metric.help,
                           metric.suffix.empty() ? type : "histogram");
     }
-    lines +=
-        fmt::format("ipoib_{}{}{{interface={}", metric.name, metric.suffix, label_value(interface));
+    lines += fmt::format("ipoib_{}{}{{interface={}", metric.name, metric.suffix,
+                         label_value(target.name));
+    if (target.netns) lines += ",netns=" + label_value(*target.netns);
     for (const auto& [label, value] : metric.labels) {
       lines += fmt::format(",{}={}", label, label_value(value));
     }
@@ -118,13 +120,13 @@ class Exposition {
 
 }  // namespace
 
-void print_metrics(const std::optional<std::string>& name) {
-  if (name) control::Client::connect(*name);
+void print_metrics(const Selection& selection) {
+  check_served(selection);
   Exposition exposition;
   std::exception_ptr failure;
-  for (const std::string& each : interfaces_meant_by(name)) {
-    const std::exception_ptr silence = visit_each({each}, [&](const std::string& interface) {
-      for (const Metric& metric : measure(interface)) exposition.add(interface, metric);
+  for (const Target& each : list_targets(selection)) {
+    const std::exception_ptr silence = visit_each({each}, [&](const Target& target) {
+      for (const Metric& metric : measure(target)) exposition.add(target, metric);
     });
     exposition.add(each, {"up", "Whether the daemon answered.", {}, silence ? 0U : 1U});
     if (silence) failure = silence;

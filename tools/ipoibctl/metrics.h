@@ -1,12 +1,11 @@
 // `ipoibctl metrics`: the reports in Prometheus's text format, version 0.0.4.
 #pragma once
 
-#include <optional>
-#include <string>
+#include "tools/ipoibctl/selection.h"
 
 namespace ipoib {
 
-// With no name, of every interface. Throws Error afterwards if a daemon did not answer.
-void print_metrics(const std::optional<std::string>& name);
+// Throws Error afterwards if a daemon did not answer.
+void print_metrics(const Selection& selection);
 
 }  // namespace ipoib

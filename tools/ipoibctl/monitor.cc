@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "datapath/base/error.h"
+#include "tools/ipoibctl/targets.h"
 #include "tools/ipoibctl/text.h"
 #include "tools/ipoibctl/watch.h"
 
@@ -14,7 +15,7 @@ namespace {
 // What kind of thing, and which one.
 using Subject = std::pair<std::string, std::string>;
 using Snapshot = std::map<Subject, Json>;
-using Snapshots = std::map<std::string, Snapshot>;
+using Snapshots = std::map<Target, Snapshot>;
 
 Subject link_subject() { return {"link", ""}; }
 
@@ -24,10 +25,10 @@ struct Table {
   std::vector<const char*> keys;
 };
 
-Snapshot look_at(const std::string& name) {
+Snapshot look_at(const Target& target) {
   Snapshot snapshot;
-  const Json stats = ask(name, "stats");
-  Json& link = snapshot[link_subject()] = ask(name, "show");
+  const Json stats = target.ask("stats");
+  Json& link = snapshot[link_subject()] = target.ask("show");
   // This shows a flap that is over before we look again.
   link["carrier_changes"] = stats.at("carrier_changes");
   for (const auto& item : stats.items()) {
@@ -36,7 +37,7 @@ Snapshot look_at(const std::string& name) {
   for (const Table& table : {Table{"neigh", "neighbour", {"mac"}}, Table{"paths", "path", {"gid"}},
                              Table{"groups", "group", {"mgid"}},
                              Table{"conns", "connection", {"gid", "qpn", "direction"}}}) {
-    for (Json& row : ask_rows(name, table.report)) {
+    for (Json& row : target.ask_rows(table.report)) {
       row.erase("packets");
       std::string key;
       for (const char* part : table.keys) key += (key.empty() ? "" : "/") + cell(row, part);
@@ -48,10 +49,10 @@ Snapshot look_at(const std::string& name) {
   return snapshot;
 }
 
-Snapshots look_at_all(const std::optional<std::string>& only) {
+Snapshots look_at_all(const Selection& selection) {
   Snapshots all;
-  visit_each(interfaces_meant_by(only),
-             [&](const auto& name) { all.emplace(name, look_at(name)); });
+  visit_each(list_targets(selection),
+             [&](const auto& target) { all.emplace(target, look_at(target)); });
   return all;
 }
 
@@ -78,53 +79,55 @@ class Monitor {
   bool has_finished() const { return events_left_ == 0; }
 
   void begin(const Snapshots& now) {
-    for (const auto& [name, snapshot] : now) {
-      tell(name, "present", link_subject(), snapshot.at(link_subject()));
+    for (const auto& [target, snapshot] : now) {
+      tell(target, "present", link_subject(), snapshot.at(link_subject()));
     }
   }
 
   void compare(const Snapshots& before, const Snapshots& now) {
-    for (const auto& [name, snapshot] : before) {
-      if (!now.contains(name)) tell(name, "removed", link_subject(), snapshot.at(link_subject()));
+    for (const auto& [target, snapshot] : before) {
+      if (!now.contains(target))
+        tell(target, "removed", link_subject(), snapshot.at(link_subject()));
     }
-    for (const auto& [name, snapshot] : now) {
-      if (before.contains(name)) {
-        compare(name, before.at(name), snapshot);
+    for (const auto& [target, snapshot] : now) {
+      if (before.contains(target)) {
+        compare(target, before.at(target), snapshot);
       } else {
-        tell(name, "added", link_subject(), snapshot.at(link_subject()));
+        tell(target, "added", link_subject(), snapshot.at(link_subject()));
       }
     }
   }
 
  private:
-  void compare(const std::string& name, const Snapshot& before, const Snapshot& now) {
+  void compare(const Target& target, const Snapshot& before, const Snapshot& now) {
     for (const auto& [subject, state] : now) {
       const auto old = before.find(subject);
-      if (old == before.end()) tell(name, "added", subject, state);
-      if (old != before.end() && old->second != state) tell(name, "changed", subject, state);
+      if (old == before.end()) tell(target, "added", subject, state);
+      if (old != before.end() && old->second != state) tell(target, "changed", subject, state);
     }
     for (const auto& [subject, state] : before) {
-      if (!now.contains(subject)) tell(name, "removed", subject, state);
+      if (!now.contains(subject)) tell(target, "removed", subject, state);
     }
   }
 
-  void tell(const std::string& name, std::string_view event, const Subject& subject,
+  void tell(const Target& target, std::string_view event, const Subject& subject,
             const Json& state) {
     if (has_finished()) return;
     --events_left_;
     const auto& [object, key] = subject;
     const std::time_t now = std::time(nullptr);
     if (wants_json_) {
-      return print(to_json_line({{"time", fmt::format("{:%FT%TZ}", fmt::gmtime(now))},
-                                 {"name", name},
-                                 {"event", event},
-                                 {"object", object},
-                                 {"key", key},
-                                 {"state", state}}));
+      return print(to_json_line(target.label({{"time", fmt::format("{:%FT%TZ}", fmt::gmtime(now))},
+                                              {"name", target.name},
+                                              {"event", event},
+                                              {"object", object},
+                                              {"key", key},
+                                              {"state", state}})));
     }
     std::tm local{};
     localtime_r(&now, &local);
-    print(fmt::format("{:%T} {} {}{}{} {}{}\n", local, printable(name), object,
+    print(fmt::format("{:%T} {} {}{}{} {}{}\n", local,
+                      title_of(target.label({{"name", target.name}})), object,
                       key.empty() ? "" : " ", printable(key), event,
                       event == "removed" ? "" : ":" + summary_of(object, state)));
   }
@@ -135,15 +138,14 @@ class Monitor {
 
 }  // namespace
 
-void run_monitor(const std::optional<std::string>& name, const WatchRequest& request,
-                 bool wants_json) {
-  if (name) ask(*name, "show");
+void run_monitor(const Selection& selection, const WatchRequest& request, bool wants_json) {
+  check_answers(selection);
   Monitor monitor(request.count, wants_json);
-  Snapshots now = look_at_all(name);
+  Snapshots now = look_at_all(selection);
   monitor.begin(now);
   while (!monitor.has_finished()) {
     std::this_thread::sleep_for(request.interval);
-    const Snapshots before = std::exchange(now, look_at_all(name));
+    const Snapshots before = std::exchange(now, look_at_all(selection));
     monitor.compare(before, now);
   }
 }

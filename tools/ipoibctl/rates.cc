@@ -84,12 +84,12 @@ Json rates_of(const std::string& name, const Sample& now, const Sample& before) 
 
 }  // namespace
 
-Samples take_samples(const std::optional<std::string>& only) {
+Samples take_samples(const Selection& selection) {
   Samples samples;
-  visit_each(interfaces_meant_by(only), [&](const std::string& name) {
-    Sample& sample = samples[name];
-    Sample taken{ask(name, "show"), ask(name, "stats"), Json::array(), clock_now()};
-    if (taken.stats.contains("tx_queue_frames")) taken.peers = ask_rows(name, "peers");
+  visit_each(list_targets(selection), [&](const Target& target) {
+    Sample& sample = samples[target];
+    Sample taken{target.ask("show"), target.ask("stats"), Json::array(), clock_now()};
+    if (taken.stats.contains("tx_queue_frames")) taken.peers = target.ask_rows("peers");
     sample = std::move(taken);
   });
   return samples;
@@ -97,7 +97,9 @@ Samples take_samples(const std::optional<std::string>& only) {
 
 Json rates_between(const Samples& now, Samples before) {
   Json interfaces = Json::array();
-  for (const auto& [name, sample] : now) interfaces.push_back(rates_of(name, sample, before[name]));
+  for (const auto& [target, sample] : now) {
+    interfaces.push_back(target.label(rates_of(target.name, sample, before[target])));
+  }
   return interfaces;
 }
 

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "datapath/base/time.h"
-#include "tools/ipoibctl/ask.h"
+#include "tools/ipoibctl/targets.h"
 
 namespace ipoib {
 
@@ -16,10 +16,9 @@ struct Sample {
   TimePoint taken_at;
 };
 
-using Samples = std::map<std::string, Sample>;
+using Samples = std::map<Target, Sample>;
 
-// Of that interface, or else of all.
-Samples take_samples(const std::optional<std::string>& only);
+Samples take_samples(const Selection& selection);
 
 // What `ipoibctl --json top` prints. Rates are null until one daemon has given two samples.
 Json rates_between(const Samples& now, Samples before);

@@ -16,7 +16,8 @@ const std::map<std::string_view, int> kHexDigits = {{"qpn", 6}, {"rc_qpn", 6}, {
 const std::map<std::string_view, Row> kColumns = {
     {"guests", {"mac", "addresses", "mtu", "idle_seconds", "hwaddr"}},
     {"queues", {"queue", "cpu", "tx_packets", "tx_bytes", "rx_packets", "rx_bytes", "drops"}},
-    {"neigh", {"addresses", "mac", "lid", "hwaddr"}},
+    {"child list", {"name", "parent", "pkey", "mode", "mtu", "carrier", "netns"}},
+    {"neigh show", {"addresses", "mac", "lid", "hwaddr"}},
     {"peers",
      {"address", "mac", "frames", "bytes", "drops", "marks", "backlog", "backlog_bytes",
       "mean_delay_us"}},
@@ -54,12 +55,15 @@ std::string counters(const Json& report) {
   return align(rows);
 }
 
+bool is_elsewhere(const Json& row) { return row.contains("netns") && !cell(row, "netns").empty(); }
+
 std::string interface(const Json& report) {
   const auto field = [&](const std::string& key) { return cell(report, key); };
   const bool has_carrier = report.value("carrier", false);
   std::string text = fmt::format(
       "{}: {} mode, mtu {}, {}\n", paint(Style::kBold, field("name")), field("mode"), field("mtu"),
       has_carrier ? paint(Style::kGreen, "carrier") : paint(Style::kRed, "NO CARRIER"));
+  if (is_elsewhere(report)) text += fmt::format("    netns {}\n", field("netns"));
   if (!has_carrier) text += fmt::format("    reason {}\n", field("reason"));
   text += fmt::format("    hwaddr {}\n", field("hwaddr"));
   text += fmt::format("    hca {} guid {} lid {} pkey {} qpn {}\n", field("hca"), field("guid"),
@@ -86,6 +90,10 @@ std::string cell(const Json& object, const std::string& key) {
   std::string list;
   for (const Json& item : value) list += (list.empty() ? "" : ",") + scalar_text(item);
   return list.empty() ? "-" : list;
+}
+
+std::string title_of(const Json& row) {
+  return (is_elsewhere(row) ? cell(row, "netns") + '/' : "") + cell(row, "name");
 }
 
 std::string to_json_line(const Json& report) {

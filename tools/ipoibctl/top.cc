@@ -43,10 +43,10 @@ std::string lay_out_peers(const Json& interfaces) {
       {"NAME", "PEER", bits_heading("TX"), "DROPS/S", "MARKS/S", "BACKLOG", "DELAY"}};
   for (const Json& rates : interfaces) {
     for (const Json& peer : rates.at("peers") | std::views::take(kPeersShown)) {
-      rows.push_back(
-          {cell(rates, "name"), cell(peer, peer.at("address").is_null() ? "mac" : "address"),
-           amount(peer.at("tx_bits_per_second"), "bit/s"), alarm(peer.at("drops_per_second")),
-           amount(peer.at("marks_per_second"), ""), cell(peer, "backlog"), delay(peer)});
+      rows.push_back({title_of(rates), cell(peer, peer.at("address").is_null() ? "mac" : "address"),
+                      amount(peer.at("tx_bits_per_second"), "bit/s"),
+                      alarm(peer.at("drops_per_second")), amount(peer.at("marks_per_second"), ""),
+                      cell(peer, "backlog"), delay(peer)});
     }
   }
   return rows.size() > 1 ? "\n" + table(rows) : "";
@@ -58,7 +58,7 @@ std::string lay_out(const Json& interfaces) {
                             "TX_PPS", "DROPS/S", "BACKLOG", "DELAY"}};
   std::string troubles;
   for (const Json& rates : interfaces) {
-    const std::string name = cell(rates, "name");
+    const std::string name = title_of(rates);
     if (rates.at("carrier") != true) {
       troubles += fmt::format("{}: {}: {}\n", name, paint(Style::kRed, "NO CARRIER"),
                               cell(rates, "reason"));
@@ -88,9 +88,9 @@ std::string title(Duration interval) {
 
 }  // namespace
 
-void run_top(const std::optional<std::string>& name, const WatchRequest& request, bool wants_json) {
-  if (name) ask(*name, "show");
-  Samples samples = take_samples(name);
+void run_top(const Selection& selection, const WatchRequest& request, bool wants_json) {
+  check_answers(selection);
+  Samples samples = take_samples(selection);
   std::optional<Screen> screen;
   if (is_terminal() && !wants_json) {
     screen.emplace().draw(title(request.interval) + lay_out(rates_between(samples, {})));
@@ -98,7 +98,7 @@ void run_top(const std::optional<std::string>& name, const WatchRequest& request
   for (uint64_t round = 0; round < request.count; ++round) {
     if (!screen) std::this_thread::sleep_for(request.interval);
     if (screen && !screen->wait_until(clock_now() + request.interval)) return;
-    Samples before = std::exchange(samples, take_samples(name));
+    Samples before = std::exchange(samples, take_samples(selection));
     const Json interfaces = rates_between(samples, std::move(before));
     if (screen) {
       screen->draw(title(request.interval) + lay_out(interfaces));

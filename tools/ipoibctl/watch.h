@@ -2,10 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <string>
 
 #include "datapath/base/time.h"
+#include "tools/ipoibctl/selection.h"
 
 namespace ipoib {
 
@@ -16,8 +15,7 @@ struct WatchRequest {
 };
 
 // With no name, they follow every interface, also those that come later.
-void run_top(const std::optional<std::string>& name, const WatchRequest& request, bool wants_json);
-void run_monitor(const std::optional<std::string>& name, const WatchRequest& request,
-                 bool wants_json);
+void run_top(const Selection& selection, const WatchRequest& request, bool wants_json);
+void run_monitor(const Selection& selection, const WatchRequest& request, bool wants_json);
 
 }  // namespace ipoib

@@ -10,13 +10,6 @@ namespace {
 constexpr Duration kReadersProbePause = 1s;
 constexpr const char* kDone = "{}";
 
-// The first word, and the rest.
-std::pair<std::string_view, std::string_view> split_word(std::string_view text) {
-  const size_t space = text.find(' ');
-  if (space == std::string_view::npos) return {text, {}};
-  return {text.substr(0, space), text.substr(space + 1)};
-}
-
 template <typename Value>
 Value require(const std::optional<Value>& value, std::string_view text) {
   if (value) return *value;
@@ -76,9 +69,14 @@ control::Answer Commands::execute(std::string_view command, bool may_change) {
   }
   if (auto report = make_report(command, *subject_)) return *report;
   if (command == "lineage") return make_lineage_report(*subject_, to_string(family_));
+  if (command == "place") {
+    return fmt::format(R"({{"namespace":{},"family":"{}"}})",
+                       subject_->status.place.namespace_inode, to_string(family_));
+  }
   if (auto report = diagnose(command, may_change, now)) return *report;
 
-  const auto [verb, rest] = split_word(command);
+  std::string_view rest = command;
+  const std::string_view verb = control::take_word(rest);
   if (command == "down") {
     check_right(may_change, "stop");
     subject_->driver.with_interface([now](Interface& interface) { interface.shut_down(now); });
@@ -86,9 +84,14 @@ control::Answer Commands::execute(std::string_view command, bool may_change) {
   }
   if (verb == "set") {
     check_right(may_change, "change");
-    const auto [setting, value] = split_word(rest);
-    change_setting(*subject_, setting, value);
+    change_settings(*subject_, rest);
     catch_up_(now);
+    return std::string(kDone);
+  }
+  if (command == "flush") {
+    check_right(may_change, "flush the neighbours of");
+    subject_->driver.with_interface(
+        [now](Interface& interface) { interface.flush_neighbours(now); });
     return std::string(kDone);
   }
   if (verb == "capture") {
@@ -113,7 +116,8 @@ std::optional<std::string> Commands::diagnose(std::string_view command, bool may
     }));
   }
 
-  const auto [verb, rest] = split_word(command);
+  std::string_view rest = command;
+  const std::string_view verb = control::take_word(rest);
   if (verb != "probe" && verb != "reach") return std::nullopt;
   // With no TAP, other users have no such socket.
   if (subject_->options.front != FrontKind::kTap) check_right(may_change, "send on");
@@ -127,13 +131,10 @@ std::optional<std::string> Commands::diagnose(std::string_view command, bool may
 
 void Commands::check_owner(std::string_view command) const {
   if (!subject_->is_programs_port) return;
-  const auto refuse = [this](std::string_view remedy) {
-    throw Error(fmt::format("{} is a port of DPDK process {}; {}",
-                            printable(subject_->status.place.name), ::getpid(), remedy));
-  };
-  if (command == "down") refuse("only that can close it");
-  if (command.starts_with("set mtu")) refuse("set its MTU there, or with guest-mtu=");
-  if (command == "showconf") refuse("its settings are that program's --vdev arguments");
+  if (command == "down") throw_programs_port(*subject_, "only that can close it");
+  if (command == "showconf") {
+    throw_programs_port(*subject_, "its settings are that program's --vdev arguments");
+  }
 }
 
 void Commands::check_right(bool may_change, std::string_view action) const {

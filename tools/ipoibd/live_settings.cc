@@ -1,22 +1,68 @@
 #include "tools/ipoibd/live_settings.h"
 
+#include <fmt/ranges.h>
+
 #include "datapath/base/error.h"
 #include "datapath/base/number.h"
+#include "tools/control/keyword.h"
+#include "tools/control/protocol.h"
 
 namespace ipoib {
 namespace {
+
+struct Change {
+  std::optional<Mode> mode;
+  bool sets_mtu = false;
+  // Nothing for "auto".
+  std::optional<size_t> mtu;
+  std::optional<PollMode> poll;
+  std::optional<log::Level> log_level;
+};
 
 [[noreturn]] void refuse(const std::string& message) { throw Error(message, ExitCode::kUsage); }
 
 template <typename Choice>
 Choice choose(std::string_view setting, std::string_view value,
               std::initializer_list<Choice> choices) {
-  std::string names;
+  control::Keywords names;
+  for (const Choice choice : choices) names.push_back(name_of(choice));
+  const auto meant = control::find_keyword(value, names);
   for (const Choice choice : choices) {
-    if (name_of(choice) == value) return choice;
-    names += fmt::format("{}{}", names.empty() ? "" : ", ", name_of(choice));
+    if (name_of(choice) == meant) return choice;
   }
-  refuse(fmt::format("{} '{}' is not one of {}", setting, printable(value), names));
+  refuse(
+      fmt::format("{} '{}' is not one of {}", setting, printable(value), fmt::join(names, ", ")));
+}
+
+std::optional<size_t> parse_mtu(std::string_view value) {
+  if (control::find_keyword(value, {"auto"})) return std::nullopt;
+  if (const auto mtu = parse_between(value, kSmallestIpv4Mtu, kConnectedMtu)) return mtu;
+  refuse(fmt::format("mtu '{}' is not auto or a number from {} to {}", printable(value),
+                     kSmallestIpv4Mtu, kConnectedMtu));
+}
+
+Change parse_change(std::string_view words) {
+  Change change;
+  while (!words.empty()) {
+    const std::string_view setting = control::take_word(words);
+    const std::string_view value = control::take_word(words);
+    if (setting == "mode") {
+      change.mode = choose(setting, value, {Mode::kDatagram, Mode::kConnected});
+    } else if (setting == "mtu") {
+      change.sets_mtu = true;
+      change.mtu = parse_mtu(value);
+    } else if (setting == "poll") {
+      change.poll =
+          choose(setting, value, {PollMode::kEvent, PollMode::kAdaptive, PollMode::kBusy});
+    } else if (setting == "log-level") {
+      change.log_level =
+          choose(setting, value, {log::Level::kDebug, log::Level::kInfo, log::Level::kWarning});
+    } else {
+      refuse(fmt::format("the daemon has no setting '{}'; it may be of an older version",
+                         printable(setting)));
+    }
+  }
+  return change;
 }
 
 size_t largest_mtu(Mode mode) {
@@ -25,55 +71,58 @@ size_t largest_mtu(Mode mode) {
 
 bool is_v6(const IpPrefix& prefix) { return prefix.address.is_v6(); }
 
-void apply_mtu(const Subject& subject, std::optional<size_t> mtu) {
-  subject.options.mtu = mtu;
-  subject.driver.with_interface([mtu](Interface& interface) { interface.set_mtu(mtu); });
-}
-
-void change_mode(const Subject& subject, Mode mode) {
-  if (mode == Mode::kConnected && subject.options.refuses_connections) {
+void check(const Subject& subject, const Change& change) {
+  const Options& options = subject.options;
+  if (subject.is_programs_port && change.sets_mtu) {
+    throw_programs_port(subject, "set its MTU there, or with guest-mtu=");
+  }
+  if (subject.is_programs_port && change.log_level) {
+    throw_programs_port(subject, "set its log level there, with DPDK's --log-level");
+  }
+  if (change.mode == Mode::kConnected && options.refuses_connections) {
     throw Error("the daemon has no buffers for connections; restart it without --datagram-only");
   }
-  if (std::exchange(subject.options.mode, mode) == mode) return;
-  const bool keeps_mtu =
-      !subject.status.has_automatic_mtu && subject.status.mtu <= largest_mtu(mode);
-  subject.driver.with_interface([mode](Interface& interface) { interface.set_mode(mode); });
-  if (!keeps_mtu) apply_mtu(subject, std::nullopt);
+  if (!change.mtu) return;
+  if (*change.mtu > largest_mtu(change.mode.value_or(options.mode))) {
+    refuse(fmt::format("mtu {} is above datagram mode's {}; lower it, or set mode connected",
+                       *change.mtu, kLargestDatagramMtu));
+  }
+  if (*change.mtu < kSmallestIpv6Mtu && std::ranges::any_of(options.addresses, is_v6)) {
+    refuse(fmt::format("mtu {} is too small for the interface's IPv6 address; make it at least {}",
+                       *change.mtu, kSmallestIpv6Mtu));
+  }
 }
 
-void change_mtu(const Subject& subject, std::string_view value) {
-  if (value == "auto") return apply_mtu(subject, std::nullopt);
-  const auto mtu = parse_between(value, kSmallestIpv4Mtu, kConnectedMtu);
-  if (!mtu) {
-    refuse(fmt::format("mtu '{}' is not auto or a number from {} to {}", printable(value),
-                       kSmallestIpv4Mtu, kConnectedMtu));
-  }
-  if (*mtu > largest_mtu(subject.options.mode)) {
-    refuse(fmt::format("mtu {} is above datagram mode's {}; lower it, or set mode connected first",
-                       *mtu, kLargestDatagramMtu));
-  }
-  if (*mtu < kSmallestIpv6Mtu && std::ranges::any_of(subject.options.addresses, is_v6)) {
-    refuse(
-        fmt::format("the interface's IPv6 address needs an mtu of at least {}", kSmallestIpv6Mtu));
-  }
-  apply_mtu(subject, mtu);
+// In one call, so that the host sees no MTU between the old one and the new.
+void apply_mode_and_mtu(const Subject& subject, const Change& change) {
+  Options& options = subject.options;
+  const Mode mode = change.mode.value_or(options.mode);
+  const bool changes_mode = std::exchange(options.mode, mode) != mode;
+  const bool can_keep_mtu =
+      !subject.status.has_automatic_mtu && subject.status.mtu <= largest_mtu(mode);
+  const bool sets_mtu = change.sets_mtu || (changes_mode && !can_keep_mtu);
+  if (sets_mtu) options.mtu = change.mtu;
+  subject.driver.with_interface([&](Interface& interface) {
+    if (changes_mode) interface.set_mode(mode);
+    if (sets_mtu) interface.set_mtu(change.mtu);
+  });
 }
 
 }  // namespace
 
-void change_setting(const Subject& subject, std::string_view setting, std::string_view value) {
-  if (setting == "mode") {
-    change_mode(subject, choose(setting, value, {Mode::kDatagram, Mode::kConnected}));
-  } else if (setting == "mtu") {
-    change_mtu(subject, value);
-  } else if (setting == "poll") {
-    subject.options.poll =
-        choose(setting, value, {PollMode::kEvent, PollMode::kAdaptive, PollMode::kBusy});
-    subject.driver.set_poll_mode(subject.options.poll);
-  } else {
-    refuse(fmt::format("there is no setting '{}'; choose mode, mtu or poll", printable(setting)));
+void change_settings(const Subject& subject, std::string_view words) {
+  const Change change = parse_change(words);
+  check(subject, change);
+  apply_mode_and_mtu(subject, change);
+  if (change.poll) {
+    subject.options.poll = *change.poll;
+    subject.driver.set_poll_mode(*change.poll);
   }
-  log::info("{} is set to {}", setting, value);
+  if (change.log_level) {
+    subject.options.log_level = *change.log_level;
+    log::set_threshold(*change.log_level);
+  }
+  log::info("set {}", words);
 }
 
 Options live_options(const Subject& subject) {
@@ -83,6 +132,11 @@ Options live_options(const Subject& subject) {
   // The kernel has removed them too.
   if (options.mtu < kSmallestIpv6Mtu) std::erase_if(options.addresses, is_v6);
   return options;
+}
+
+void throw_programs_port(const Subject& subject, std::string_view remedy) {
+  throw Error(fmt::format("{} is a port of DPDK process {}; {}",
+                          printable(subject.status.place.name), ::getpid(), remedy));
 }
 
 }  // namespace ipoib

@@ -1,4 +1,4 @@
-// The commands that change things: set, child and down, and who may give them.
+// The commands that change things: set, child, neigh flush and down, and who may give them.
 #include <filesystem>
 #include <fstream>
 
@@ -58,22 +58,54 @@ TEST_F(Set, EachChangeTakesEffectUnderOneTcpStream) {
 TEST_F(Set, WhatIsRefusedChangesNothing) {
   const Interface& at_a = lab.start(a, "--datagram-only");
   const Json before = at_a.show();
-  const std::map<std::string, std::string> mistakes = {{"", "SETTING is required"},
-                                                       {"mtu", "VALUE is required"},
-                                                       {"speed 10", "choose mode, mtu or poll"},
-                                                       {"mode fast", "datagram, connected"},
-                                                       {"poll often", "event, adaptive, busy"},
-                                                       {"mtu 67", "from 68 to 65520"},
-                                                       {"mtu 1500x", "from 68 to 65520"},
-                                                       {"mtu 1279", "at least 1280"},
-                                                       {"mtu 4093", "set mode connected"}};
+  const std::map<std::string, std::string> mistakes = {
+      {"", "a setting is needed"},
+      {"mtu", "mtu needs a value"},
+      {"speed 10", "no setting 'speed'"},
+      {"mode fast", "datagram, connected"},
+      {"poll often", "event, adaptive, busy"},
+      {"log-level loud", "debug, info, warning"},
+      {"mtu 67", "from 68 to 65520"},
+      {"mtu 1500x", "from 68 to 65520"},
+      {"mtu 1279", "at least 1280"},
+      {"mtu 4093", "set mode connected"},
+      {"poll busy mtu 1500 mode fast", "mode 'fast'"},
+      {"poll busy mode datagram mtu 4093", "mtu 4093"}};
   for (const auto& [words, message] : mistakes) {
     EXPECT_TRUE(refused(a.ctl("set ib0 " + words), 1, message)) << words;
   }
   EXPECT_TRUE(
       refused(run({ipoibctl(), "set", "ib0", "mtu", "1500\n"}, {a.name()}), 1, "1500\\x0a"));
-  EXPECT_TRUE(refused(a.ctl("set ib0 mode connected"), 2, "--datagram-only"));
+  EXPECT_TRUE(refused(run({ipoibctl(), "set", "ib0", "mtu", "1500 poll busy"}, {a.name()}), 1,
+                      "mtu '1500\\x20poll"));
+  EXPECT_TRUE(refused(a.ctl("set ib0 poll busy mode connected"), 2, "--datagram-only"));
   EXPECT_EQ(at_a.show(), before);
+}
+
+TEST_F(Set, SeveralSettingsAreJudgedTogetherInAnyOrder) {
+  const Interface& at_a = lab.start(a);
+  const auto after = [&](const std::string& words) {
+    EXPECT_TRUE(done(a.ctl("set " + words)));
+    const Json now = at_a.show();
+    return fmt::format("{} {} {}", now["mode"].get<std::string>(), now["mtu"].get<size_t>(),
+                       now["poll"].get<std::string>());
+  };
+  EXPECT_EQ(after("ib0 mtu 9000 mode connected"), "connected 9000 adaptive");
+  EXPECT_TRUE(refused(a.ctl("set mtu 8000 mode datagram"), 1, "mtu 8000 is above"));
+  EXPECT_EQ(after("mt 1500 mo d p e"), "datagram 1500 event");
+  EXPECT_EQ(after("mode connected mtu 20000 dev ib0"), "connected 20000 event");
+  EXPECT_EQ(after("dev ib0 mtu a mode datagram"), "datagram 2044 event");
+}
+
+TEST_F(Set, LogLevelTakesEffectAtOnce) {
+  const Interface& at_a = lab.start(a);
+  for (const char* words : {"log-level warning", "mtu 1400", "log-level info", "mtu 1500"}) {
+    ASSERT_TRUE(done(a.ctl(fmt::format("set {}", words))));
+  }
+  ASSERT_TRUE(eventually([&] { return contains(at_a.daemon.err(), "set mtu 1500"); }));
+  EXPECT_FALSE(contains(at_a.daemon.err(), "set mtu 1400"));
+  ASSERT_TRUE(done(a.ctl("set log debug")));
+  EXPECT_TRUE(contains(a.ctl("showconf").out, "LogLevel=debug"));
 }
 
 TEST_F(Set, ShowconfHoldsLiveChangesAndLoadsBack) {
@@ -197,9 +229,9 @@ TEST_F(Children, BadUsageStartsNothing) {
   for (const std::string key : {"0", "0x8000", "0x10000", "blue"}) {
     EXPECT_TRUE(refused(a.ctl("child add ib0 " + key), 1, "is not a partition key")) << key;
   }
-  for (const std::string words : {"", "add ib0", "make ib0 1", "del ib0 1 2"}) {
-    EXPECT_TRUE(refused(a.ctl("child " + words), 1, "child takes add NAME PKEY")) << words;
-  }
+  EXPECT_TRUE(refused(a.ctl("child add ib0"), 1, "PKEY is required"));
+  EXPECT_TRUE(refused(a.ctl("child make ib0 1"), 1, "'make' is not add, del or list"));
+  EXPECT_TRUE(refused(a.ctl("child del ib0 1 2"), 1, "'2' was not expected"));
   EXPECT_TRUE(refused(a.ctl("child add eleven-long 1"), 1, "eleven-long.8001, is over 15"));
   EXPECT_TRUE(refused(a.ctl("child add ib0 1 --pkey=2"), 1, "leave out --pkey"));
   EXPECT_TRUE(refused(a.ctl("child add ib1 1"), 2, "no ipoibd serves 'ib1'"));
@@ -234,6 +266,25 @@ TEST_F(Children, DownStopsThemWhereverTheyAreAndNoOtherDaemon) {
   EXPECT_EQ(namesake.show()["carrier"], true);
   namesake.daemon.stop();
   EXPECT_EQ(lab.leftovers(), Words{});
+}
+
+TEST_F(Children, AreListedWhereverTheyAre) {
+  EXPECT_EQ(a.ctl("-j child list").out, "[]\n");
+  ASSERT_TRUE(done(a.ctl("child add 1")));
+  ASSERT_TRUE(done(a.ctl("child add 2")));
+  lab.start_bare(a, "ib0.8007", "--pkey 7");
+  a.ip("link set ib0.8002 netns " + b.name() + " name net1");
+  ASSERT_TRUE(eventually([&] { return b.ctl("show net1").status == 0; }));
+
+  Words listed;
+  for (const Json& row : Json::parse(a.ctl("-j child list dev ib0").out)) {
+    for (const char* key : {"name", "parent", "pkey", "netns"}) listed.push_back(row.at(key));
+  }
+  EXPECT_EQ(listed, (Words{"ib0.8001", "ib0", "0x8001", "", "net1", "ib0", "0x8002", b.name()}));
+  EXPECT_TRUE(contains(a.ctl("child list").out, b.name()));
+  EXPECT_TRUE(done(a.ctl("child del 1")));
+  EXPECT_EQ(Json::parse(a.ctl("-j child list").out).size(), 1);
+  EXPECT_TRUE(refused(a.ctl("child list ib1"), 2, "no ipoibd serves 'ib1'"));
 }
 
 TEST_F(Children, DoNotKeepTheParentsNamespaceFromEnding) {
@@ -284,6 +335,57 @@ TEST_F(Children, AnIdleDaemonLetsGoOfADepartedPeersMemory) {
   EXPECT_TRUE(eventually([&] { return !maps_a_removed_file(); }));
 }
 
+using Flush = SystemTest;
+
+TEST_F(Flush, ForgetsNeighboursAndPathsAndKeepsWhatWasConfigured) {
+  const Interface& at_a = lab.start(a);
+  lab.start(b);
+  a.ip("link add other up type veth peer other-end");
+  a.ip("neigh add 198.51.100.9 lladdr 02:00:00:00:00:09 nud stale dev other");
+  a.ip("neigh add 192.0.2.9 lladdr 02:00:00:00:00:09 nud permanent dev ib0");
+  ASSERT_TRUE(a.pings(b.v4()));
+  ASSERT_TRUE(a.pings(b.v6()));
+  ASSERT_EQ(at_a.ask("neigh").size(), 1);
+  ASSERT_EQ(at_a.ask("paths").size(), 1);
+
+  // The peer's announcements would teach us again.
+  b.ip("link set ib0 down");
+  ASSERT_TRUE(
+      eventually([&] { return b.ctl("show").out.find("NO CARRIER") != std::string::npos; }));
+  ASSERT_TRUE(done(a.ctl("neigh flush dev ib0")));
+  EXPECT_EQ(at_a.ask("neigh"), Json::array());
+  EXPECT_EQ(at_a.ask("paths"), Json::array());
+  const std::string kernels = a.ip("neigh show");
+  for (const std::string& gone : {b.v4(), b.v6()}) EXPECT_FALSE(contains(kernels, gone)) << kernels;
+  for (const char* kept : {"192.0.2.9", "198.51.100.9"}) EXPECT_TRUE(contains(kernels, kept));
+
+  b.ip("link set ib0 up");
+  EXPECT_TRUE(a.pings(b.v4()));
+  EXPECT_EQ(at_a.ask("neigh").size(), 1);
+  EXPECT_EQ(at_a.ask("paths").at(0).at("state"), "ready");
+}
+
+TEST_F(Flush, TrafficResumesForThoseWhoKeepTheOldMac) {
+  const Interface& at_a = lab.start(a);
+  lab.start(b);
+  b.ip("address add 203.0.113.1/32 dev lo");
+  b.set("ipv4/conf/all/arp_ignore", 1);
+  ASSERT_TRUE(a.pings(b.v4()));
+  // The guest never asks for its gateway, and nobody answers for what lies behind that.
+  const Host& guest = lab.add_host();
+  a.ip("link add link ib0 name eth0 netns " + guest.name() + " type macvlan mode bridge");
+  guest.ip("address add 192.0.2.50/24 dev eth0");
+  guest.ip("link set eth0 up");
+  guest.ip(fmt::format("neigh add {} lladdr {} nud permanent dev eth0", b.v4(),
+                       at_a.ask("neigh").at(0).at("mac").get<std::string>()));
+  guest.ip("route add default via " + b.v4());
+  ASSERT_TRUE(guest.pings("203.0.113.1"));
+
+  ASSERT_TRUE(done(a.ctl("neigh flush all")));
+  EXPECT_TRUE(guest.pings("203.0.113.1"));
+  EXPECT_TRUE(eventually([&] { return at_a.ask("neigh").size() == 1; }));
+}
+
 using OtherUser = SystemTest;
 
 TEST_F(OtherUser, MayLookButNotChangeOrCapture) {
@@ -294,7 +396,7 @@ TEST_F(OtherUser, MayLookButNotChangeOrCapture) {
     return run(split(lab.public_copy(ipoibctl()) + ' ' + words), {a.name(), kNobody});
   };
   for (const std::string words : {"show", "stats ib0", "showconf ib0", "metrics", "top -c 1 -i 0.1",
-                                  "monitor -c 1", "doctor ib0 192.0.2.2"}) {
+                                  "monitor -c 1", "child list", "doctor ib0 192.0.2.2"}) {
     const Result result = as_nobody(words);
     EXPECT_EQ(result.status, 0) << words << ": " << result.out << result.err;
     EXPECT_NE(result.out, "") << words;
@@ -304,7 +406,8 @@ TEST_F(OtherUser, MayLookButNotChangeOrCapture) {
   const Words daemons = lab.leftovers();
   for (const std::string words :
        {"set ib0 mode connected", "set ib0 mtu 1500", "set ib0 poll busy", "down ib0",
-        "child add ib0 2", "child del ib0 1", "capture ib0 -w -"}) {
+        "child add ib0 2", "child del ib0 1", "capture ib0 -w -", "neigh flush ib0",
+        "set ib0 log-level debug"}) {
     EXPECT_TRUE(refused(as_nobody(words), 2, "try sudo")) << words;
   }
   EXPECT_TRUE(refused(as_nobody("fabric set " + lab.fabric() + " sm off"), 2, lab.fabric()));
