@@ -115,7 +115,7 @@ _ipoibctl_fabric_arguments() {
     1:*) _ipoib_offer_words show set ;;
     2:*) if [[ $cur == soft:* ]]; then _ipoib_offer_fabrics soft:; else _ipoib_offer_fabrics ''; fi ;;
     3:fabric\ set\ *)
-      _ipoib_offer < <("$1" fabric --help 2>/dev/null | sed -En 's/^  ([a-z][a-z-]*)( .*|$)/\1/p')
+      _ipoib_offer < <("$1" fabric --help 2>/dev/null | sed -En 's/^  ([a-z-]+)( .*|$)/\1/p')
       ;;
     4:fabric\ set\ *\ sm) _ipoib_offer_words on off restart ;;
     4:fabric\ set\ *\ rate) _ipoib_offer_words off 100mbit 1gbit 10gbit ;;
@@ -140,7 +140,7 @@ _ipoibctl() {
     _ipoib_daemon_arguments "$1" up
   elif [[ $prev == -w || $prev == --write ]]; then
     _filedir
-  elif [[ $cur == -* && ${given[0]-} == child ]]; then
+  elif [[ $cur == -* && ${given[0]-} =~ ^(child|fabric)$ ]]; then
     _ipoib_offer_words --help --json --netns
   elif [[ $cur == -* ]]; then
     _ipoib_offer_options "$1" "${given[@]:0:1}"

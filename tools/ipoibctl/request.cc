@@ -132,7 +132,7 @@ constexpr auto kCommands = std::to_array<Command>({
     {"selftest", "Try a port with two interfaces, and print a report", "", &Operands::read_nothing,
      add_selftest_options},
     {"fabric", "Describe a running soft fabric of this user's, or change it at once",
-     "show [soft:]FABRIC\nset [soft:]FABRIC CHANGE", &Operands::read_fabric, nullptr},
+     "show [-j|--json] [soft:]FABRIC\nset [soft:]FABRIC CHANGE", &Operands::read_fabric, nullptr},
     {"help", "List the commands, or describe one", "[COMMAND]", &Operands::read_nothing},
 });
 
@@ -273,6 +273,8 @@ Request help_for(const Command& command) {
     request.help +=
         fmt::format("{:7}ipoibctl {}{}{}\n", lead, command.name(), form.empty() ? "" : " ", form);
   }
+  // Its changes follow, and scripts take each indented line for one.
+  if (command.name() == "fabric") return request;
   request.help += '\n' + Options(&command, request, unused).describe();
   return request;
 }
