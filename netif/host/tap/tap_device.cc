@@ -74,9 +74,17 @@ void throw_name_taken(const std::string& name) {
 }
 
 std::vector<TapDevice> TapDevice::create(const std::string& name, size_t queues, size_t rings) {
+  return open(name, queues, rings, IFF_TUN_EXCL);
+}
+
+std::vector<TapDevice> TapDevice::attach(const std::string& name, size_t queues, size_t rings) {
+  return open(name, queues, rings, 0);
+}
+
+std::vector<TapDevice> TapDevice::open(const std::string& name, size_t queues, size_t rings,
+                                       unsigned flags) {
   std::vector<FileDescriptor> descriptors;
-  descriptors.push_back(
-      open_queue(name, IFF_TUN_EXCL | (queues * rings > 1 ? IFF_MULTI_QUEUE : 0)));
+  descriptors.push_back(open_queue(name, flags | (queues * rings > 1 ? IFF_MULTI_QUEUE : 0)));
   offer_offloads(descriptors.front().get());
   // The owner tells ipoibctl whose control socket to trust.
   if (::ioctl(descriptors.front().get(), TUNSETOWNER, ::geteuid()) != 0) {
@@ -147,6 +155,11 @@ void TapDevice::set_carrier(bool carrier) const {
   if (::ioctl(descriptor(), TUNSETCARRIER, &value) != 0 && errno != EBADFD) {
     throw_system_error(errno, "set the interface's carrier", "Linux 5.2 or later is needed");
   }
+}
+
+void TapDevice::end_persistence() const {
+  if (::ioctl(descriptor(), TUNSETPERSIST, 0) != 0)
+    throw_system_error(errno, "take over the interface");
 }
 
 bool TapDevice::pushes_back() const {

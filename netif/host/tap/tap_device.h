@@ -17,6 +17,8 @@ class TapDevice {
   // Makes a TAP in the calling thread's namespace: down, with no carrier, and owned by our user.
   // With more than one ring for each queue, it needs a steering program.
   static std::vector<TapDevice> create(const std::string& name, size_t queues, size_t rings);
+  // The same for a persistent TAP that exists already, with the flags that create() would give it.
+  static std::vector<TapDevice> attach(const std::string& name, size_t queues, size_t rings);
   // The queues that another process made. With one ring each, their descriptors may come in any
   // order. Nothing if they cannot be those of so many queues.
   static std::vector<TapDevice> reassemble(std::vector<FileDescriptor> descriptors, size_t queues);
@@ -34,6 +36,9 @@ class TapDevice {
   // The destructor then leaves carrier as it is.
   void freeze_carrier() { is_carrier_frozen_ = true; }
 
+  // After attach(): the interface then goes with its last descriptor, as one that we made does.
+  void end_persistence() const;
+
   // Whether a full ring stops the kernel's queue before it, as on a NIC. Linux can since 7.3.
   bool pushes_back() const;
 
@@ -43,6 +48,8 @@ class TapDevice {
 
  private:
   TapDevice() = default;
+  static std::vector<TapDevice> open(const std::string& name, size_t queues, size_t rings,
+                                     unsigned flags);
 
   std::vector<FileDescriptor> rings_;
   // With many queues and no steering program. The kernel then moves a flow to the queue that its

@@ -13,7 +13,8 @@ inline constexpr unsigned kPushingRingLength = 32;
 inline constexpr unsigned kDroppingRingLength = 4096;
 
 // Returns its queues, with so many rings each. It is up, in `destination`, with its addresses and
-// no carrier.
+// no carrier. In our own namespace, it takes over a persistent TAP of that name which no process
+// has open, if that has our user as its owner and the flags that we would give it.
 std::vector<TapDevice> create_tap(const FrontConfig& config, size_t rings,
                                   const NetworkNamespace& destination);
 
