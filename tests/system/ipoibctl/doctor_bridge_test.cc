@@ -33,6 +33,25 @@ TEST_F(DoctorOfGuests, JudgesAPortByItsBridge) {
   EXPECT_EQ(found_at("mtu", "ib0"), "ok: 1500 on br0");
 }
 
+TEST_F(DoctorOfGuests, FindsTheInterfaceByTheRouteToALonePeer) {
+  start_bridge(a);
+  lab.start(b);
+  lab.start_bare(a, "ib1", "--pkey 1 --address 203.0.113.1/24");
+  lab.start_bare(b, "ib1", "--pkey 1 --address 203.0.113.2/24");
+  ASSERT_TRUE(a.pings(b.v6()));
+  for (const std::string& peer : {b.v4(), b.v6()}) {
+    EXPECT_THAT(found_at("route", peer), HasSubstr("is on this link, through br0"));
+    EXPECT_EQ(examine(peer).at("name"), "ib0");
+  }
+  EXPECT_THAT(found_at("neighbour", "203.0.113.2"), HasSubstr("ok: 203.0.113.2 answers"));
+  EXPECT_EQ(examine("203.0.113.2").at("name"), "ib1");
+
+  EXPECT_TRUE(fails_at(examine("198.51.100.2"), "route", "no route to 198.51.100.2"));
+  a.ip("link add eth0 up type veth");
+  a.ip("address add 198.51.100.1/24 dev eth0");
+  EXPECT_TRUE(fails_at(examine("198.51.100.2"), "route", "leaves by eth0, which no ipoibd serves"));
+}
+
 TEST_F(DoctorOfGuests, EachFaultOfABridgeIsMendedByItsRemedy) {
   start_bridge(a);
   ASSERT_TRUE(is_well("ib0"));
