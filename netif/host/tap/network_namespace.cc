@@ -57,9 +57,9 @@ NetworkNamespace NetworkNamespace::make_empty() {
 
 NetworkNamespace NetworkNamespace::named(const std::string& name) {
   FileDescriptor file;
-  if (name.find('/') == std::string::npos) {
-    file =
-        FileDescriptor(::open(("/run/netns/" + name).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  if (const bool is_path = name.starts_with('/'); is_path || name.find('/') == std::string::npos) {
+    const std::string path = is_path ? name : "/run/netns/" + name;
+    file = FileDescriptor(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
     if (!file && is_shortage(errno)) throw_system_error(errno, "open a network namespace");
   }
   if (!file || ::ioctl(file.get(), NS_GET_NSTYPE) != CLONE_NEWNET) {

@@ -17,7 +17,7 @@ class NetworkNamespace {
   static NetworkNamespace current();
   // A new one, with nothing in it.
   static NetworkNamespace make_empty();
-  // One that `ip netns` lists.
+  // One that `ip netns` lists, or the one at an absolute path.
   static NetworkNamespace named(const std::string& name);
 
   int descriptor() const { return descriptor_.get(); }

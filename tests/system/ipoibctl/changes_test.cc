@@ -340,7 +340,10 @@ using Flush = SystemTest;
 TEST_F(Flush, ForgetsNeighboursAndPathsAndKeepsWhatWasConfigured) {
   const Interface& at_a = lab.start(a);
   lab.start(b);
-  a.ip("link add other up type veth peer other-end");
+  // The kernel forgets the neighbours of an interface with no carrier.
+  a.ip("link add other type veth peer other-end");
+  a.ip("link set other-end up");
+  a.ip("link set other up");
   a.ip("neigh add 198.51.100.9 lladdr 02:00:00:00:00:09 nud stale dev other");
   a.ip("neigh add 192.0.2.9 lladdr 02:00:00:00:00:09 nud permanent dev ib0");
   ASSERT_TRUE(a.pings(b.v4()));

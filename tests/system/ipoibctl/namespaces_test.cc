@@ -106,6 +106,17 @@ TEST_F(Namespaces, DaemonsStayOutsideAndEndWithTheirNamespace) {
   EXPECT_TRUE(eventually([&] { return lab.leftovers().empty(); }));
 }
 
+TEST_F(Namespaces, DaemonsEndWithAPodThatHasNoName) {
+  {
+    const Pod pod;
+    ASSERT_EQ(ctl("-n " + pod.pid() + " up net1" + hca).status, 0);
+    ASSERT_EQ(ctl("-n " + pod.inode() + " child add 1").status, 0);
+    EXPECT_EQ(places(report("show -a")),
+              (Words{pod.inode() + "/net1", pod.inode() + "/net1.8001"}));
+  }
+  EXPECT_TRUE(eventually([&] { return lab.leftovers().empty(); }));
+}
+
 TEST_F(Namespaces, AllIncludesPodsAndKeepsNamesakesApart) {
   lab.start(a);
   lab.start(b);
