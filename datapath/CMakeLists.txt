@@ -26,6 +26,7 @@ add_library(ipoib_datapath STATIC
   counters.cc
   datapath.cc
   dimensions.cc
+  guest_channels.cc
   host_memory.cc
   packet.cc
   pinned_memory.cc

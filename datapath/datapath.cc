@@ -6,9 +6,10 @@
 namespace ipoib {
 namespace {
 
-// The tags below the second are for datagrams, and those above it for single connections.
+// The tags below the last are for datagrams, and those above it for single connections.
 constexpr uint32_t kDatagramTag = 1;
-constexpr uint32_t kConnectedTag = kDatagramTag + kMaxGuestChannels + 1;
+constexpr uint32_t kFirstGuestTag = kDatagramTag + 1;
+constexpr uint32_t kConnectedTag = kFirstGuestTag + GuestChannels::kTags;
 constexpr Duration kRefillRetry = 10ms;
 
 bool is_for_datagram(const ibv_wc& completion) {
@@ -39,12 +40,18 @@ Datapath::Datapath(Adapter& adapter, const DatapathConfig& config, Counters& cou
                          kDatagramTag, counters),
       connected_receives_(
           make_connected_receives(adapter, config.connected_receive_depth, counters)),
+      host_channel_(services(),
+                    queue_pair_config(IBV_QPT_UD, config.send_depth, config.datagram_receive_depth,
+                                      datagram_receives_.srq()),
+                    datagram_receives_),
+      guests_(
+          services(),
+          {.queue_pair = queue_pair_config(IBV_QPT_UD, guest_depth(config.send_depth), 0, nullptr),
+           .host_receives = config.guest_receive_depth == 0 ? &datagram_receives_ : nullptr,
+           .receive_depth = config.receive_depth_for_guests(),
+           .buffer_size = sizes_.datagram_buffer_size,
+           .first_tag = kFirstGuestTag}),
       last_tag_(kConnectedTag) {
-  datagram_channels_.emplace_back(
-      services(),
-      queue_pair_config(IBV_QPT_UD, config.send_depth, config.datagram_receive_depth,
-                        datagram_receives_.srq()),
-      datagram_receives_);
   to_refill_.reserve(kReceiveBudget);
 }
 
@@ -63,85 +70,10 @@ QueuePairConfig Datapath::queue_pair_config(ibv_qp_type type, uint32_t send_dept
           .srq = srq};
 }
 
-UdChannel* Datapath::find_datagram_channel(Qpn endpoint) {
-  const auto found = std::ranges::find(datagram_channels_, endpoint, &UdChannel::endpoint);
-  return found != datagram_channels_.end() ? &*found : nullptr;
-}
-
-Qpn Datapath::endpoint_of(Qpn qpn) const {
-  if (!has_replacements_) return qpn;
-  const auto found = std::ranges::find(datagram_channels_, qpn, &UdChannel::qpn);
-  return found != datagram_channels_.end() ? found->endpoint() : qpn;
-}
-
-UdChannel* Datapath::take_replaced_channel() {
-  if (!has_replacement_news_) return nullptr;
-  const auto found = std::ranges::find_if(datagram_channels_, &UdChannel::take_replacement);
-  has_replacement_news_ = found != datagram_channels_.end();
-  return has_replacement_news_ ? &*found : nullptr;
-}
-
 void Datapath::configure_datagrams(const DatagramSettings& settings, TimePoint now) {
-  for (UdChannel& channel : datagram_channels_) channel.configure(settings, now);
+  host_channel_.configure(settings, now);
+  guests_.configure(settings, now);
   awaits_empty_cq_ = true;
-}
-
-bool Datapath::order_guest_channel() {
-  const auto& settings = datagram_channel().settings();
-  if (!settings || datagram_channels_.size() + guest_orders_.size() > sizes_.guest_limit)
-    return false;
-  uint32_t tag = kDatagramTag + 1;
-  while (guest_receives_.contains(tag)) ++tag;
-  guest_receives_[tag] = nullptr;
-
-  GuestOrder& order = guest_orders_.emplace_back(GuestOrder{
-      tag,
-      queue_pair_config(IBV_QPT_UD, guest_depth(config_.send_depth),
-                        guest_depth(config_.datagram_receive_depth), datagram_receives_.srq()),
-      *settings});
-  adapter_.worker().submit([this, &order] { make_guest_queue_pair(order); },
-                           [this, &order] {
-                             order.is_done = true;
-                             timer_.schedule(kAtOnce);
-                           });
-  return true;
-}
-
-// Runs on the worker.
-void Datapath::make_guest_queue_pair(GuestOrder& order) {
-  try {
-    if (order.config.srq == nullptr) {
-      order.receives = std::make_unique<ReceiveQueue>(
-          adapter_, order.config.receive_depth, sizes_.datagram_buffer_size, order.tag, counters_);
-    }
-    auto qp = adapter_.create_queue_pair(order.config);
-    if (const int error = start_queue_pair(*qp, order.settings)) {
-      throw_system_error(error, "start a queue pair");
-    }
-    order.qp = std::move(qp);
-  } catch (const Error& error) {
-    order.problem = error.what();
-    order.receives.reset();
-  }
-}
-
-std::optional<UdChannel*> Datapath::take_guest_channel(TimePoint now) {
-  if (guest_orders_.empty() || !guest_orders_.front().is_done) return std::nullopt;
-  GuestOrder order = std::move(guest_orders_.front());
-  guest_orders_.pop_front();
-  if (!order.qp) {
-    log::warning("no room for another guest: {}", order.problem);
-    guest_receives_.erase(order.tag);
-    return nullptr;
-  }
-  const auto& own_receives = guest_receives_[order.tag] = std::move(order.receives);
-  UdChannel& channel = datagram_channels_.emplace_back(
-      services(), order.config, own_receives ? *own_receives : datagram_receives_,
-      std::move(order.qp), order.settings);
-  // The keys may have changed, or the link closed, while the job ran.
-  const auto& settings = datagram_channel().settings();
-  settings ? channel.configure(*settings, now) : channel.close(now);
-  return &channel;
 }
 
 RcChannel* Datapath::find_connection(Qpn qpn) {
@@ -192,19 +124,13 @@ void Datapath::abandon_stalled_connections(Duration patience, TimePoint now) {
 }
 
 void Datapath::fail_queue_pair(Qpn qpn, const char* cause) {
-  const auto datagrams = std::ranges::find(datagram_channels_, qpn, &UdChannel::qpn);
-  if (datagrams != datagram_channels_.end()) datagrams->queue().fault(cause);
+  if (UdChannel* channel = find_datagram_channel_at(qpn)) channel->queue().fault(cause);
   if (RcChannel* channel = find_connection(qpn)) channel->fail(cause);
   timer_.schedule(kAtOnce);
 }
 
-void Datapath::retire(std::unique_ptr<AddressHandle> handle) {
-  if (!handle) return;
-  RetiredHandle& retired = retired_handles_.emplace_back(RetiredHandle{std::move(handle), {}});
-  for (const UdChannel& channel : datagram_channels_) {
-    const SendQueue& queue = channel.queue();
-    if (!queue.is_idle()) retired.last_users.emplace_back(&queue, queue.pushed());
-  }
+void Datapath::retire(std::unique_ptr<AddressHandle> handle, const SendQueue& user) {
+  retired_handles_.push_back({std::move(handle), &user, user.pushed()});
 }
 
 void Datapath::send(SendQueue& queue, Packet packet, TimePoint now) {
@@ -218,7 +144,8 @@ Datapath::Batch Datapath::receive(TimePoint now, size_t most) {
   const auto count = static_cast<size_t>(std::max(receive_cq_->poll(completions), 0));
   receive_cq_is_empty_ = count < completions.size();
   if (receive_cq_is_empty_ && std::exchange(awaits_empty_cq_, false)) {
-    for (UdChannel& channel : datagram_channels_) channel.note_receive_cq_is_empty();
+    host_channel_.note_receive_cq_is_empty();
+    for (UdChannel& channel : guests_.all()) channel.note_receive_cq_is_empty();
   }
   if (count == 0) return {};
 
@@ -265,10 +192,7 @@ void Datapath::note_if_behind(std::span<const RxCompletion> batch, TimePoint now
 
 ReceiveQueue* Datapath::find_receives(uint32_t tag) {
   if (tag == kDatagramTag) return &datagram_receives_;
-  if (tag < kConnectedTag) {
-    const auto guest = guest_receives_.find(tag);
-    return guest != guest_receives_.end() ? guest->second.get() : nullptr;
-  }
+  if (tag < kConnectedTag) return guests_.use_receives(tag);
   if (connected_receives_) return &*connected_receives_;
   const auto found = connections_.find(tag);
   if (found == connections_.end()) return nullptr;
@@ -309,7 +233,9 @@ bool Datapath::describe(RxPacket& arrival, const ibv_wc& completion, MutableByte
   arrival.is_verified =
       is_datagram && offloads_checksums_ && (completion.wc_flags & IBV_WC_IP_CSUM_OK) != 0;
   if (is_datagram) {
-    arrival.endpoint = endpoint_of(Qpn{completion.qp_num});
+    const UdChannel* channel = find_datagram_channel_at(Qpn{completion.qp_num});
+    // A queue pair that has been replaced is no endpoint's.
+    arrival.endpoint = channel != nullptr ? channel->endpoint() : kMulticastQpn;
     arrival.connected_peer = nullptr;
     arrival.source_lid = Lid{completion.slid};
     arrival.source_qpn = Qpn{completion.src_qp};
@@ -332,11 +258,7 @@ bool Datapath::describe(RxPacket& arrival, const ibv_wc& completion, MutableByte
 
 void Datapath::recycle(TimePoint now) {
   bool datagrams_posted = datagram_receives_.refill();
-  if (datagram_receives_.srq() == nullptr) {
-    for (const auto& [tag, receives] : guest_receives_) {
-      if (receives) datagrams_posted &= receives->refill();
-    }
-  }
+  datagrams_posted &= guests_.refill();
   const bool connected_posted = !connected_receives_ || connected_receives_->refill();
   if (!datagrams_posted || !connected_posted) timer_.schedule(now + kRefillRetry);
   for (const uint32_t tag : to_refill_) {
@@ -370,21 +292,15 @@ void Datapath::handle(const AdapterEvent& event) {
 }
 
 void Datapath::maintain(TimePoint now) {
-  const auto has_finished = [](const auto& user) {
-    return user.first->has_finished_before(user.second);
-  };
   while (!retired_handles_.empty() &&
-         std::ranges::all_of(retired_handles_.front().last_users, has_finished)) {
+         retired_handles_.front().user->has_finished_before(retired_handles_.front().pushed)) {
     retired_handles_.pop_front();
   }
   const bool has_fault = reaper_.take_fault();
   if (!timer_.fire(now) && !has_fault) return;
 
-  for (UdChannel& channel : datagram_channels_) {
-    timer_.schedule(channel.maintain(now));
-    has_replacements_ |= channel.qpn() != channel.endpoint();
-  }
-  has_replacement_news_ = has_replacements_;
+  timer_.schedule(host_channel_.maintain(now));
+  guests_.maintain(now);
   awaits_empty_cq_ = true;
   for (auto entry = connections_.begin(); entry != connections_.end();) {
     RcChannel& channel = entry->second;
@@ -404,12 +320,14 @@ void Datapath::maintain(TimePoint now) {
 }
 
 void Datapath::close(TimePoint now) {
-  for (UdChannel& channel : datagram_channels_) channel.close(now);
+  host_channel_.close(now);
+  guests_.close(now);
   timer_.schedule(now);
 }
 
 bool Datapath::is_sending() const {
-  return std::ranges::any_of(datagram_channels_,
+  return !host_channel_.queue().is_idle() ||
+         std::ranges::any_of(guests_.all(),
                              [](const UdChannel& channel) { return !channel.queue().is_idle(); }) ||
          std::ranges::any_of(connections_, [](const auto& entry) {
            return entry.second.queue() != nullptr && !entry.second.queue()->is_idle();
@@ -417,8 +335,8 @@ bool Datapath::is_sending() const {
 }
 
 size_t Datapath::backlog() const {
-  size_t packets = 0;
-  for (const UdChannel& channel : datagram_channels_) packets += channel.queue().backlog();
+  size_t packets = host_channel_.queue().backlog();
+  for (const UdChannel& channel : guests_.all()) packets += channel.queue().backlog();
   for (const auto& [qpn, channel] : by_qpn_) {
     if (channel->queue() != nullptr) packets += channel->queue()->backlog();
   }

@@ -3,13 +3,12 @@
 #pragma once
 
 #include <deque>
-#include <list>
 #include <map>
 #include <unordered_map>
 
+#include "datapath/guest_channels.h"
 #include "datapath/host_memory.h"
 #include "datapath/rc_channel.h"
-#include "datapath/ud_channel.h"
 
 namespace ipoib {
 
@@ -45,17 +44,13 @@ class Datapath {
   PacketPool& pool() { return pool_; }
   const PacketPool& pool() const { return pool_; }
   HostMemory& host_memory() { return host_memory_; }
-  UdChannel& datagram_channel() { return datagram_channels_.front(); }
-  UdChannel* find_datagram_channel(Qpn endpoint);
-  // Each that has a new QPN, once.
-  UdChannel* take_replaced_channel();
+  UdChannel& datagram_channel() { return host_channel_; }
+  GuestChannels& guests() { return guests_; }
+  UdChannel* find_datagram_channel(Qpn endpoint) {
+    return endpoint == host_channel_.endpoint() ? &host_channel_ : guests_.find(endpoint);
+  }
   // Starts every UD channel, or changes its keys.
   void configure_datagrams(const DatagramSettings& settings, TimePoint now);
-
-  // Has the adapter make a further UD channel, which lasts as long as the link. False at the limit.
-  bool order_guest_channel();
-  // Each order's outcome, once: the channel, or null if the adapter refused.
-  std::optional<UdChannel*> take_guest_channel(TimePoint now);
 
   bool has_srq() const { return datagram_receives_.srq() != nullptr; }
   size_t guest_limit() const { return sizes_.guest_limit; }
@@ -75,8 +70,8 @@ class Datapath {
   // Whether a connection has failed, or ceased to be busy, since the last call.
   bool take_connection_news() { return std::exchange(has_connection_news_, false); }
 
-  // Destroys the handle once every datagram queued so far has left.
-  void retire(std::unique_ptr<AddressHandle> handle);
+  // Destroys the handle once every datagram that its user has queued so far has left.
+  void retire(std::unique_ptr<AddressHandle> handle, const SendQueue& user);
 
   // send() only queues, so that flush() can post a whole batch as one chain.
   void send(SendQueue& queue, Packet packet, TimePoint now);
@@ -109,24 +104,15 @@ class Datapath {
  private:
   struct RetiredHandle {
     std::unique_ptr<AddressHandle> handle;
-    // Each UD queue that was busy, and how many packets it had been given.
-    std::vector<std::pair<const SendQueue*, uint64_t>> last_users;
+    const SendQueue* user;
+    // How many packets that queue had been given.
+    uint64_t pushed;
   };
-
-  struct GuestOrder {
-    uint32_t tag = 0;
-    QueuePairConfig config{};
-    DatagramSettings settings{};
-    std::unique_ptr<ReceiveQueue> receives{};
-    std::unique_ptr<QueuePair> qp{};
-    std::string problem{};
-    bool is_done = false;
-  };
-
-  void make_guest_queue_pair(GuestOrder& order);
 
   bool describe(RxPacket& arrival, const ibv_wc& completion, MutableBytes buffer, bool is_datagram);
-  Qpn endpoint_of(Qpn qpn) const;
+  UdChannel* find_datagram_channel_at(Qpn qpn) {
+    return qpn == host_channel_.qpn() ? &host_channel_ : guests_.find_by_qpn(qpn);
+  }
   void note_if_behind(std::span<const RxCompletion> batch, TimePoint now);
   void fail_queue_pair(Qpn qpn, const char* cause);
   RcChannel* find_connection(Qpn qpn);
@@ -152,11 +138,8 @@ class Datapath {
   ReceiveQueue datagram_receives_;
   std::optional<ReceiveQueue> connected_receives_;
   std::deque<RetiredHandle> retired_handles_;
-  // With no SRQ, each guest's own, by tag.
-  std::map<uint32_t, std::unique_ptr<ReceiveQueue>> guest_receives_;
-  std::list<GuestOrder> guest_orders_;
-  // The host's channel is first.
-  std::deque<UdChannel> datagram_channels_;
+  UdChannel host_channel_;
+  GuestChannels guests_;
   // By tag, since a channel has no QPN at first.
   std::map<uint32_t, RcChannel> connections_;
   std::unordered_map<Qpn, RcChannel*> by_qpn_;
@@ -172,9 +155,6 @@ class Datapath {
   // Whether a UD channel may be waiting for the receive CQ to be seen empty.
   bool awaits_empty_cq_ = false;
   bool has_connection_news_ = false;
-  // Whether any UD channel has had a new QPN, and whether one may not have been taken yet.
-  bool has_replacements_ = false;
-  bool has_replacement_news_ = false;
 };
 
 }  // namespace ipoib

@@ -12,9 +12,16 @@ struct DatapathConfig {
   uint32_t datagram_receive_depth = 1024;
   // Zero for a link that makes and accepts no connections.
   uint32_t connected_receive_depth = 192;
+  // If set, guests do not share the host's datagram buffers. They get so many with the first guest.
+  uint32_t guest_receive_depth = 0;
 
-  // No peer knows the QPN of any queue but the first.
-  DatapathConfig for_further_queue() const { return {send_depth, 2, connected_receive_depth}; }
+  // No peer knows the host's QPN on any queue but the first.
+  DatapathConfig for_further_queue() const {
+    return {send_depth, 2, connected_receive_depth, datagram_receive_depth};
+  }
+  uint32_t receive_depth_for_guests() const {
+    return guest_receive_depth != 0 ? guest_receive_depth : datagram_receive_depth;
+  }
 };
 
 // In each direction. The adapter's largest CQ may allow fewer outbound.
@@ -22,7 +29,9 @@ inline constexpr size_t kMaxConnections = 1024;
 // With no SRQ, each connection has buffers of its own.
 inline constexpr size_t kMaxConnectionsWithoutSrq = 128;
 // UD channels beyond the first. The adapter's largest CQ may allow fewer.
-inline constexpr size_t kMaxGuestChannels = 256;
+inline constexpr size_t kMaxGuestChannels = 1024;
+// With no SRQ, each guest has buffers of its own.
+inline constexpr size_t kMaxGuestChannelsWithoutSrq = 256;
 
 // With no SRQ, how many buffers a connection has. Only other stacks send to the end that opened it.
 inline constexpr uint32_t kReceiverDepth = 16;

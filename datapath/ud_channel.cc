@@ -23,16 +23,16 @@ std::unique_ptr<QueuePair> make_started(Adapter& adapter, const QueuePairConfig&
 
 UdChannel::UdChannel(const ChannelServices& services, const QueuePairConfig& config,
                      ReceiveQueue& receives)
-    : UdChannel(services, config, receives, services.adapter.create_queue_pair(config), {}) {}
+    : UdChannel(services, config, receives, {}, services.adapter.create_queue_pair(config), {}) {}
 
 UdChannel::UdChannel(const ChannelServices& services, const QueuePairConfig& config,
-                     ReceiveQueue& receives, std::unique_ptr<QueuePair> qp,
-                     const std::optional<DatagramSettings>& settings)
+                     ReceiveQueue& receives, std::optional<Qpn> endpoint,
+                     std::unique_ptr<QueuePair> qp, const std::optional<DatagramSettings>& settings)
     : Channel(services),
       config_(config),
       qp_(std::move(qp)),
-      endpoint_(qp_->number()),
-      qpn_(endpoint_),
+      endpoint_(endpoint.value_or(qp_->number())),
+      qpn_(qp_->number()),
       queue_(services.reaper.add(*qp_, IBV_QPT_UD, config.send_depth,
                                  settings ? kOwnCqEntries : config.send_depth)),
       own_receives_(config.srq == nullptr ? &receives : nullptr),
@@ -67,6 +67,13 @@ void UdChannel::configure(const DatagramSettings& settings, TimePoint now) {
           if (is_new && own_receives_ != nullptr) own_receives_->start_on(*qp_);
         });
   }
+  services_.timer.schedule(maintain(now));
+}
+
+void UdChannel::renew(TimePoint now) {
+  awaits_renewal_ = has_stale_keys_ = true;
+  queue_.drop_backlog(Drop::kTxFlushed);
+  queue_.fault("its guest has gone");
   services_.timer.schedule(maintain(now));
 }
 
@@ -113,8 +120,10 @@ TimePoint UdChannel::recover(TimePoint now) {
   const bool is_flushed = queue_.outstanding() == 0;
   switch (state_) {
     case State::kRunning:
-      log::warning("resetting the UD send queue: {}", queue_.fault_cause());
-      services_.counters.add(Count::kTxQueueResets);
+      if (!awaits_renewal_) {
+        log::warning("resetting the UD send queue: {}", queue_.fault_cause());
+        services_.counters.add(Count::kTxQueueResets);
+      }
       deadline_ = now + kDrainLimit;
       stop(true);
       break;
@@ -172,19 +181,30 @@ void UdChannel::restart() {
     std::unique_ptr<QueuePair> replacement;
   };
   const auto outcome = std::make_shared<Outcome>();
-  const auto work = [this, settings = settings_, outcome] {
+  const bool renews = awaits_renewal_;
+  const auto work = [this, settings = settings_, outcome, renews] {
     int error = move_queue_pair(*qp_, IBV_QPS_RESET);
     outcome->was_reset = error == 0;
     if (!settings) return error;
+    const auto make_replacement = [&] {
+      outcome->replacement = make_started(services_.adapter, config_, *settings);
+      return outcome->replacement != nullptr;
+    };
+    if (renews && make_replacement()) return 0;
     if (error == 0) error = start_queue_pair(*qp_, *settings);
     // A controlled Q_Key is refused to any queue pair.
     if (error == 0 || error == EPERM) return error;
-    outcome->replacement = make_started(services_.adapter, config_, *settings);
-    return outcome->replacement ? 0 : error;
+    return make_replacement() ? 0 : error;
   };
-  run(work, [this, outcome](int error) {
+  run(work, [this, outcome, renews](int error) {
     start_error_ = error;
     if (outcome->was_reset || outcome->replacement) queue_.reset();
+    if (outcome->replacement && !renews)
+      log::warning("the adapter would not start the UD queue pair again, so it has a new QPN");
+    if (error == 0 && (renews || outcome->replacement)) {
+      replaced_qpn_ = replaced_qpn_.value_or(qpn_);
+      awaits_renewal_ &= !renews;
+    }
     if (outcome->replacement) replace(std::move(outcome->replacement));
     if (error == 0 && settings_ && !has_stale_keys_) {
       if (own_receives_ != nullptr) own_receives_->start_on(*qp_);
@@ -198,14 +218,10 @@ void UdChannel::restart() {
 }
 
 void UdChannel::replace(std::unique_ptr<QueuePair> fresh) {
-  log::warning("the adapter would not start the UD queue pair again, so it has a new QPN");
   detach_all();
   auto old = std::exchange(qp_, std::move(fresh));
   qpn_ = qp_->number();
   queue_.move_to(*qp_);
-  was_replaced_ = true;
-  if (!first_qp_) first_qp_ = std::move(old);
-  if (!old) return;
   const auto destroy = [doomed = std::make_shared<std::unique_ptr<QueuePair>>(std::move(old))] {
     doomed->reset();
     return 0;

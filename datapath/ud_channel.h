@@ -14,19 +14,23 @@ class UdChannel : public Channel {
   UdChannel(const ChannelServices& services, const QueuePairConfig& config, ReceiveQueue& receives);
   // For a guest's queue pair, which has been made with that config and started with those settings.
   UdChannel(const ChannelServices& services, const QueuePairConfig& config, ReceiveQueue& receives,
-            std::unique_ptr<QueuePair> qp, const std::optional<DatagramSettings>& settings);
+            std::optional<Qpn> endpoint, std::unique_ptr<QueuePair> qp,
+            const std::optional<DatagramSettings>& settings);
   ~UdChannel() override;
 
-  // Its first QPN, by which the link knows it for good.
+  // The name by which the link knows it for good. The host's is its first QPN.
   Qpn endpoint() const { return endpoint_; }
   Qpn qpn() const { return qpn_; }
-  // True once after the QPN has changed. The new queue pair is attached to no group.
-  bool take_replacement() { return std::exchange(was_replaced_, false); }
+  // The old QPN, once after a replacement or a renew(). A new queue pair is attached to no group.
+  std::optional<Qpn> take_replaced_qpn() { return std::exchange(replaced_qpn_, std::nullopt); }
   SendQueue& queue() const { return queue_; }
   const std::optional<DatagramSettings>& settings() const { return settings_; }
 
   // Starts the queue pair, or changes its keys.
   void configure(const DatagramSettings& settings, TimePoint now);
+  // Drops what is queued, and takes a queue pair with another QPN, so that what peers still send to
+  // the last user does not reach the next. If the adapter has no other, this one starts again.
+  void renew(TimePoint now);
   void attach(const Gid& mgid, Lid mlid, const std::function<void(int error)>& done);
   void detach(const Gid& mgid);
   // A queue pair cannot be destroyed while it is attached.
@@ -64,11 +68,10 @@ class UdChannel : public Channel {
 
   QueuePairConfig config_;
   std::unique_ptr<QueuePair> qp_;
-  // Once it has been replaced. It stays, so that no other endpoint can get its number.
-  std::unique_ptr<QueuePair> first_qp_;
   Qpn endpoint_;
   Qpn qpn_;
-  bool was_replaced_ = false;
+  std::optional<Qpn> replaced_qpn_;
+  bool awaits_renewal_ = false;
   std::map<Gid, Lid> groups_;
   SendQueue& queue_;
   // Null with an SRQ.

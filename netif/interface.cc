@@ -20,8 +20,15 @@ Interface::Interface(ManagementPort& management, HostControl& host, std::deque<Q
       fabric_{management, *this, counters_},
       cm_(fabric_, config.supports_connections),
       control_(fabric_, config.pkey, config.seed),
-      tables_{host,  counters_, queues_,
-              hops_, control_,  {config.qpn, config.guest_limit, hops_, queues_, counters_}},
+      tables_{host,
+              counters_,
+              queues_,
+              hops_,
+              control_,
+              {{config.qpn, config.guest_limit, std::min(queues_.size(), accepting_queues_)},
+               hops_,
+               queues_,
+               counters_}},
       holds_frames_until_(config.holds_frames_until),
       published_{.mode = config.mode} {
   if (config.follows_group_mtu) automatic_mtu_ = default_mtu(config.mode);
@@ -30,16 +37,41 @@ Interface::Interface(ManagementPort& management, HostControl& host, std::deque<Q
 
 void Interface::set_host(const HostState& host, TimePoint now) {
   if (host.mtu != host_state_.mtu && host.mtu != automatic_mtu_) automatic_mtu_.reset();
-  host_state_ = host;
+  const std::optional<BondState> bond_before = std::exchange(host_state_, host).bond;
   tables_.endpoints.set_host(host);
   tables_.host_addresses.set_host(host, now);
   groups_.set_host(host, now);
   if (phase_ == Phase::kRunning) control_.set_enabled(host.is_up);
+  if (host.bond) follow_bond(bond_before, now);
+}
+
+// Each port of a bond has IPoIB addresses of its own, so peers must be told of every move. A bond
+// announces only its own addresses and its macvlans'. Those of any other guest are known to us from
+// the last active port's announcements, which we heard as any peer did.
+void Interface::follow_bond(const std::optional<BondState>& before, TimePoint now) {
+  const BondState& bond = *host_state_.bond;
+  // What waits was sent before the bond left us.
+  holds_frames_until_ = {};
+  if (!bond.is_active || !before) return;
+  // A port that returns has missed our announcements, and may have sent old ARP of its own.
+  if (before->is_active && before->other_carrier_gains == bond.other_carrier_gains) return;
+  announce_again(now);
+  if (!before->is_active) groups_.set_carrier(can_host_answer_, now);
+  for (const Guid port : bond.other_ports) {
+    for (const IpAddress& address : tables_.neighbours.addresses_on(port))
+      tables_.guest_addresses.ask_everyone(address);
+  }
+}
+
+void Interface::announce_again(TimePoint now) {
+  tables_.announcer.set_carrier(can_host_answer_, now);
+  tables_.host_addresses.set_carrier(can_host_answer_, now);
+  tables_.guest_addresses.ask_all_again();
 }
 
 void Interface::note_host_reported(TimePoint now) {
   hops_.invalidate(HopTable::kHostReport);
-  handle_guest_requests(now);
+  admission_.handle_requests(now);
 }
 
 // The queues are told at once, so that they know before the host uses the mode's MTU.
@@ -78,8 +110,8 @@ TimePoint Interface::prepare_to_sleep(TimePoint now) {
   return std::min({fabric_.management.prepare_to_sleep(), control_.next_deadline(),
                    tables_.announcer.next_deadline(), tables_.host_addresses.next_deadline(),
                    tables_.prober.next_deadline(), tables_.snooper.next_deadline(),
-                   tables_.local_groups.next_deadline(), phase_deadline_,
-                   now < holds_frames_until_ ? holds_frames_until_ : kNever});
+                   tables_.local_groups.next_deadline(), tables_.guest_addresses.next_deadline(),
+                   phase_deadline_, now < holds_frames_until_ ? holds_frames_until_ : kNever});
 }
 
 bool Interface::poll_fabric(TimePoint now) {
@@ -130,22 +162,20 @@ bool Interface::handle_requests(unsigned queue, TimePoint now) {
         control_.groups().finish_attachment(outcome, now);
         follow_carrier(now);
       },
-      [&](const GuestRequest& request) {
-        waiting_guests_.push_back({request.mac, queue, now});
-        handle_guest_requests(now);
-      },
-      [&](const GuestQueuePairMade& made) { tables_.endpoints.assign_queue_pair(made.qpn, now); },
-      [&](const QueuePairReplaced& replaced) { follow_replacement(replaced, now); },
+      [&](const GuestRequest& request) { admission_.request(request.mac, queue, now); },
+      [&](const QueuePairMade& made) { follow_queue_pair(made, now); },
       [&](const GuestMovedIn& /*guest*/) {
         if (has_carrier_) tables_.snooper.ask_everyone(now);
       },
       [&](const SourceSeen& seen) {
-        tables_.guest_addresses.note_sent(*tables_.endpoints.find(seen.endpoint), seen.source,
-                                          seen.next_hop, now);
+        Endpoint& from = *tables_.endpoints.find(seen.endpoint);
+        if (from.has_queue_pair())
+          tables_.guest_addresses.note_sent(from, seen.source, seen.next_hop, now);
       },
       [&](const CmPacket& packet) {
         packet.peer.transport == CmTransport::kDatagram
-            ? queues_.offer(kHomeQueue, CmDatagram{packet})
+            ? queues_.offer(tables_.endpoints.find(packet.peer.local_endpoint)->queue,
+                            CmDatagram{packet})
             : cm_.send(packet);
       },
       [&](const ForgetKernelExchange& exchange) { cm_.kernel()->forget(exchange.id); },
@@ -156,43 +186,14 @@ bool Interface::handle_requests(unsigned queue, TimePoint now) {
   });
 }
 
-// To peers it is as though the daemon had restarted.
-void Interface::follow_replacement(const QueuePairReplaced& replaced, TimePoint now) {
-  Endpoint& endpoint = *tables_.endpoints.find(replaced.endpoint);
-  tables_.endpoints.change_qpn(endpoint, replaced.qpn);
-  if (&endpoint != &tables_.endpoints.host()) {
-    return tables_.announcer.set_carrier(can_host_answer_, now);
-  }
-  // Carrier is off until the broadcast group is attached, and its return is announced.
+void Interface::follow_queue_pair(const QueuePairMade& made, TimePoint now) {
+  Endpoint& endpoint = *tables_.endpoints.find(made.endpoint);
+  if (&endpoint != &tables_.endpoints.host()) return admission_.set_qpn(endpoint, made.qpn, now);
+  // To peers it is as though the daemon had restarted. Carrier is off until the broadcast group is
+  // attached, and its return is announced.
+  tables_.endpoints.set_qpn(endpoint, *made.qpn);
   control_.groups().attach_again();
   follow_carrier(now);
-}
-
-// A new source MAC may be the host's own, which the user has just changed.
-void Interface::handle_guest_requests(TimePoint now) {
-  while (!waiting_guests_.empty() && tables_.host.has_reported(waiting_guests_.front().asked_at)) {
-    handle_guest_request(waiting_guests_.front().mac, waiting_guests_.front().queue, now);
-    waiting_guests_.pop_front();
-  }
-}
-
-void Interface::handle_guest_request(const Mac& mac, unsigned queue, TimePoint now) {
-  Endpoints& endpoints = tables_.endpoints;
-  if (const Endpoint* known = endpoints.find(mac)) return endpoints.publish(*known);
-  Drop refusal = Drop::kTxTooManyGuests;
-  if (!mac.names_an_interface()) {
-    refusal = Drop::kTxMalformed;
-  } else if (mac == kUnknownSenderMac || mac == kLinkMac ||
-             tables_.neighbours.find(mac) != nullptr ||
-             endpoints.find_by_any_name(mac) != nullptr) {
-    // It came from the fabric, so some Ethernet is bridged to the fabric twice.
-    refusal = Drop::kTxLooped;
-  } else if (!has_carrier_) {
-    refusal = Drop::kTxNoCarrier;
-  } else if (endpoints.admit(mac, now)) {
-    return groups_.note_new_guest(now);
-  }
-  queues_.send(queue, GuestRefused{mac, refusal});
 }
 
 void Interface::handle_cm_datagram(const RxSource& source, Bytes mad) {
@@ -216,6 +217,7 @@ bool Interface::poll_neighbours(TimePoint now) {
   }
   bool worked = tables_.host_addresses.poll(is_host_busy, now);
   worked |= tables_.prober.poll(now);
+  worked |= tables_.guest_addresses.poll(now);
   tables_.announcer.poll(now);
   for (size_t count = 0; count < kProbesPerTurn && queues_.can_inject(); ++count) {
     const std::optional<NeighbourProbe> probe = tables_.announcer.pop();
@@ -248,12 +250,12 @@ void Interface::follow_carrier(TimePoint now) {
   if (carrier && automatic_mtu_ && automatic_mtu_ != natural_mtu()) set_mtu(std::nullopt);
   // Until the host's queue runs, it would drop its answers to us and to the peers that we alert.
   const bool can_answer = carrier && host_state_.is_running;
-  if (can_answer != can_host_answer_ || address() != before) {
-    tables_.announcer.set_carrier(can_answer, now);
-    tables_.host_addresses.set_carrier(can_answer, now);
-  }
-  if (std::exchange(can_host_answer_, can_answer) != can_answer)
-    groups_.set_carrier(can_answer, now);
+  const bool could_answer = std::exchange(can_host_answer_, can_answer);
+  if (can_answer != could_answer || address() != before) announce_again(now);
+  if (can_answer != could_answer) groups_.set_carrier(can_answer, now);
+  const PortInfo& port = control_.port().info;
+  const auto speed = static_cast<uint32_t>(port.active ? port.rate * 1000 : 0);
+  if (std::exchange(speed_, speed) != speed) tables_.host.set_speed(speed);
   if (std::exchange(has_carrier_, carrier) == carrier) return;
 
   counters_.add(Count::kCarrierChanges);

@@ -7,7 +7,7 @@
 
 #include <climits>
 
-#include "netif/control/group_selector.h"
+#include "netif/control/guest_admission.h"
 #include "netif/control/rx_translator.h"
 
 namespace ipoib {
@@ -21,7 +21,7 @@ struct InterfaceConfig {
   // Until then, or until carrier, frames wait in the host's queues. They may be from before a
   // restart.
   TimePoint holds_frames_until{};
-  // Peers' connections go only to so many queues, from the first.
+  // Peers' connections, and guests, go only to so many queues, from the first.
   unsigned accepting_queues = UINT_MAX;
   uint64_t seed = 0;
 
@@ -46,8 +46,9 @@ class Interface final : private FabricObserver {
   void set_host_groups(std::vector<IpAddress> groups) {
     groups_.set_host_groups(std::move(groups));
   }
-  void set_port_mtu(const Mac& mac, std::optional<size_t> mtu) {
-    tables_.endpoints.set_port_mtu(mac, mtu);
+  // Of the bridge port or the macvlan that leads to the MAC, or nothing once that has been removed.
+  void set_port_mtu(const Mac& mac, std::optional<size_t> mtu, TimePoint now) {
+    admission_.set_port_mtu(mac, mtu, now);
   }
   // HostControl::neighbour_at() has a new answer for this MAC.
   void note_host_neighbour(const Mac& mac) { hops_.invalidate(mac.hash()); }
@@ -73,6 +74,8 @@ class Interface final : private FabricObserver {
   bool has_finished() const { return phase_ == Phase::kFinished; }
   Mode mode() const { return published_.mode; }
   bool has_carrier() const { return has_carrier_; }
+  // As HostControl::set_speed().
+  uint32_t speed() const { return speed_.value_or(0); }
   bool has_automatic_mtu() const { return automatic_mtu_.has_value(); }
   const LinkAddress& address() const { return tables_.endpoints.host().address; }
   const HostState& host() const { return host_state_; }
@@ -86,12 +89,6 @@ class Interface final : private FabricObserver {
   const NeighbourTable& neighbours() const { return tables_.neighbours; }
 
  private:
-  struct WaitingGuest {
-    Mac mac;
-    unsigned queue;
-    TimePoint asked_at;
-  };
-
   void port_opened(const LocalPort& port) override;
   void port_closed(bool is_enabled) override;
   void destination_changed(const Gid& gid) override { hops_.invalidate(gid.hash()); }
@@ -106,9 +103,9 @@ class Interface final : private FabricObserver {
   bool poll_fabric(TimePoint now);
   bool serve(unsigned queue, TimePoint now);
   bool handle_requests(unsigned queue, TimePoint now);
-  void follow_replacement(const QueuePairReplaced& replaced, TimePoint now);
-  void handle_guest_requests(TimePoint now);
-  void handle_guest_request(const Mac& mac, unsigned queue, TimePoint now);
+  void follow_queue_pair(const QueuePairMade& made, TimePoint now);
+  void follow_bond(const std::optional<BondState>& before, TimePoint now);
+  void announce_again(TimePoint now);
   void handle_cm_datagram(const RxSource& source, Bytes mad);
   void receive_cm(Bytes mad, const CmPeer& from);
   bool poll_neighbours(TimePoint now);
@@ -129,13 +126,13 @@ class Interface final : private FabricObserver {
   TxTranslator tx_{tables_, resolver_};
   RxTranslator rx_{tables_, tx_};
   GroupSelector groups_{tables_};
+  GuestAdmission admission_{tables_, groups_};
 
   unsigned next_queue_ = 0;
-  // The frames that the queues may park bound these.
-  std::deque<WaitingGuest> waiting_guests_;
   HostState host_state_;
   // The MTU that we last chose. Empty once the user has chosen one.
   std::optional<size_t> automatic_mtu_;
+  std::optional<uint32_t> speed_;
   bool has_carrier_ = false;
   bool can_host_answer_ = false;
   // The broadcast group as the queues' next hops know it.

@@ -40,7 +40,7 @@ bool Queue::poll(TimePoint now) {
     for (const CmPacket& reply : std::exchange(fence_replies_, {})) rings_.requests.send(reply);
   }
   worked |= scheduler_.poll(now);
-  report_progress(now);
+  report_progress();
   rings_.requests.flush();
   return worked;
 }
@@ -83,6 +83,8 @@ bool Queue::handle_messages(TimePoint now) {
       [&](const CmPacket& packet) { connections_.receive(packet, now); },
       [&](const KernelCm::Answer& answer) { connections_.receive(answer, now); },
       [&](const CloseConnections& with) { connections_.close_with(with.peer, now); },
+      [&](const CloseConnectionsAt& at) { connections_.close_at(at.endpoint, now); },
+      [&](const MakeGuestQueuePair& guest) { datapath_.guests().order(guest.endpoint, now); },
       [&](const SuspectConnections& to) { connections_.suspect_port(to.port, now); },
       [&](const auto& other) { apply(other, now); }};
   return rings_.to_queue.receive(
@@ -139,16 +141,12 @@ void Queue::apply(const DetachGroup& request, TimePoint /*now*/) {
   datapath_.datagram_channel().detach(request.mgid);
 }
 
-void Queue::apply(const MakeGuestQueuePair& /*request*/, TimePoint /*now*/) {
-  if (!datapath_.order_guest_channel()) rings_.requests.send(GuestQueuePairMade{});
-}
-
 void Queue::apply(const EndpointUpdate& update, TimePoint now) {
   const CachedEndpoint* before = view_.find(update.endpoint);
   // Peers take those for another interface's.
   if (before != nullptr && before->qpn != update.qpn) connections_.close_at(update.endpoint, now);
   view_.apply(update);
-  scheduler_.admit_guest(update.mac, now);
+  if (!update.is_vacated) scheduler_.admit_guest(update.mac, now);
 }
 
 void Queue::send_cm(CmPacket packet) {
@@ -184,18 +182,15 @@ void Queue::apply(const CmDatagram& datagram, TimePoint now) {
   store_bytes(packet.bytes(), kIpoibHeaderSize, datagram.message.encode());
   packet.meta().target = {handle->get(), to.remote_endpoint, kControlledQkey};
   datapath_.send(channel->queue(), std::move(packet), now);
-  datapath_.retire(std::move(handle));
+  datapath_.retire(std::move(handle), channel->queue());
 }
 
-void Queue::report_progress(TimePoint now) {
-  while (const auto channel = datapath_.take_guest_channel(now)) {
-    rings_.requests.send(GuestQueuePairMade{
-        *channel != nullptr ? std::optional((*channel)->endpoint()) : std::nullopt});
-  }
-  while (const UdChannel* channel = datapath_.take_replaced_channel()) {
-    if (context_.index == kHomeQueue)
-      rings_.requests.send(QueuePairReplaced{channel->endpoint(), channel->qpn()});
-  }
+void Queue::report_progress() {
+  while (const auto news = datapath_.guests().take_news())
+    rings_.requests.send(QueuePairMade{news->endpoint, news->qpn});
+  UdChannel& own = datapath_.datagram_channel();
+  if (own.take_replaced_qpn() && context_.index == kHomeQueue)
+    rings_.requests.send(QueuePairMade{own.endpoint(), own.qpn()});
   const Phase phase = view_.link().phase;
   if (phase != ended_phase_ && has_ended(phase))
     rings_.requests.send(PhaseEnded{ended_phase_ = phase});

@@ -44,11 +44,10 @@ class Queue final : private ConnectionTable::Owner {
   void apply(const QkeyUpdate& update, TimePoint now);
   void apply(const AttachGroup& request, TimePoint now);
   void apply(const DetachGroup& request, TimePoint now);
-  void apply(const MakeGuestQueuePair& request, TimePoint now);
   void apply(const EndpointUpdate& update, TimePoint now);
   void apply(const CmDatagram& datagram, TimePoint now);
   void follow_pkey(TimePoint now);
-  void report_progress(TimePoint now);
+  void report_progress();
   bool has_ended(Phase phase) const;
 
   Adapter& adapter_;

@@ -8,23 +8,50 @@ namespace {
 // A listener may take all of the time that a query gives it, and its timers are coarse.
 constexpr Duration kQueryPause = kQueryResponseTime + 250ms;
 
+bool is_solicited_node(const IpAddress& group) {
+  return group.is_v6() && solicited_node_group(group) == group;
+}
+
 }  // namespace
 
-void GroupSnooper::handle_report(Bytes packet, const IpHeader& header, TimePoint now) {
+void GroupSnooper::handle_report(Qpn reporter, Bytes packet, const IpHeader& header,
+                                 TimePoint now) {
   for (const auto& [group, has_listener] : parse_membership_report(packet, header)) {
     const auto known = memberships_.find(group);
     if (!has_listener) {
-      if (known == memberships_.end() || known->second.is_leaving) continue;
-      known->second = {now, kRobustness, true};
-      timer_.schedule(now);
-    } else if (known == memberships_.end() && memberships_.size() == kMaxGroups) {
-      counters_.add(Count::kGroupsRefused);
-    } else {
-      has_changed_ |= known == memberships_.end();
-      memberships_[group] = {now + kMembershipLife};
-      timer_.schedule(now + kMembershipLife);
+      if (known != memberships_.end()) start_leaving(known->second, now);
+      continue;
     }
+    if (known == memberships_.end()) {
+      if (memberships_.size() == kMaxGroups ||
+          (is_solicited_node(group) && solicited_node_groups_ == kMaxSolicitedNodeGroups)) {
+        counters_.add(Count::kGroupsRefused);
+        continue;
+      }
+      has_changed_ = true;
+      if (is_solicited_node(group)) ++solicited_node_groups_;
+    }
+    memberships_[group] = {now + kMembershipLife, reporter};
+    timer_.schedule(now + kMembershipLife);
   }
+}
+
+void GroupSnooper::start_leaving(Membership& membership, TimePoint now) {
+  if (membership.is_leaving) return;
+  membership = {.expires_at = now, .queries_left = kRobustness, .is_leaving = true};
+  timer_.schedule(now);
+}
+
+void GroupSnooper::note_gone(Qpn reporter, TimePoint now) {
+  for (auto& [group, membership] : memberships_) {
+    if (membership.last_reporter == reporter) start_leaving(membership, now);
+  }
+}
+
+void GroupSnooper::ask_guest(const Mac& guest, TimePoint now) {
+  if (next_query_at_ == kNever) return ask_everyone(now);
+  query(IpAddress{}, guest);
+  query(IpAddress::v6({}), guest);
 }
 
 void GroupSnooper::ask_everyone(TimePoint now) {
@@ -42,9 +69,12 @@ bool GroupSnooper::poll(TimePoint now) {
 }
 
 bool GroupSnooper::review_memberships(TimePoint now) {
-  has_changed_ |= std::erase_if(memberships_, [now](const auto& entry) {
-                    return now >= entry.second.expires_at && entry.second.queries_left == 0;
-                  }) > 0;
+  const auto has_expired = [&](const auto& entry) {
+    if (now < entry.second.expires_at || entry.second.queries_left > 0) return false;
+    if (is_solicited_node(entry.first)) --solicited_node_groups_;
+    return true;
+  };
+  has_changed_ |= std::erase_if(memberships_, has_expired) > 0;
   bool has_asked = false;
   for (auto& [group, membership] : memberships_) {
     if (now >= membership.expires_at) {
@@ -58,12 +88,11 @@ bool GroupSnooper::review_memberships(TimePoint now) {
   return has_asked;
 }
 
-void GroupSnooper::query(const IpAddress& group) {
+void GroupSnooper::query(const IpAddress& group, const Mac& to) {
   std::array<uint8_t, EthernetHeader::kSize + kLargestQuery> frame;
   // A Linux bridge snoops no broadcast. It would otherwise take us for its querier, silence its
   // own, and start to filter groups where it had none.
-  EthernetHeader{kBroadcastMac, kLinkMac, group.is_v6() ? EtherType::kIpv6 : EtherType::kIpv4}
-      .write(frame);
+  EthernetHeader{to, kLinkMac, group.is_v6() ? EtherType::kIpv6 : EtherType::kIpv4}.write(frame);
   const size_t size =
       write_membership_query(MutableBytes(frame).subspan(EthernetHeader::kSize), group);
   queues_.tell_host(Bytes(frame).first(EthernetHeader::kSize + size));
@@ -86,6 +115,7 @@ bool GroupSnooper::has_listener_beyond(std::vector<IpAddress> groups) const {
 void GroupSnooper::forget_all() {
   has_changed_ |= !memberships_.empty();
   memberships_.clear();
+  solicited_node_groups_ = 0;
   stop_asking();
 }
 

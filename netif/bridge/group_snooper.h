@@ -14,11 +14,18 @@ class GroupSnooper {
  public:
   // Past this, further groups are counted and not joined.
   static constexpr size_t kMaxGroups = 1024;
+  // Each guest has one of these for each IPv6 address, so they must not crowd out the rest.
+  static constexpr size_t kMaxSolicitedNodeGroups = 640;
   static constexpr Duration kMembershipLife = kRobustness * kQueryInterval + 10s;
 
   GroupSnooper(QueueSet& queues, Counters& counters) : queues_(queues), counters_(counters) {}
 
-  void handle_report(Bytes packet, const IpHeader& header, TimePoint now);
+  void handle_report(Qpn reporter, Bytes packet, const IpHeader& header, TimePoint now);
+  // A guest that is deleted sends no leave. The others are asked about the groups that it was the
+  // last to report.
+  void note_gone(Qpn reporter, TimePoint now);
+  // Asks one guest about all groups. The others' answers would cost more with each new guest.
+  void ask_guest(const Mac& guest, TimePoint now);
   // Asks about all groups soon, and from then on at the usual interval.
   void ask_everyone(TimePoint now);
   void stop_asking() { next_query_at_ = kNever; }
@@ -37,6 +44,7 @@ class GroupSnooper {
  private:
   struct Membership {
     TimePoint expires_at{};
+    Qpn last_reporter{};
     // After a leave, how often we will yet ask whether anyone remains.
     unsigned queries_left = 0;
     bool is_leaving = false;
@@ -44,11 +52,13 @@ class GroupSnooper {
 
   // True if it asked about any.
   bool review_memberships(TimePoint now);
-  void query(const IpAddress& group);
+  void start_leaving(Membership& membership, TimePoint now);
+  void query(const IpAddress& group, const Mac& to = kBroadcastMac);
 
   QueueSet& queues_;
   Counters& counters_;
   std::map<IpAddress, Membership> memberships_;
+  size_t solicited_node_groups_ = 0;
   bool has_changed_ = false;
   TimePoint queried_at_{};
   TimePoint next_query_at_ = kNever;

@@ -20,9 +20,16 @@ void GroupSelector::set_carrier(bool carrier, TimePoint now) {
   if (has_unlisted_listeners()) tables_.snooper.ask_everyone(now);
 }
 
-void GroupSelector::note_new_guest(TimePoint now) {
+void GroupSelector::note_new_guest(const Endpoint& guest, TimePoint now) {
+  // The first may be one of many that a restart has not found yet.
+  if (tables_.endpoints.guests().size() > 1) return tables_.snooper.ask_guest(guest.mac, now);
   tables_.snooper.ask_everyone(now);
-  if (tables_.endpoints.guests().size() == 1) join_groups();
+  join_groups();
+}
+
+void GroupSelector::note_guest_gone(const Endpoint& guest, TimePoint now) {
+  tables_.snooper.note_gone(guest.id, now);
+  if (tables_.endpoints.guests().empty()) join_groups();
 }
 
 bool GroupSelector::poll(TimePoint now) {

@@ -13,7 +13,8 @@ class GroupSelector {
   void set_host(const HostState& host, TimePoint now);
   void set_host_groups(std::vector<IpAddress> groups);
   void set_carrier(bool carrier, TimePoint now);
-  void note_new_guest(TimePoint now);
+  void note_new_guest(const Endpoint& guest, TimePoint now);
+  void note_guest_gone(const Endpoint& guest, TimePoint now);
 
   // True if it sent the host a query, or changed our groups.
   bool poll(TimePoint now);

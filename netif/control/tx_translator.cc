@@ -17,6 +17,8 @@ void TxTranslator::load(const PacketMeta& meta, Bytes payload) {
 
 void TxTranslator::handle_punt(const PacketMeta& meta, Bytes packet, TimePoint now) {
   Endpoint& from = *tables_.endpoints.find(meta.endpoint);
+  // It is from the last guest in this place.
+  if (!from.has_queue_pair()) return tables_.counters.add(Drop::kTxFlushed);
   load(meta, packet.subspan(kIpoibHeaderSize));
   if (meta.exceeded_mtu != 0) return report_too_big(from);
   if (meta.next_hop == kLinkMac) return handle_for_link(from, now);
@@ -43,7 +45,7 @@ void TxTranslator::originate(Bytes frame, TimePoint now) {
 
 void TxTranslator::handle_for_link(Endpoint& from, TimePoint now) {
   tables_.counters.add(Count::kTxLocal);
-  from.heard_at = now;
+  tables_.endpoints.note_heard(from, now);
   if (!meta_.is_arp_or_nd) return;
   if (!meta_.ip) {
     const EthernetArp arp = *EthernetArp::parse(payload());
@@ -70,7 +72,7 @@ void TxTranslator::snoop(Endpoint& from, TimePoint now) {
     const IpAddress source = ip ? ip->source(payload()) : EthernetArp::parse(payload())->sender_ip;
     tables_.guest_addresses.note_resolving(from, source, now);
   } else if (ip && reports_membership(payload(), *ip)) {
-    tables_.snooper.handle_report(payload(), *ip, now);
+    tables_.snooper.handle_report(from.id, payload(), *ip, now);
     if (&from == &tables_.endpoints.host()) tables_.host.note_membership_report();
   }
 }
@@ -95,8 +97,8 @@ void TxTranslator::translate_and_inject(const Endpoint& from, TimePoint now) {
   }
   const Bytes packet = buffer_.first(kIpoibHeaderSize + payload_size_);
   // This spares the queue a question, and lets unicast ARP or ND name an unknown MAC's neighbour.
-  resolver_.answer(kHomeQueue, HopRequest::of(meta_, packet), now);
-  tables_.queues.inject(meta_, packet);
+  resolver_.answer(from.queue, HopRequest::of(meta_, packet), now);
+  tables_.queues.inject(from.queue, meta_, packet);
 }
 
 void TxTranslator::translate_arp(const Endpoint& from) {

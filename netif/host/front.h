@@ -48,6 +48,8 @@ class FrontQueue : public HostQueue {
 
 class Front : public HostControl {
  public:
+  static constexpr Duration kHeartbeatPeriod = 250ms;
+
   virtual std::vector<FrontQueue*> queues() = 0;
 
   // For the control thread. None of these waits.
@@ -62,7 +64,11 @@ class Front : public HostControl {
   virtual int master() const { return 0; }
   // The link is stopping, and nobody asked it to.
   virtual void note_loss(const std::exception_ptr& /*cause*/) {}
-  // Another daemon may take over, so the host is to see no change of carrier from now on.
+  // Every thread has just taken a turn. A bonded interface loses its carrier unless this comes once
+  // in each kHeartbeatPeriod.
+  virtual void note_heartbeat() {}
+  // Another daemon may take over, so the host is to see no change of carrier from now on. A bonded
+  // interface loses it at once, since the bond has another.
   virtual void freeze_carrier() {}
 
   // For the program's main thread, while the others run. These may wait.

@@ -11,6 +11,18 @@
 
 namespace ipoib {
 
+// The interface's part in a bond.
+struct BondState {
+  static constexpr size_t kMaxOtherPorts = 16;
+
+  // False for a backup, whose traffic the bond discards.
+  bool is_active = true;
+  // The ports of the bond's other interfaces, where those are ours.
+  std::vector<Guid> other_ports{};
+  // It changes whenever one of the others gains carrier.
+  uint32_t other_carrier_gains = 0;
+};
+
 // What the host has made of the interface.
 struct HostState {
   bool is_up = false;
@@ -34,6 +46,7 @@ struct HostState {
   bool needs_snooping = false;
   // A bridge also floods to us frames that are for MACs elsewhere.
   bool is_bridge_port = false;
+  std::optional<BondState> bond{};
   // The longest IP packet that may be delivered to `mac`, and to any other.
   size_t receive_mtu = kConnectedMtu;
   size_t guest_mtu = kConnectedMtu;
@@ -44,6 +57,8 @@ class HostControl : public NonMovable {
  public:
   virtual void set_carrier(bool carrier) = 0;
   virtual void set_mtu(size_t mtu) = 0;
+  // The port's rate in Mbit/s, or 0 if it has none. It comes before the carrier that goes with it.
+  virtual void set_speed(uint32_t /*speed*/) {}
   // The neighbour that the host means by a MAC which we do not know, if it can say.
   virtual std::optional<IpAddress> neighbour_at(const Mac& /*mac*/) { return std::nullopt; }
   // A frame may come before the report of the change that caused it. This is whether all changes up

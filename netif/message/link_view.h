@@ -45,12 +45,12 @@ class LinkView {
   void apply(const EndpointUpdate& update) {
     CachedEndpoint& endpoint = update.is_host ? host_ : guests_[update.endpoint];
     if (!update.is_host) {
-      guest_by_mac_.erase(endpoint.mac);
-      guest_by_mac_[update.mac] = update.endpoint;
+      if (!endpoint.is_vacated) guest_by_mac_.erase(endpoint.mac);
+      if (!update.is_vacated) guest_by_mac_[update.mac] = update.endpoint;
     }
     // Another endpoint may have been given its old QPN already.
     if (endpoint_with(endpoint.qpn) == update.endpoint) by_qpn_.erase(endpoint.qpn);
-    by_qpn_[update.qpn] = update.endpoint;
+    if (!update.is_vacated) by_qpn_[update.qpn] = update.endpoint;
     endpoint = {update};
   }
 

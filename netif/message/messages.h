@@ -10,8 +10,8 @@ namespace ipoib {
 
 enum class Mode { kDatagram, kConnected };
 
-// The queue that is given every endpoint's UD queue pair. Peers know one QPN for each, so that
-// queue receives all datagrams.
+// The queue that has the host's UD queue pair. Peers know only that QPN, so this queue receives all
+// of the host's datagrams, and all multicast.
 inline constexpr unsigned kHomeQueue = 0;
 
 // A link stops in these steps. The Interface starts each once every queue has ended the last.
@@ -59,12 +59,15 @@ struct QkeyUpdate {
 };
 struct AttachGroup : Attachment {};
 struct DetachGroup : Attachment {};
-struct MakeGuestQueuePair {};
+// The endpoint's first, or one in place of that which its last guest had.
+struct MakeGuestQueuePair {
+  Qpn endpoint;
+};
 
 // It replaces any other for that endpoint.
 struct EndpointUpdate {
   Mac mac{};
-  // An endpoint is known by its first QPN. Peers know it by its present one.
+  // The link's lasting name for it, and the QPN by which peers know it now.
   Qpn endpoint{};
   Qpn qpn{};
   // The one that has its queue pair.
@@ -72,6 +75,8 @@ struct EndpointUpdate {
   bool is_host = false;
   bool is_snooped = false;
   size_t mtu = kConnectedMtu;
+  // The place is passing to another guest, so frames from `mac` no longer belong to it.
+  bool is_vacated = false;
 };
 struct GuestRefused {
   Mac mac;
@@ -101,6 +106,9 @@ struct CmDatagram : CmPacket {};
 struct CloseConnections {
   PeerId peer;
 };
+struct CloseConnectionsAt {
+  Qpn endpoint;
+};
 struct SuspectConnections {
   Gid port;
 };
@@ -128,13 +136,11 @@ struct FrameForHost {
 struct GuestRequest {
   Mac mac;
 };
-// Nothing if the adapter refused.
-struct GuestQueuePairMade {
-  std::optional<Qpn> qpn;
-};
-struct QueuePairReplaced {
+// Answers MakeGuestQueuePair, with nothing if the adapter refused. It also comes unasked, when a
+// queue pair that would not start again has been replaced.
+struct QueuePairMade {
   Qpn endpoint;
-  Qpn qpn;
+  std::optional<Qpn> qpn;
 };
 // A hypervisor has sent RARP for a guest that has moved here.
 struct GuestMovedIn {};
@@ -180,10 +186,10 @@ using ToQueueRing =
     MessageRing<LinkSnapshot, PortOpened, PortClosed, QkeyUpdate, AttachGroup, DetachGroup,
                 MakeGuestQueuePair, EndpointUpdate, GuestRefused, SenderUpdate, HopAnswer,
                 HopInvalid, CmPacket, CmDatagram, KernelCm::Answer, CloseConnections,
-                SuspectConnections, FrameForHost>;
+                CloseConnectionsAt, SuspectConnections, FrameForHost>;
 using RequestRing =
-    MessageRing<HopRequest, AttachmentOutcome, GuestRequest, GuestQueuePairMade, QueuePairReplaced,
-                GuestMovedIn, SourceSeen, CmPacket, ForgetKernelExchange, PhaseEnded>;
+    MessageRing<HopRequest, AttachmentOutcome, GuestRequest, QueuePairMade, GuestMovedIn,
+                SourceSeen, CmPacket, ForgetKernelExchange, PhaseEnded>;
 using FabricPuntRing = MessageRing<PuntedFromFabric, TooBigForEndpoint>;
 using PacketRing = MessageRing<PacketTransfer>;
 using SpreadRing = MessageRing<SpreadFrame>;

@@ -45,10 +45,13 @@ class QueueSet {
   }
 
   // Call inject() only while this is true.
-  bool can_inject() const { return rings_[kHomeQueue].injected.backlog() == 0; }
-  void inject(const PacketMeta& meta, Bytes packet) {
-    rings_[kHomeQueue].injected.send(PacketTransfer{meta, rings_[kHomeQueue].to_queue.sent()},
-                                     packet);
+  bool can_inject() const {
+    return std::ranges::all_of(
+        rings_, [](const QueueRings& queue) { return queue.injected.backlog() == 0; });
+  }
+  // `queue` has the queue pair of the packet's endpoint.
+  void inject(unsigned queue, const PacketMeta& meta, Bytes packet) {
+    rings_[queue].injected.send(PacketTransfer{meta, rings_[queue].to_queue.sent()}, packet);
   }
 
   // True if a backlog shrank.

@@ -11,6 +11,7 @@
 #include <unordered_map>
 
 #include "cm/path_table.h"
+#include "datapath/dimensions.h"
 #include "netif/neighbour/hop_table.h"
 
 namespace ipoib {
@@ -27,7 +28,7 @@ struct Neighbour {
   // A peer may have more. Those that it announces or answers for may be many and may move, so they
   // crowd out neither the first few nor those that it asks from.
   static constexpr size_t kMaxIps = 8;
-  static constexpr size_t kMaxSenders = 256;
+  static constexpr size_t kMaxSenders = kMaxGuestChannels + 1;
 
   Mac mac{};
   LinkAddress address{};
@@ -81,6 +82,8 @@ class NeighbourTable {
   void mark_used(const Neighbour& neighbour, Qpn sender);
   // Our endpoints that have sent to any neighbour on that port.
   std::set<Qpn> senders_to(const Gid& gid) const;
+  // Those of all neighbours on the port, the most recently heard first.
+  std::vector<IpAddress> addresses_on(Guid port) const;
   // We could not hear for a while, so any of them may have restarted.
   void suspect_all(TimePoint now);
   // Forgets every path, and unlists each neighbour until it is heard again. The entries stay as

@@ -41,7 +41,7 @@ void tell_host(QueueSet& queues, const NeighbourProbe& probe) {
   queues.tell_host(probe.write(room));
 }
 
-void ask_owner(QueueSet& queues, const Mac& owner, const IpAddress& address,
+void ask_owner(QueueSet& queues, const std::optional<Mac>& owner, const IpAddress& address,
                const IpAddress& ipv4_source) {
   tell_host(queues, {.asker = kLinkMac,
                      .source = address.is_v6() ? kLinkIpv6 : ipv4_source,

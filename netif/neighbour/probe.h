@@ -36,9 +36,10 @@ std::optional<IpAddress> closest_to(const IpAddress& target, std::span<const IpA
 
 void tell_host(QueueSet& queues, const NeighbourProbe& probe);
 
-// Asks a local MAC whether the address is its own. The question and the answer pass its filters,
-// and the answer is addressed to kLinkMac. An IPv4 question comes from `ipv4_source`.
-void ask_owner(QueueSet& queues, const Mac& owner, const IpAddress& address,
+// Asks a local MAC, or with none every one, whether the address is its own. The question and the
+// answer pass its filters, and the answer is addressed to kLinkMac. An IPv4 question comes from
+// `ipv4_source`.
+void ask_owner(QueueSet& queues, const std::optional<Mac>& owner, const IpAddress& address,
                const IpAddress& ipv4_source);
 
 // Linux drops an answer whenever the TAP's queue is full. So questions are repeated: 19 times in

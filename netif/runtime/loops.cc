@@ -63,6 +63,7 @@ const LinkStatus& ControlLoop::status() {
                            .has_finished = interface_.has_finished() || has_stopped_,
                            .place = front_.place(),
                            .master = front_.master(),
+                           .is_bonded = interface_.host().bond.has_value(),
                            .mtu = interface_.host().mtu,
                            .has_automatic_mtu = interface_.has_automatic_mtu(),
                            .lid = port.info.lid,

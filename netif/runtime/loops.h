@@ -15,6 +15,7 @@ struct LinkStatus {
   bool has_finished = false;
   InterfacePlace place{};
   int master = 0;
+  bool is_bonded = false;
   size_t mtu = 0;
   bool has_automatic_mtu = false;
   Lid lid{};

@@ -71,7 +71,7 @@ void HopCache::apply(const HopInvalid& invalid) {
 
 void HopCache::release_address_handle(Hop& hop) {
   hop.target = {};
-  queue_.datapath.retire(std::move(hop.address_handle));
+  if (hop.address_handle) queue_.datapath.retire(std::move(hop.address_handle), *hop.datagrams);
 }
 
 }  // namespace ipoib

@@ -1,9 +1,11 @@
 add_library(engine_cases OBJECT
   batching_test.cc
+  bond_test.cc
   bridging_test.cc
   claims_test.cc
   connections_test.cc
   fairness_test.cc
+  guests_test.cc
   host_test.cc
   limits_test.cc
   queues_test.cc

@@ -1,41 +1,10 @@
 // Many MACs behind one link.
-#include "tests/engine/scene.h"
+#include "tests/engine/bridging.h"
 
 namespace ipoib::sim {
 namespace {
 
-class Bridging : public InBothModes {
- protected:
-  void TearDown() override {
-    world.run_for(10s);
-    expect_all_at_rest();
-  }
-
-  bool delivers(Host& from, const Host& to, const Message& message, Duration limit = 0s) {
-    const MessageId id = from.send(message);
-    return world.run_until([&] { return world.ledger().has_arrived(id, to.id()); }, limit);
-  }
-
-  bool talks(Host& from, const Host& to) {
-    return std::ranges::all_of(std::array{false, true}, [&](bool v6) {
-      return world.resolve(from, to.address(v6)) && delivers(from, to, {.to = to.address(v6)}, 1s);
-    });
-  }
-
-  Host& add_guest(Node& node) {
-    Host& guest = world.add_guest(node);
-    world.run_for(2s);
-    return guest;
-  }
-
-  static bool is_in(const Node& node, const IpAddress& address) {
-    const Group* group = group_of(node, address);
-    return group != nullptr && group->membership == Group::Membership::kAttached;
-  }
-
-  Node& a = add(in_mode(GetParam()));
-  Node& b = add(in_mode(GetParam()));
-};
+class Bridging : public WithGuests {};
 INSTANTIATE_TEST_SUITE_P(, Bridging, kBothModes, mode_name);
 
 TEST_P(Bridging, H2_EachGuestIsAHostOfItsOwnToTheFabric) {
@@ -171,6 +140,7 @@ TEST_P(Bridging, AGroupIsHeldUntilItsLastListenerLeavesOrVanishes) {
   world.settle();
   ASSERT_TRUE(is_in(a, kGroupV4));
   b.host.take_in(first);
+  a.host.removed_macs.clear();
   world.run_for(GroupSnooper::kMembershipLife + 1s);
   EXPECT_FALSE(is_in(a, kGroupV4));
   EXPECT_TRUE(is_in(b, kGroupV4));
@@ -312,14 +282,14 @@ TEST_P(Bridging, AFloodOfMacsCostsNoActiveGuestItsPlace) {
     flooder.state.mac = own;
     world.settle();
   };
-  flood(0, 1000);
+  flood(0, 2000);
   EXPECT_EQ(a.interface().endpoints().guests().size(), kMaxGuestChannels);
-  EXPECT_EQ(a[Drop::kTxTooManyGuests], 1000 - (kMaxGuestChannels - 2));
+  EXPECT_EQ(a[Drop::kTxTooManyGuests], 2000 - (kMaxGuestChannels - 2));
 
   world.run_for(Endpoints::kSilenceBeforeReuse + 10s);
   ASSERT_TRUE(talks(guest, b.host));
   const Mac known_as = b.host.neighbours.at(guest.address());
-  flood(1000, 1000);
+  flood(2000, 2000);
   EXPECT_EQ(a[Count::kGuestsEvicted], kMaxGuestChannels - 2);
   EXPECT_TRUE(talks(b.host, guest));
   EXPECT_EQ(b.host.neighbours.at(guest.address()), known_as);

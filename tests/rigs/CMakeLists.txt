@@ -12,10 +12,12 @@ add_test(NAME Rigs.OpenSm
 add_test(NAME Rigs.SoftRoce COMMAND ${here}/rxe-guest ${here}/roce-checks ${programs})
 add_test(NAME Rigs.InfiniBand COMMAND ${here}/ib-guest ${here}/infiniband-checks ${programs})
 add_test(NAME Rigs.Switch COMMAND ${here}/ib-guest ${here}/switch-checks ${programs})
+add_test(NAME Rigs.Bond COMMAND ${here}/ib-guest ${here}/bond-checks ${programs})
 add_test(NAME Rigs.InfiniBandFamilies
          COMMAND ${here}/ib-guest ${here}/infiniband-family-checks ${programs})
 add_test(NAME Rigs.RoceFamilies COMMAND ${here}/rxe-guest ${here}/roce-family-checks ${programs})
-set(guests Rigs.SoftRoce Rigs.InfiniBand Rigs.Switch Rigs.InfiniBandFamilies Rigs.RoceFamilies)
+set(guests Rigs.SoftRoce Rigs.InfiniBand Rigs.Switch Rigs.Bond Rigs.InfiniBandFamilies
+           Rigs.RoceFamilies)
 set_tests_properties(Rigs.OpenSm ${guests} PROPERTIES
                      LABELS rigs TIMEOUT 1500 ENVIRONMENT RXE_GUEST_TIMEOUT=1200)
 set_tests_properties(${guests} PROPERTIES PROCESSORS 2)

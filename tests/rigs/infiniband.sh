@@ -113,3 +113,19 @@ hears_multicast() {
   eventually is_member $BROADCAST $ALL_NODES $(mgids_of "$1")
   multicasts linux "$1"
 }
+
+# A systemd that knows only our units and the one that they want.
+start_systemd() {
+  mkdir -p /run/units /etc/ipoib
+  cp "$(dirname "$0")"/../../packaging/*.service /lib/systemd/system/modprobe@.service /run/units
+  for target in sysinit basic shutdown; do echo '[Unit]' >/run/units/$target.target; done
+  # The unit hides /home, where the build may be.
+  cp "$(command -v ipoibd)" /usr/local/bin
+  mount -t cgroup2 none /sys/fs/cgroup
+  container=rig SYSTEMD_UNIT_PATH=/run/units SYSTEMD_GENERATOR_PATH='' unshare --pid --fork \
+    --mount-proc /lib/systemd/systemd --unit=basic.target --log-target=kmsg &
+  launcher=$!
+  eventually systemctl is-active basic.target
+}
+
+systemctl() { nsenter --target "$(pgrep --parent "$launcher")" --pid --mount systemctl "$@"; }

@@ -82,10 +82,16 @@ void Host::take_query(const IpAddress& destination) {
 }
 
 void Host::take_in(Host& guest) {
-  if (guest.uplink_ != nullptr) std::erase(guest.uplink_->guests_, &guest);
+  if (guest.uplink_ != nullptr) guest.uplink_->remove(guest);
   guest.uplink_ = this;
   guests_.push_back(&guest);
   state.needs_snooping = state.is_bridge_port = has_changed = true;
+}
+
+void Host::remove(Host& guest) {
+  std::erase(guests_, &guest);
+  removed_macs.push_back(guest.state.mac);
+  has_changed = true;
 }
 
 void Host::share_mac_with(Host& guest) {

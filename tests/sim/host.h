@@ -62,7 +62,9 @@ class Host final : public HostControl {
   void lose_interface();
   // From now on the guest sends and receives through this host's link, and nowhere else.
   void take_in(Host& guest);
-  // The same, but the guest has this host's MAC, and the link is told nothing of it.
+  // As when the guest's bridge port is deleted.
+  void remove(Host& guest);
+  // As take_in(), but the guest has this host's MAC, and the link is told nothing of it.
   void share_mac_with(Host& guest);
   // It answers ARP and ND for the address, as a router does by proxy, and takes its traffic.
   void proxy_for(const IpAddress& address);
@@ -87,6 +89,7 @@ class Host final : public HostControl {
 
   void set_carrier(bool carrier) override { has_carrier = carrier; }
   void set_mtu(size_t mtu) override;
+  void set_speed(uint32_t rate) override { speed = rate; }
   std::optional<IpAddress> neighbour_at(const Mac& mac) override;
   void note_membership_report() override { ++membership_reports; }
 
@@ -97,6 +100,9 @@ class Host final : public HostControl {
   // If set, it gets the link's frames in place of this host's stack.
   std::function<void(const HostFrame&)> intercept;
   bool has_carrier = false;
+  uint32_t speed = 0;
+  // Of the guests that have been removed since the link was last told.
+  std::vector<Mac> removed_macs;
   bool refuses_frames = false;
   // As a router does.
   bool takes_any_destination = false;

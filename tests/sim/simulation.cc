@@ -271,8 +271,21 @@ class Simulation {
         node.host.set_state(state);
         break;
       case 6: trace("host {} joins {}", member.id(), to_string(group)), member.join(group); break;
-      default: trace("host {} leaves {}", member.id(), to_string(group)), member.leave(group);
+      default:
+        if (&member != &node.host && one_in(2)) return recreate_guest(node, member);
+        trace("host {} leaves {}", member.id(), to_string(group)), member.leave(group);
     }
+  }
+
+  // As a container that starts again with the same addresses. It may get its own old place.
+  void recreate_guest(Node& node, Host& guest) {
+    trace("host {} is made anew", guest.id());
+    node.host.remove(guest);
+    world_.run_for(any_of<Duration>({0s, 1ms, Endpoints::kGracePeriod}));
+    ++guest.state.mac.bytes[1];
+    node.host.take_in(guest);
+    guest.ask_for(guest.address());
+    for (const IpAddress& group : guest.groups()) guest.join(group);
   }
 
   void note_freezes() {

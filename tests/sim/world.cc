@@ -172,7 +172,9 @@ void World::tell_of_host(Node& node) const {
   if (node.host.keeps_ipv6_address_elsewhere) std::erase(state.addresses, node.host.address(true));
   interface.set_host(state, now_);
   interface.set_host_groups(node.host.groups());
-  for (const auto& [mac, mtu] : node.host.port_mtus()) interface.set_port_mtu(mac, mtu);
+  for (const Mac& mac : std::exchange(node.host.removed_macs, {}))
+    interface.set_port_mtu(mac, {}, now_);
+  for (const auto& [mac, mtu] : node.host.port_mtus()) interface.set_port_mtu(mac, mtu, now_);
 }
 
 void World::take_turn(const ThreadId& id) {

@@ -96,6 +96,7 @@ void Daemon::run(StartReport& report) {
     if (now >= retry_.deadline()) follow_link(now);
     if (now >= commands_.next_deadline()) commands_.poll(now);
     if (report.is_awaited()) report_start(report, now);
+    if (now >= heartbeat_deadline()) send_heartbeat(now);
     if (now >= service_.next_deadline(status_.has_carrier)) {
       // This passes through every thread, so the watchdog notices any that has stopped.
       driver_.catch_up_queues();
@@ -105,7 +106,7 @@ void Daemon::run(StartReport& report) {
     if (status_.has_finished) break;
     poller_.dispatch(std::min({retry_.deadline(), commands_.next_deadline(),
                                service_.next_deadline(status_.has_carrier), report_due_at_,
-                               now + kReserveCheck}) -
+                               heartbeat_deadline(), now + kReserveCheck}) -
                      now);
   }
   // As after a crash, the next daemon takes over the interface.
@@ -145,6 +146,12 @@ void Daemon::follow_link(TimePoint now) {
   }
 }
 
+void Daemon::send_heartbeat(TimePoint now) {
+  heartbeat_at_ = now + Front::kHeartbeatPeriod;
+  driver_.catch_up_queues();
+  driver_.with_interface([this](Interface& /*interface*/) { front_->note_heartbeat(); });
+}
+
 std::string Daemon::why_no_carrier() {
   return driver_.with_interface(
       [](const Interface& interface) { return interface.control().why_no_carrier(); });
@@ -157,9 +164,9 @@ void Daemon::report_start(StartReport& report, TimePoint now) {
     report.send({0, ""});
   } else if (now >= report_due_at_) {
     const std::string there =
-        options_.netns ? fmt::format("ip netns exec {} ", printable(*options_.netns)) : "";
+        options_.netns ? fmt::format("-n {} ", printable(*options_.netns)) : "";
     report.send({raw(ExitCode::kOperation),
-                 fmt::format("{0} has no carrier: {1}. It keeps trying until {2}ipoibctl down {0}",
+                 fmt::format("{0} has no carrier: {1}. It keeps trying until ipoibctl {2}down {0}",
                              options_.name, why_no_carrier(), there)});
   }
   if (!report.is_awaited()) report_due_at_ = kNever;

@@ -37,6 +37,8 @@ class Daemon {
   Duration carrier_wait() const { return command_line_.skips_carrier_wait ? 0s : kCarrierWait; }
   void catch_up(TimePoint now);
   void follow_link(TimePoint now);
+  TimePoint heartbeat_deadline() const { return status_.is_bonded ? heartbeat_at_ : kNever; }
+  void send_heartbeat(TimePoint now);
   std::string why_no_carrier();
   void report_start(StartReport& report, TimePoint now);
   void take_signal(TimePoint now);
@@ -61,6 +63,7 @@ class Daemon {
   Poller poller_;
 
   TimePoint report_due_at_ = kNever;
+  TimePoint heartbeat_at_ = kAtOnce;
   ShortageRetry retry_;
   bool is_reload_due_ = false;
   // systemd stops and restarts us with the same signal.

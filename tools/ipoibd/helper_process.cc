@@ -31,10 +31,11 @@ void close_all_but(const std::set<int>& kept) {
   close_between(next, std::numeric_limits<int>::max());
 }
 
-// The daemon stops it, after the last request. It must not end at a signal for the whole group.
+// It ends when the daemon's channels close, and not at a signal for the whole group. It may have a
+// bond's carrier to turn off then, so the daemon's death only wakes it if it has been stopped.
 void follow_only(pid_t daemon) {
   for (const int number : {SIGTERM, SIGINT, SIGHUP, SIGPIPE}) std::signal(number, SIG_IGN);
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  ::prctl(PR_SET_PDEATHSIG, SIGCONT);
   if (::getppid() != daemon) ::_exit(0);
 }
 

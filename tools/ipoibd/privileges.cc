@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "datapath/base/sanitizer.h"
+#include "netif/host/tap/bonded_carrier.h"
 #include "tools/control/listener.h"
 #include "tools/control/protocol.h"
 #include "tools/ipoibd/open_front.h"
@@ -53,6 +54,7 @@ Privileges::Privileges(const CommandLine& command_line, const Options& options,
                        const NetworkNamespace& place)
     : home_label_(namespace_label()), has_real_adapter_(!options.soft_fabric()) {
   if (options.front == FrontKind::kTap) {
+    BondedCarrier::handle_fatal_signals();
     helper_.emplace(command_line, options, place);
     verbs::kernel_access() = broker().kernel_access();
     restrict_files(options, place);

@@ -135,6 +135,8 @@ Json show(const Subject& subject) {
       subject.driver.with_queue(0, [](Queue& /*queue*/, FrontQueue& host) { return host.rings(); });
   report["host_rings"] = rings.count;
   report["back_pressure"] = rings.push_back;
+  const uint32_t speed = subject.driver.with_interface([](Interface& it) { return it.speed(); });
+  report["speed_mbps"] = when(speed != 0, speed);
   report["pid"] = ::getpid();
   return report;
 }
@@ -195,6 +197,7 @@ Json guests(const Subject& subject) {
     row["idle_seconds"] = (clock_now() - guest.heard_at) / 1s;
     row["hwaddr"] = to_string(guest.address);
     row["qpn"] = raw(guest.address.id.qpn);
+    row["queue"] = guest.queue;
   }
   return rows;
 }

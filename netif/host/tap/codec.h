@@ -11,6 +11,7 @@
 
 #include "datapath/base/error.h"
 #include "datapath/wire/ethernet.h"
+#include "datapath/wire/identifiers.h"
 
 namespace ipoib {
 
@@ -20,6 +21,9 @@ inline auto fields(Mac& mac) { return std::tie(mac.bytes); }
 
 namespace ipoib::codec {
 
+template <typename Value>
+inline constexpr bool kIsNumber = std::is_integral_v<Value> || std::is_same_v<Value, Guid>;
+
 class Writer {
  public:
   std::string bytes;
@@ -27,7 +31,7 @@ class Writer {
   template <typename Value>
   void put(Value& value) {
     if constexpr (std::is_empty_v<Value>) {
-    } else if constexpr (std::is_integral_v<Value>) {
+    } else if constexpr (kIsNumber<Value>) {
       bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
     } else if constexpr (requires { value.has_value(); }) {
       put_number(value.has_value());
@@ -70,7 +74,7 @@ class Reader {
   template <typename Value>
   void get(Value& value) {
     if constexpr (std::is_empty_v<Value>) {
-    } else if constexpr (std::is_integral_v<Value>) {
+    } else if constexpr (kIsNumber<Value>) {
       require(rest_.size() >= sizeof value);
       rest_.copy(reinterpret_cast<char*>(&value), sizeof value);
       rest_.remove_prefix(sizeof value);

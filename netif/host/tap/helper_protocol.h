@@ -6,13 +6,16 @@
 #pragma once
 
 #include "datapath/wire/identifiers.h"
-#include "netif/host/gro_policy.h"
+#include "netif/host/host_control.h"
 #include "netif/host/tap/codec.h"
 #include "netif/host/tap/message_socket.h"
 
 namespace ipoib {
 
 inline auto fields(TunnelSocket& s) { return std::tie(s.address, s.port, s.is_geneve); }
+inline auto fields(BondState& b) {
+  return std::tie(b.is_active, b.other_ports, b.other_carrier_gains);
+}
 inline auto fields(GroPolicy& p) {
   return std::tie(p.is_enabled, p.merges_udp, p.host_verifies_checksums, p.ipv4_max_size,
                   p.ipv6_max_size, p.tunnel_mac, p.tunnels);
@@ -26,7 +29,7 @@ namespace ipoib::helper {
 inline constexpr size_t kMaxAddresses = 8192;
 inline constexpr size_t kMaxGroups = 8192;
 inline constexpr size_t kMaxNeighbours = 16384;
-inline constexpr size_t kMaxBridgeEntries = 16384;
+inline constexpr size_t kMaxLocalMacs = 16384;
 // The entries of one Neighbours or PortMtus.
 inline constexpr size_t kMaxChanges = 512;
 
@@ -87,9 +90,12 @@ struct Settings {
   uint32_t membership_reports = 0;
   uint32_t neighbour_rereads = 0;
   uint32_t synchronizations = 0;
+  // As HostControl::set_speed().
+  std::optional<uint32_t> speed{};
+  uint32_t heartbeats = 0;
   friend auto fields(Settings& m) {
     return std::tie(m.carrier, m.alias, m.mtu, m.mtu_changes, m.membership_reports,
-                    m.neighbour_rereads, m.synchronizations);
+                    m.neighbour_rereads, m.synchronizations, m.speed, m.heartbeats);
   }
 };
 
@@ -98,7 +104,9 @@ using Command = std::variant<Settings>;
 struct State {
   std::string name{};
   uint64_t namespace_inode = 0;
+  // Its bridge, or else its bond.
   int master = 0;
+  std::optional<BondState> bond{};
   bool is_up = false;
   bool is_running = false;
   uint32_t mtu = 0;
@@ -111,8 +119,9 @@ struct State {
   // Settings::mtu_changes, when it was read.
   uint32_t mtu_changes = 0;
   friend auto fields(State& m) {
-    return std::tie(m.name, m.namespace_inode, m.master, m.is_up, m.is_running, m.mtu, m.mac, m.gro,
-                    m.needs_snooping, m.uses_subnet_addresses, m.addresses, m.mtu_changes);
+    return std::tie(m.name, m.namespace_inode, m.master, m.bond, m.is_up, m.is_running, m.mtu,
+                    m.mac, m.gro, m.needs_snooping, m.uses_subnet_addresses, m.addresses,
+                    m.mtu_changes);
   }
 };
 struct Groups {
@@ -130,7 +139,7 @@ struct Neighbour {
 };
 struct PortMtu {
   Mac mac;
-  // Nothing if the bridge has forgotten the MAC.
+  // Nothing once its bridge port or its macvlan has been removed.
   std::optional<uint32_t> mtu{};
   friend auto fields(PortMtu& m) { return std::tie(m.mac, m.mtu); }
 };

@@ -1,6 +1,7 @@
 #include "netif/host/tap/interface_info.h"
 
 #include <linux/if.h>
+#include <linux/if_bonding.h>
 #include <linux/if_bridge.h>
 #include <linux/ip.h>
 #include <linux/rtnetlink.h>
@@ -31,6 +32,12 @@ bool has_chosen_multicast_router(nlattr* details) {
   const auto chosen = value_in<uint8_t>(
       nested(nested(details, IFLA_INFO_SLAVE_DATA), IFLA_BRPORT_MULTICAST_ROUTER));
   return chosen && *chosen != MDB_RTR_TYPE_TEMP_QUERY;
+}
+
+bool is_backup(nlattr* details) {
+  return text_in(nested(details, IFLA_INFO_SLAVE_KIND)) == "bond" &&
+         value_in<uint8_t>(nested(nested(details, IFLA_INFO_SLAVE_DATA), IFLA_BOND_SLAVE_STATE)) ==
+             BOND_STATE_BACKUP;
 }
 
 // Which attributes of a tunnel's kind hold what.
@@ -81,6 +88,7 @@ InterfaceInfo InterfaceInfo::parse(nlmsghdr& message) {
   const uint8_t state = value_in<uint8_t>(find(IFLA_OPERSTATE)).value_or(IF_OPER_UNKNOWN);
   const auto tx_dropped =
       value_in<uint64_t>(find(IFLA_STATS64), offsetof(rtnl_link_stats64, tx_dropped));
+  const std::string master_kind = text_in(nested(find(IFLA_LINKINFO), IFLA_INFO_SLAVE_KIND));
   return {.index = link.ifi_index,
           .name = text_in(find(IFLA_IFNAME)),
           .alias = text_in(find(IFLA_IFALIAS)),
@@ -90,6 +98,9 @@ InterfaceInfo InterfaceInfo::parse(nlmsghdr& message) {
           .mac = {value_in<decltype(Mac::bytes)>(find(IFLA_ADDRESS)).value_or(Mac{}.bytes)},
           .tx_dropped = tx_dropped.value_or(0),
           .master = value_in<int>(find(IFLA_MASTER)).value_or(0),
+          .is_bonded = master_kind == "bond" || master_kind == "team",
+          .is_backup = ipoib::is_backup(find(IFLA_LINKINFO)),
+          .carrier_gains = value_in<uint32_t>(find(IFLA_CARRIER_UP_COUNT)).value_or(0),
           .has_chosen_multicast_router = ipoib::has_chosen_multicast_router(find(IFLA_LINKINFO)),
           // IPv4 numbers them from 1.
           .promotes_secondaries = is_set(ipv4, IPV4_DEVCONF_PROMOTE_SECONDARIES - 1),

@@ -36,6 +36,10 @@ struct InterfaceInfo {
   uint64_t tx_dropped = 0;
   // The index of its bridge or bond, or 0.
   int master = 0;
+  // Whether that is a bond or a team, and whether a bond keeps it in reserve.
+  bool is_bonded = false;
+  bool is_backup = false;
+  uint32_t carrier_gains = 0;
   // Whether it is a bridge's port whose mcast_router is not the kernel's default.
   bool has_chosen_multicast_router = false;
   bool promotes_secondaries = false;

@@ -87,9 +87,17 @@ RouteSocket::RouteSocket() : socket_(nl_socket_alloc(), nl_socket_free) {
 }
 
 std::optional<InterfaceInfo> RouteSocket::find_interface(const std::string& name) {
+  return look_up(0, name.c_str());
+}
+
+std::optional<InterfaceInfo> RouteSocket::find_interface(int index) {
+  return look_up(index, nullptr);
+}
+
+std::optional<InterfaceInfo> RouteSocket::look_up(int index, const char* name) {
   constexpr std::string_view kAction = "look up the interface";
   nl_msg* request = nullptr;
-  check(rtnl_link_build_get_request(0, name.c_str(), &request), kAction);
+  check(rtnl_link_build_get_request(index, name, &request), kAction);
   std::optional<InterfaceInfo> info;
   const int result =
       netlink_query(socket_.get(), own<nlmsg_free>(request).get(),
@@ -191,10 +199,10 @@ std::vector<NeighbourEntry> RouteSocket::forwarding_entries(int interface, int b
   return entries;
 }
 
-std::vector<InterfaceInfo> RouteSocket::ports_of(int bridge) {
-  constexpr std::string_view kAction = "list the bridge's ports";
+std::vector<InterfaceInfo> RouteSocket::ports_of(int master) {
+  constexpr std::string_view kAction = "list the ports of the bridge or bond";
   const auto request = make_request(RTM_GETLINK, NLM_F_DUMP, ifinfomsg{});
-  check(nla_put_s32(request.get(), IFLA_MASTER, bridge), kAction);
+  check(nla_put_s32(request.get(), IFLA_MASTER, master), kAction);
   std::vector<InterfaceInfo> ports;
   const auto add = [&](nlmsghdr& message) { ports.push_back(InterfaceInfo::parse(message)); };
   check(netlink_query(socket_.get(), request.get(), add), kAction);
@@ -257,11 +265,15 @@ std::map<std::string, uid_t> RouteSocket::tap_owners() {
   return owners;
 }
 
-bool RouteSocket::has_further_macs(const InterfaceInfo& interface) {
-  return std::ranges::any_of(
-      forwarding_entries(interface.index, 0), [&](const NeighbourEntry& entry) {
-        return entry.index == interface.index && entry.mac && entry.mac != interface.mac;
-      });
+std::vector<Mac> RouteSocket::further_macs(const InterfaceInfo& interface) {
+  std::vector<Mac> macs;
+  for (const NeighbourEntry& entry : forwarding_entries(interface.index, 0)) {
+    if (entry.index == interface.index && entry.master == 0 && entry.mac &&
+        entry.mac != interface.mac) {
+      macs.push_back(*entry.mac);
+    }
+  }
+  return macs;
 }
 
 void RouteSocket::make_multicast_router_port(int index) {

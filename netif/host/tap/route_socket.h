@@ -42,6 +42,7 @@ class RouteSocket {
   RouteSocket();
 
   std::optional<InterfaceInfo> find_interface(const std::string& name);
+  std::optional<InterfaceInfo> find_interface(int index);
   std::vector<InterfaceInfo> interfaces();
   void change_interface(int index, const InterfaceChange& change);
 
@@ -55,11 +56,12 @@ class RouteSocket {
   std::vector<IpPrefix> usable_addresses(int index);
   std::vector<NeighbourEntry> neighbours(int index);
 
-  // Whether it listens for other unicast MACs than its own, as a macvlan's parent does.
-  bool has_further_macs(const InterfaceInfo& interface);
+  // The unicast MACs that it listens for beside its own, as a macvlan's parent does.
+  std::vector<Mac> further_macs(const InterfaceInfo& interface);
   // Has its bridge forward all multicast to it. Does nothing if its master is not a bridge.
   void make_multicast_router_port(int index);
-  std::vector<InterfaceInfo> ports_of(int bridge);
+  // Of a bridge or a bond.
+  std::vector<InterfaceInfo> ports_of(int master);
   // Of one interface, or of every port of one bridge. The other index is 0.
   std::vector<NeighbourEntry> forwarding_entries(int interface, int bridge);
 
@@ -77,6 +79,8 @@ class RouteSocket {
   int descriptor() const;
 
  private:
+  std::optional<InterfaceInfo> look_up(int index, const char* name);
+
   std::unique_ptr<nl_sock, void (*)(nl_sock*)> socket_;
 };
 

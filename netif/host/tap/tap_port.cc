@@ -62,7 +62,27 @@ void TapPort::set_carrier(bool carrier) {
   post_settings();
 }
 
+// The helper may be what has been lost.
+void TapPort::leave_bond_to_others() {
+  if (!bonded_.is_bonded()) return;
+  set_carrier(false);
+  bonded_.drop_if_bonded();
+}
+
+void TapPort::note_loss(const std::exception_ptr& /*cause*/) { leave_bond_to_others(); }
+
+void TapPort::note_heartbeat() {
+  ++settings_.heartbeats;
+  post_settings();
+}
+
+void TapPort::set_speed(uint32_t speed) {
+  settings_.speed = speed;
+  post_settings();
+}
+
 void TapPort::freeze_carrier() {
+  leave_bond_to_others();
   is_carrier_frozen_ = true;
   device().freeze_carrier();
 }
@@ -115,7 +135,8 @@ TimePoint TapPort::prepare_to_sleep(TimePoint /*now*/) {
 }
 
 void TapPort::update(Interface& interface, TimePoint now) {
-  if (now >= takeover_ends_at_) set_carrier(false);
+  if (now >= takeover_ends_at_ || (takeover_ends_at_ != kNever && bonded_.is_bonded()))
+    set_carrier(false);
   if (alias_ != interface.address()) {
     alias_ = interface.address();
     settings_.alias = to_string(*alias_);
@@ -137,7 +158,8 @@ void TapPort::update(Interface& interface, TimePoint now) {
   }
   if (const auto state = std::exchange(new_state_, {})) interface.set_host(host_state(*state), now);
   if (auto groups = std::exchange(new_groups_, {})) interface.set_host_groups(std::move(*groups));
-  for (const auto& [mac, mtu] : std::exchange(new_port_mtus_, {})) interface.set_port_mtu(mac, mtu);
+  for (const auto& [mac, mtu] : std::exchange(new_port_mtus_, {}))
+    interface.set_port_mtu(mac, mtu, now);
   for (const Mac& mac : std::exchange(new_neighbours_, {})) interface.note_host_neighbour(mac);
   if (is_synchronized_ && reported_before_ != synchronization_started_at_) {
     reported_before_ = synchronization_started_at_;
@@ -156,6 +178,7 @@ bool TapPort::read_event(Wait wait) {
 void TapPort::apply(helper::State& state) {
   place_ = {state.name, state.namespace_inode};
   master_ = state.master;
+  bonded_.set_bonded(device().descriptor(), state.bond.has_value());
   new_state_ = std::move(state);
 }
 
@@ -192,6 +215,7 @@ HostState TapPort::host_state(const helper::State& state) const {
                  .gro = state.gro,
                  .needs_snooping = state.needs_snooping,
                  .is_bridge_port = state.master != 0,
+                 .bond = state.bond,
                  .guest_mtu = guest_mtu_};
   std::ranges::transform(state.addresses, std::back_inserter(host.addresses), &IpPrefix::address);
   if (state.uses_subnet_addresses) host.subnets = state.addresses;

@@ -10,6 +10,7 @@
 #include <deque>
 
 #include "netif/host/front.h"
+#include "netif/host/tap/bonded_carrier.h"
 #include "netif/host/tap/neighbour_mirror.h"
 #include "netif/host/tap/tap_queue.h"
 
@@ -39,6 +40,7 @@ class TapPort final : public Front {
   // The control thread.
   void set_carrier(bool carrier) override;
   void set_mtu(size_t mtu) override;
+  void set_speed(uint32_t speed) override;
   std::optional<IpAddress> neighbour_at(const Mac& mac) override;
   bool has_reported(TimePoint time) override;
   void note_membership_report() override;
@@ -46,6 +48,8 @@ class TapPort final : public Front {
   void update(Interface& interface, TimePoint now) override;
   TimePoint prepare_to_sleep(TimePoint now) override;
   int master() const override { return master_; }
+  void note_loss(const std::exception_ptr& cause) override;
+  void note_heartbeat() override;
   void freeze_carrier() override;
   const InterfacePlace& place() const override { return place_; }
 
@@ -58,6 +62,7 @@ class TapPort final : public Front {
 
  private:
   TapDevice& device() { return devices_.front(); }
+  void leave_bond_to_others();
   void post_settings();
   // False if there was none.
   bool read_event(MessageSocket::Wait wait);
@@ -73,6 +78,7 @@ class TapPort final : public Front {
   const helper::Channels& helper_;
   const size_t guest_mtu_;
   std::vector<TapDevice> devices_;
+  BondedCarrier bonded_;
   // A SteeringTable, if each queue has more than one ring.
   Mapping steering_;
   std::deque<TapQueue> queues_;

@@ -125,7 +125,7 @@ KernelRoute parse_route(nlmsghdr& message) {
 // parent's, and an ipvlan its multicast groups.
 bool has_upper_devices(RouteSocket& socket, const HostLink& link) {
   const auto info = socket.find_interface(link.name);
-  return (info && socket.has_further_macs(*info)) ||
+  return (info && !socket.further_macs(*info).empty()) ||
          read_memberships(link.index).has_upper_listeners;
 }
 

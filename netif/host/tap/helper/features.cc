@@ -19,6 +19,13 @@ constexpr uint32_t kPerBlock = 32;
 size_t words_in(size_t bytes) { return bytes / sizeof(uint32_t); }
 uint32_t blocks_for(uint32_t count) { return (count + kPerBlock - 1) / kPerBlock; }
 
+void ask_ethtool(int socket, const std::string& interface, void* data, const char* action) {
+  ifreq request{};
+  interface.copy(request.ifr_name, IFNAMSIZ - 1);
+  request.ifr_data = static_cast<char*>(data);
+  if (::ioctl(socket, SIOCETHTOOL, &request) < 0) throw_system_error(errno, action);
+}
+
 }  // namespace
 
 Features::Features(int socket, std::string interface)
@@ -66,10 +73,7 @@ std::optional<size_t> Features::number_of(const char* name) const {
 }
 
 void Features::ask(std::vector<uint32_t>& words, const char* action) const {
-  ifreq request{};
-  interface_.copy(request.ifr_name, IFNAMSIZ - 1);
-  request.ifr_data = reinterpret_cast<char*>(words.data());
-  if (::ioctl(socket_, SIOCETHTOOL, &request) < 0) throw_system_error(errno, action);
+  ask_ethtool(socket_, interface_, words.data(), action);
 }
 
 void settle_tunnel_features(int socket, const std::string& interface) {
@@ -78,6 +82,15 @@ void settle_tunnel_features(int socket, const std::string& interface) {
   if (features.is_active(kWithChecksum) && !features.is_active("tx-udp_tnl-segmentation")) {
     features.turn_off(kWithChecksum);
   }
+}
+
+void show_speed(int socket, const std::string& interface, uint32_t speed) {
+  ethtool_cmd settings{};
+  settings.cmd = ETHTOOL_SSET;
+  ethtool_cmd_speed_set(&settings, speed != 0 ? speed : static_cast<uint32_t>(SPEED_UNKNOWN));
+  settings.duplex = speed != 0 ? DUPLEX_FULL : DUPLEX_UNKNOWN;
+  settings.port = PORT_OTHER;
+  ask_ethtool(socket, interface, &settings, "set the interface's speed");
 }
 
 }  // namespace ipoib

@@ -1,5 +1,5 @@
-// An interface's ethtool features. Their numbers differ between kernels, and their names do not.
-// Failures throw Error.
+// An interface's ethtool settings. Features' numbers differ between kernels, and their names do
+// not. Failures throw Error.
 #pragma once
 
 #include <cstdint>
@@ -33,5 +33,8 @@ class Features {
 // With tunnel segmentation off and its variant with a checksum on, Linux queues GSO packets to a
 // TAP and then discards them. So this turns the variant off too.
 void settle_tunnel_features(int socket, const std::string& interface);
+
+// What ethtool and sysfs show: so many Mbit/s at full duplex, or with 0 neither.
+void show_speed(int socket, const std::string& interface, uint32_t speed);
 
 }  // namespace ipoib

@@ -79,53 +79,90 @@ void HostNeighbours::note_sent(const Neighbours& changes) {
     pending_.note_sent(change.mac, change.address.has_value());
 }
 
-void BridgeTable::set_port(int index, std::optional<uint32_t> mtu) {
+void LocalMacs::set_port(int index, std::optional<uint32_t> mtu) {
   if (!mtu) {
     port_mtus_.erase(index);
   } else if (std::exchange(port_mtus_[index], *mtu) == *mtu) {
     return;
   }
   for (auto entry = by_port_.lower_bound({index, {}});
-       entry != by_port_.end() && entry->first == index; ++entry) {
-    note(entry->second.first);
+       entry != by_port_.end() && entry->first == index;) {
+    const Key key = entry++->second;
+    mtu ? note(key.first) : erase(key);
   }
 }
 
-void BridgeTable::apply(const NeighbourEntry& entry) {
+void LocalMacs::apply(const NeighbourEntry& entry) {
   if (!entry.mac) return;
   const Key key{*entry.mac, entry.vlan};
-  if (const auto old = ports_.extract(key)) by_port_.erase({old.mapped(), key});
-  if (!entry.is_deleted && ports_.size() < kMaxBridgeEntries) {
-    ports_[key] = entry.index;
-    by_port_.emplace(entry.index, key);
+  if (entry.is_deleted) {
+    if (const auto old = entries_.find(key); old != entries_.end())
+      note_forgotten(key, old->second);
+    return;
   }
+  erase(key);
+  // It is the bridge's own, or it is on our port and so on the fabric.
+  if (!port_mtus_.contains(entry.index)) return;
+  if (entries_.size() == kMaxLocalMacs) {
+    if (forgotten_.empty()) return;
+    erase(forgotten_.front());
+  }
+  entries_[key] = {entry.index};
+  by_port_.emplace(entry.index, key);
   note(*entry.mac);
 }
 
-void BridgeTable::clear() {
-  for (const auto& [key, port] : ports_) pending_.note(key.first, false);
-  port_mtus_.clear();
-  ports_.clear();
-  by_port_.clear();
+void LocalMacs::note_forgotten(const Key& key, Entry& entry) {
+  if (!entry.forgotten) entry.forgotten = forgotten_.insert(forgotten_.end(), key);
 }
 
-// What is for the bridge itself, or for our own port, has no port in `port_mtus_`.
-std::optional<uint32_t> BridgeTable::mtu_of(const Mac& mac) const {
-  for (auto entry = ports_.lower_bound({mac, 0});
-       entry != ports_.end() && entry->first.first == mac; ++entry) {
-    if (const auto port = port_mtus_.find(entry->second); port != port_mtus_.end())
+void LocalMacs::erase(Key key) {
+  const auto old = entries_.extract(key);
+  if (!old) return;
+  by_port_.erase({old.mapped().port, key});
+  if (old.mapped().forgotten) forgotten_.erase(*old.mapped().forgotten);
+  note(key.first);
+}
+
+void LocalMacs::replace_bridge(const std::map<int, uint32_t>& ports,
+                               const std::vector<NeighbourEntry>& entries) {
+  for (const auto& [index, mtu] : std::map(port_mtus_)) {
+    if (!ports.contains(index)) set_port(index, std::nullopt);
+  }
+  for (const auto& [index, mtu] : ports) set_port(index, mtu);
+  for (auto& [key, entry] : entries_) note_forgotten(key, entry);
+  for (const NeighbourEntry& entry : entries) {
+    if (entry.master != 0) apply(entry);
+  }
+}
+
+void LocalMacs::replace_macvlans(std::vector<Mac> macs) {
+  macs.resize(std::min(macs.size(), kMaxLocalMacs));
+  std::ranges::sort(macs);
+  std::vector<Mac> changed;
+  std::ranges::set_symmetric_difference(macvlans_, macs, std::back_inserter(changed));
+  macvlans_ = std::move(macs);
+  for (const Mac& mac : changed) note(mac);
+}
+
+// A macvlan takes a frame of any length.
+std::optional<uint32_t> LocalMacs::mtu_of(const Mac& mac) const {
+  const auto entry = entries_.lower_bound({mac, 0});
+  if (entry != entries_.end() && entry->first.first == mac) {
+    if (const auto port = port_mtus_.find(entry->second.port); port != port_mtus_.end())
       return port->second;
   }
+  if (std::ranges::binary_search(macvlans_, mac)) return kConnectedMtu;
   return std::nullopt;
 }
 
-PortMtus BridgeTable::changes() const {
+PortMtus LocalMacs::changes() const {
   PortMtus changes;
   for (const Mac& mac : pending_.next()) changes.push_back({mac, mtu_of(mac)});
   return changes;
 }
 
-void BridgeTable::note_sent(const PortMtus& changes) {
+void LocalMacs::note_sent(const PortMtus& changes) {
   for (const PortMtu& change : changes) pending_.note_sent(change.mac, change.mtu.has_value());
 }
 

@@ -1,7 +1,8 @@
-// The helper's copies of two kernel tables, kept by notices. Each knows which MACs have changed
+// The helper's copies of the kernel's tables, kept by notices. Each knows which MACs have changed
 // since the daemon was last told, and a change costs the same however many entries there are.
 #pragma once
 
+#include <list>
 #include <map>
 #include <set>
 
@@ -50,13 +51,19 @@ class HostNeighbours {
   PendingMacs pending_;
 };
 
-// The MACs that the interface's bridge knows on its other ports: at most kMaxBridgeEntries.
-class BridgeTable {
+// The MACs behind the interface: those that its bridge has seen on its other ports, and those of
+// its macvlans. A bridge forgets a silent MAC, which is still there for that. So it stays here
+// until its port goes, or it is the oldest such at the limit of kMaxLocalMacs.
+class LocalMacs {
  public:
   // Nothing for a port that has left the bridge.
   void set_port(int index, std::optional<uint32_t> mtu);
   void apply(const NeighbourEntry& entry);
-  void clear();
+  // With the bridge's other ports and their MTUs, and its whole forwarding database.
+  void replace_bridge(const std::map<int, uint32_t>& ports,
+                      const std::vector<NeighbourEntry>& entries);
+  void replace_macvlans(std::vector<Mac> macs);
+  bool has_macvlans() const { return !macvlans_.empty(); }
 
   PortMtus changes() const;
   void note_sent(const PortMtus& changes);
@@ -64,13 +71,24 @@ class BridgeTable {
  private:
   // A MAC and a VLAN.
   using Key = std::pair<Mac, uint16_t>;
+  struct Entry {
+    int port = 0;
+    // Its place in `forgotten_`.
+    std::optional<std::list<Key>::iterator> forgotten{};
+  };
 
+  void note_forgotten(const Key& key, Entry& entry);
+  void erase(Key key);
   void note(const Mac& mac) { pending_.note(mac, mtu_of(mac).has_value()); }
   std::optional<uint32_t> mtu_of(const Mac& mac) const;
 
   std::map<int, uint32_t> port_mtus_;
-  std::map<Key, int> ports_;
+  std::map<Key, Entry> entries_;
   std::set<std::pair<int, Key>> by_port_;
+  // The oldest is first.
+  std::list<Key> forgotten_;
+  // Sorted.
+  std::vector<Mac> macvlans_;
   PendingMacs pending_;
 };
 

@@ -22,6 +22,24 @@ void set_option(int socket, int level, int name, const auto& value, std::string_
     throw_system_error(errno, kAction, remedy);
 }
 
+// A piece of a classic BPF program.
+using Code = std::vector<sock_filter>;
+
+Code join(std::initializer_list<Code> pieces) {
+  Code all;
+  for (const Code& piece : pieces) all.insert(all.end(), piece.begin(), piece.end());
+  return all;
+}
+
+// Both test the accumulator.
+Code if_equal(uint32_t value, const Code& body) {
+  return join({{BPF_JUMP(BPF_JMP | BPF_JEQ, value, 0, static_cast<uint8_t>(body.size()))}, body});
+}
+
+Code unless_zero(const Code& body) {
+  return join({{BPF_JUMP(BPF_JMP | BPF_JEQ, 0, static_cast<uint8_t>(body.size()), 0)}, body});
+}
+
 }  // namespace
 
 // A socket inside another namespace would keep it alive. One outside hears every namespace that has
@@ -44,7 +62,7 @@ void NoticeSocket::open() {
   socket_ =
       FileDescriptor(::socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE));
   if (!socket_) throw_system_error(errno, kAction);
-  follow(0, 0, false);
+  follow(0, {}, false);
   set_option(descriptor(), SOL_SOCKET, SO_RCVBUF, kBufferSize);
   const sockaddr_nl groups{.nl_family = AF_NETLINK,
                            .nl_pad = 0,
@@ -56,7 +74,7 @@ void NoticeSocket::open() {
   }
 }
 
-void NoticeSocket::follow(int index, int master, bool has_tunnels) const {
+void NoticeSocket::follow(int index, const Uppers& uppers, bool has_tunnels) const {
   constexpr uint32_t kTypeAt = offsetof(nlmsghdr, nlmsg_type);
   constexpr uint32_t kIndexAt = NLMSG_HDRLEN + offsetof(ifinfomsg, ifi_index);
   static_assert(offsetof(ifinfomsg, ifi_index) == offsetof(ifaddrmsg, ifa_index) &&
@@ -67,53 +85,42 @@ void NoticeSocket::follow(int index, int master, bool has_tunnels) const {
   // "vxla" and "gene".
   constexpr uint32_t kVxlan = 0x76786c61;
   constexpr uint32_t kGeneve = 0x67656e65;
-  // BPF loads big-endian numbers. A jump gives the instructions to skip if equal, and if not.
-  auto program = std::to_array<sock_filter>({
-      // Accept the loss of a namespace, and whatever is about our index.
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kIndexAt),
-      BPF_JUMP(BPF_JMP | BPF_JEQ, htonl(index), 31, 0),
-      BPF_STMT(BPF_LD | BPF_H | BPF_ABS, kTypeAt),
-      BPF_JUMP(BPF_JMP | BPF_JEQ, htons(RTM_DELNSID), 29, 0),
-      BPF_JUMP(BPF_JMP | BPF_JEQ, htons(RTM_NEWNEIGH), 21, 0),
-      BPF_JUMP(BPF_JMP | BPF_JEQ, htons(RTM_DELNEIGH), 20, 0),
-      // With tunnels, accept any address, and the master's own link.
-      BPF_JUMP(BPF_JMP | BPF_JEQ, htons(RTM_NEWADDR), 1, 0),
-      BPF_JUMP(BPF_JMP | BPF_JEQ, htons(RTM_DELADDR), 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, has_tunnels ? UINT32_MAX : 0),
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kIndexAt),
-      BPF_JUMP(BPF_JMP | BPF_JEQ, htonl(has_tunnels && master != 0 ? master : index), 22, 0),
-      // Look for the kind of a link,
-      BPF_STMT(BPF_LDX | BPF_IMM, IFLA_LINKINFO),
-      BPF_STMT(BPF_LD | BPF_IMM, NLMSG_SPACE(sizeof(ifinfomsg))),
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kFindAttribute),
-      BPF_JUMP(BPF_JMP | BPF_JEQ, 0, 8, 0),
-      BPF_STMT(BPF_LDX | BPF_IMM, IFLA_INFO_KIND),
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kFindNested),
-      BPF_JUMP(BPF_JMP | BPF_JEQ, 0, 5, 0),
-      // and accept if it is a tunnel.
-      BPF_STMT(BPF_MISC | BPF_TAX, 0),
-      BPF_STMT(BPF_LD | BPF_W | BPF_IND, NLA_HDRLEN),
-      BPF_JUMP(BPF_JMP | BPF_JEQ, kVxlan, 1, 0),
-      BPF_JUMP(BPF_JMP | BPF_JEQ, kGeneve, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
-      // Look for the master of a link,
-      BPF_STMT(BPF_LDX | BPF_IMM, IFLA_MASTER),
-      BPF_STMT(BPF_LD | BPF_IMM, NLMSG_SPACE(sizeof(ifinfomsg))),
-      BPF_STMT(BPF_JMP | BPF_JA, 2),
-      // or of a forwarding entry,
-      BPF_STMT(BPF_LDX | BPF_IMM, NDA_MASTER),
-      BPF_STMT(BPF_LD | BPF_IMM, NLMSG_SPACE(sizeof(ndmsg))),
-      // and accept if it is ours.
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kFindAttribute),
-      BPF_JUMP(BPF_JMP | BPF_JEQ, 0, 4, 0),
-      BPF_STMT(BPF_MISC | BPF_TAX, 0),
-      BPF_STMT(BPF_LD | BPF_W | BPF_IND, NLA_HDRLEN),
-      BPF_JUMP(BPF_JMP | BPF_JEQ, htonl(master), 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
-      BPF_STMT(BPF_RET | BPF_K, 0),
-  });
+  const auto load = [](uint16_t size, uint32_t at) {
+    return Code{BPF_STMT(static_cast<uint16_t>(BPF_LD | BPF_ABS | size), at)};
+  };
+  const Code accept{BPF_STMT(BPF_RET | BPF_K, UINT32_MAX)};
+  const Code discard{BPF_STMT(BPF_RET | BPF_K, 0)};
+  // BPF loads big-endian numbers.
+  const auto accept_index = [&](int wanted) { return if_equal(htonl(wanted), accept); };
+  const auto find_attribute = [](uint32_t type, uint32_t header) {
+    return Code{BPF_STMT(BPF_LDX | BPF_IMM, type), BPF_STMT(BPF_LD | BPF_IMM, NLMSG_SPACE(header)),
+                BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kFindAttribute)};
+  };
+  const Code load_value{BPF_STMT(BPF_MISC | BPF_TAX, 0),
+                        BPF_STMT(BPF_LD | BPF_W | BPF_IND, NLA_HDRLEN)};
+  const auto accept_ports = [&](uint32_t type, uint32_t header) {
+    return join({find_attribute(type, header), if_equal(0, discard), load_value,
+                 accept_index(uppers.bridge), accept_index(uppers.bond), discard});
+  };
+
+  const Code neighbour = join(
+      {load(BPF_W, kIndexAt), accept_index(uppers.top()), accept_ports(NDA_MASTER, sizeof(ndmsg))});
+  const Code& address = has_tunnels ? accept : discard;
+  const Code link = join({load(BPF_W, kIndexAt), accept_index(uppers.bond),
+                          has_tunnels ? accept_index(uppers.bridge) : Code{},
+                          find_attribute(IFLA_LINKINFO, sizeof(ifinfomsg)),
+                          unless_zero(join({{BPF_STMT(BPF_LDX | BPF_IMM, IFLA_INFO_KIND),
+                                             BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kFindNested)},
+                                            unless_zero(join({load_value, if_equal(kVxlan, accept),
+                                                              if_equal(kGeneve, accept)}))})),
+                          accept_ports(IFLA_MASTER, sizeof(ifinfomsg))});
+  Code program =
+      join({load(BPF_W, kIndexAt), accept_index(index), load(BPF_H, kTypeAt),
+            if_equal(htons(RTM_DELNSID), accept), if_equal(htons(RTM_NEWNEIGH), neighbour),
+            if_equal(htons(RTM_DELNEIGH), neighbour), if_equal(htons(RTM_NEWADDR), address),
+            if_equal(htons(RTM_DELADDR), address), link});
   set_option(descriptor(), SOL_SOCKET, SO_ATTACH_FILTER,
-             sock_fprog{program.size(), program.data()});
+             sock_fprog{static_cast<uint16_t>(program.size()), program.data()});
 }
 
 bool NoticeSocket::read(const NetlinkVisitor& visit) const {

@@ -1,10 +1,10 @@
-// Hears netlink's notices about one interface, its addresses, its neighbours and its bridge, and
-// about tunnel devices. The kernel discards all others before they wake us. It does not keep the
-// interface's namespace alive.
+// Hears netlink's notices about one interface, its addresses, its neighbours, its bond and its
+// bridge, and about tunnel devices. The kernel discards all others before they wake us. It does not
+// keep the interface's namespace alive.
 #pragma once
 
 #include "datapath/os/netlink.h"
-#include "netif/host/tap/network_namespace.h"
+#include "netif/host/tap/helper/uppers.h"
 
 namespace ipoib::helper {
 
@@ -16,9 +16,9 @@ class NoticeSocket {
   explicit NoticeSocket(const NetworkNamespace& place);
 
   int descriptor() const { return socket_.get(); }
-  // `master` is 0 for an interface with no bridge. A tunnel's socket may be reached through any of
-  // the host's addresses, so `has_tunnels` adds those, and all changes to the master itself.
-  void follow(int index, int master, bool has_tunnels) const;
+  // A tunnel's socket may be reached through any of the host's addresses, so `has_tunnels` adds
+  // those, and all changes to the bridge itself.
+  void follow(int index, const Uppers& uppers, bool has_tunnels) const;
   // False if notices were lost.
   bool read(const NetlinkVisitor& visit) const;
 

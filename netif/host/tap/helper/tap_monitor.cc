@@ -2,6 +2,7 @@
 
 #include <linux/rtnetlink.h>
 
+#include "netif/host/synthetic_macs.h"
 #include "netif/host/tap/helper/features.h"
 #include "netif/host/tap/helper/gro_settings.h"
 #include "netif/host/tap/helper/kernel_release.h"
@@ -34,6 +35,10 @@ template <typename Element>
 std::vector<Element> at_most(size_t limit, std::vector<Element> list) {
   list.resize(std::min(list.size(), limit));
   return list;
+}
+
+bool is_peer(const NeighbourEntry& entry) {
+  return entry.mac && entry.mac->bytes[0] == kPeerMacKind;
 }
 
 bool post(const MessageSocket& channel, Event event) {
@@ -75,7 +80,9 @@ void TapMonitor::apply(const Settings& settings) {
   if (!settings.alias.empty() && !is_our_alias(settings.alias)) {
     throw Error("the helper refuses an alias that is no IPoIB address");
   }
-  if (has_new_mtu || settings.alias != wanted_.alias) look_again();
+  if (has_new_mtu || settings.alias != wanted_.alias || settings.speed != wanted_.speed)
+    look_again();
+  if (settings.heartbeats != wanted_.heartbeats) heartbeats_.note_heartbeat();
   if (settings.membership_reports != wanted_.membership_reports)
     groups_timer_.schedule(groups_read_at_ + kGroupsPause);
   if (settings.neighbour_rereads != wanted_.neighbour_rereads)
@@ -88,12 +95,14 @@ void TapMonitor::apply(const Settings& settings) {
   write_carrier();
 }
 
-// Carrier comes on only once the interface has the MTU that goes with it.
+// Carrier comes on only once the interface has the MTU and the speed that go with it.
 void TapMonitor::write_carrier() {
-  if (!wanted_.carrier || wanted_.carrier == applied_.carrier) return;
-  if (*wanted_.carrier && applied_.mtu_changes != wanted_.mtu_changes) return;
-  device_.set_carrier(*wanted_.carrier);
-  applied_.carrier = wanted_.carrier;
+  const std::optional<bool> carrier = heartbeats_.is_silent() ? false : wanted_.carrier;
+  if (!carrier || carrier == applied_.carrier) return;
+  if (*carrier && (applied_.mtu_changes != wanted_.mtu_changes || applied_.speed != wanted_.speed))
+    return;
+  device_.set_carrier(*carrier);
+  applied_.carrier = carrier;
   // Newer kernels act on the carrier at once if the interface is read.
   look_again();
 }
@@ -127,28 +136,13 @@ void TapMonitor::take_notice(nlmsghdr& notice) {
     case RTM_NEWNEIGH:
     case RTM_DELNEIGH: {
       const NeighbourEntry entry = NeighbourEntry::parse(notice);
-      if (entry.address && entry.index == index_) neighbours_.apply(entry);
-      if (master_ != 0 && entry.master == master_) bridge_.apply(entry);
+      take_neighbour(entry);
+      if (uppers_.bridge != 0 && entry.master == uppers_.bridge) local_macs_.apply(entry);
       return;
     }
     case RTM_NEWLINK:
-    case RTM_DELLINK: {
-      const InterfaceInfo link = InterfaceInfo::parse(notice);
-      const bool is_new = notice.nlmsg_type == RTM_NEWLINK;
-      if (link.tunnel || (has_tunnels_ && link.index == master_)) {
-        are_tunnels_stale_ = true;
-        look_again();
-      }
-      if (link.index == index_) {
-        // The kernel has dropped its IPv6 addresses, even if the change is undone by now.
-        if (is_new && !takes_ipv6(link)) had_ipv6_ = false;
-        look_again();
-      } else if (master_ != 0 && link.master == master_ && link.index != master_) {
-        bridge_.set_port(link.index,
-                         is_new ? std::optional(static_cast<uint32_t>(link.mtu)) : std::nullopt);
-      }
-      return;
-    }
+    case RTM_DELLINK:
+      return take_link_notice(InterfaceInfo::parse(notice), notice.nlmsg_type == RTM_NEWLINK);
     // The kernel's default may be back. The pause is for a script that is about to add another.
     case RTM_NEWQDISC:
     case RTM_DELQDISC:
@@ -160,9 +154,35 @@ void TapMonitor::take_notice(nlmsghdr& notice) {
   }
 }
 
+void TapMonitor::take_link_notice(const InterfaceInfo& link, bool is_new) {
+  if (link.tunnel || (has_tunnels_ && link.index == uppers_.top())) {
+    are_tunnels_stale_ = true;
+    look_again();
+  }
+  if (link.index == index_) {
+    // The kernel has dropped its IPv6 addresses, even if the change is undone by now.
+    if (is_new && !takes_ipv6(link)) had_ipv6_ = false;
+    look_again();
+  } else if (uppers_.bond != 0 && (link.index == uppers_.bond || link.master == uppers_.bond)) {
+    look_again();
+  } else if (uppers_.bridge != 0 && link.master == uppers_.bridge && link.index != uppers_.bridge) {
+    local_macs_.set_port(link.index,
+                         is_new ? std::optional(static_cast<uint32_t>(link.mtu)) : std::nullopt);
+  }
+}
+
+// A bond or a bridge has the host's neighbours in the interface's place. Of those, only peers
+// concern us.
+void TapMonitor::take_neighbour(NeighbourEntry entry) {
+  if (!entry.address || (entry.index != index_ && entry.index != uppers_.top())) return;
+  if (entry.index != index_ && !is_peer(entry)) entry.mac.reset();
+  neighbours_.apply(entry);
+}
+
 TimePoint TapMonitor::next_deadline() const {
   return std::max(resume_at_, std::min({interface_timer_.deadline(), tables_timer_.deadline(),
-                                        groups_timer_.deadline()}));
+                                        groups_timer_.deadline(), macvlans_timer_.deadline(),
+                                        heartbeats_.next_deadline()}));
 }
 
 void TapMonitor::poll(TimePoint now) {
@@ -181,9 +201,21 @@ void TapMonitor::poll(TimePoint now) {
 }
 
 void TapMonitor::do_due_work(TimePoint now) {
+  if (heartbeats_.poll(now)) {
+    write_carrier();
+    if (warnings_.size() < kMaxWarnings)
+      warnings_.push_back(
+          {"the daemon stood still, so carrier was turned off for the bond to move"});
+  }
   when_due(interface_timer_, now, [&] { read_interface(now); });
   when_due(tables_timer_, now, [&] { read_tables(now); });
   when_due(groups_timer_, now, [&] { read_groups(now); });
+  when_due(macvlans_timer_, now, [&] {
+    TapVisit tap(device_);
+    const bool had_macvlans = local_macs_.has_macvlans();
+    read_macvlans(tap);
+    if (local_macs_.has_macvlans() != had_macvlans) look_again();
+  });
 }
 
 // For a step that the link can do without, and that would be refused again.
@@ -218,18 +250,24 @@ void TapMonitor::read_interface(TimePoint now) {
   TapVisit tap(device_);
   if (tap.place.inode() != namespace_inode_) throw InterfaceMoved();
   const InterfaceInfo& info = tap.info;
-  if (info.index != index_ || info.master != master_) {
-    notices_->follow(info.index, info.master, has_tunnels_);
+  InterfaceInfo bridge_port = find_bridge_port(tap.socket, info);
+  if (info.index != index_ || uppers_of(info, bridge_port) != uppers_) {
+    notices_->follow(info.index, uppers_of(info, bridge_port), has_tunnels_);
     index_ = info.index;
-    master_ = info.master;
+    uppers_ = uppers_of(info, bridge_port);
     is_bridge_stale_ = are_tunnels_stale_ = are_qdiscs_stale_ = true;
     tables_timer_.schedule(now);
     // A change before follow() has sent us no notice, so the reading starts again.
     tap.info = tap.socket.find_interface(info.name).value_or(InterfaceInfo{});
-    if (info.index != index_ || info.master != master_) throw InterfaceMoved();
+    bridge_port = find_bridge_port(tap.socket, info);
+    if (info.index != index_ || uppers_of(info, bridge_port) != uppers_) throw InterfaceMoved();
   }
+  bonded_.set_bonded(device_.descriptor(), info.is_bonded);
+  heartbeats_.set_enabled(info.is_bonded, now);
   if (info.is_running && !drops_before_carrier_) drops_before_carrier_ = info.tx_dropped;
   write_settings(tap);
+  prepare_bridge_port(tap, bridge_port);
+  read_macvlans(tap);
   warn_if_refused([&] {
     gro_ = read_gro_policy(tap.socket.descriptor(), info);
     settle_tunnel_features(tap.socket.descriptor(), info.name);
@@ -237,13 +275,14 @@ void TapMonitor::read_interface(TimePoint now) {
   state_ = {
       .name = info.name,
       .namespace_inode = namespace_inode_,
-      .master = master_,
+      .master = uppers_.top(),
+      .bond = read_bond(tap.socket, info),
       .is_up = info.is_up,
       .is_running = info.is_running,
       .mtu = static_cast<uint32_t>(info.mtu),
       .mac = info.mac,
       .gro = with_tunnels(gro_, tap),
-      .needs_snooping = master_ != 0 || has_upper_listeners_ || tap.socket.has_further_macs(info),
+      .needs_snooping = info.master != 0 || has_upper_listeners_ || local_macs_.has_macvlans(),
       // Before, a subnet's first address was a broadcast address.
       .uses_subnet_addresses = is_linux_at_least("5.14"),
       .addresses = at_most(kMaxAddresses, tap.socket.usable_addresses(index_)),
@@ -259,7 +298,7 @@ GroPolicy TapMonitor::with_tunnels(GroPolicy policy, TapVisit& tap) {
     const std::vector<InterfaceInfo> all = tap.socket.interfaces();
     const bool has_tunnels = std::ranges::any_of(all, has_open_tunnel);
     // Before the addresses are read, so that no change to them is missed.
-    if (has_tunnels != has_tunnels_) notices_->follow(index_, master_, has_tunnels);
+    if (has_tunnels != has_tunnels_) notices_->follow(index_, uppers_, has_tunnels);
     has_tunnels_ = has_tunnels;
     if (has_tunnels) find_tunnel_sockets(policy, tap.socket, tap.info, all);
   });
@@ -275,24 +314,31 @@ void TapMonitor::write_settings(TapVisit& tap) {
       info.mtu = wanted_.mtu;
     });
     applied_.mtu_changes = wanted_.mtu_changes;
-    write_carrier();
   }
+  if (applied_.speed != wanted_.speed) {
+    warn_if_refused(
+        [&] { show_speed(tap.socket.descriptor(), info.name, wanted_.speed.value_or(0)); });
+    applied_.speed = wanted_.speed;
+  }
+  write_carrier();
   if (applied_.alias != wanted_.alias && (info.alias.empty() || is_our_alias(info.alias))) {
     warn_if_refused([&] { tap.socket.change_interface(index_, {.alias = wanted_.alias}); });
   }
   applied_.alias = wanted_.alias;
   if (takes_ipv6(info) && !had_ipv6_) warn_if_refused([&] { add_ipv6_addresses(tap, addresses_); });
   had_ipv6_ = takes_ipv6(info);
-  // Peers' reports go to groups that we are not in, so a snooping bridge never hears of them.
-  if (master_ != prepared_master_ && master_ != 0 && !info.has_chosen_multicast_router) {
-    warn_if_refused([&] { tap.socket.make_multicast_router_port(index_); });
-  }
-  prepared_master_ = master_;
   if (are_qdiscs_stale_ && info.is_up) {
     if (device_.pushes_back())
       warn_if_refused([&] { lengthen_default_qdiscs(tap.socket, index_); });
     are_qdiscs_stale_ = false;
   }
+}
+
+// Peers' reports go to groups that we are not in, so a snooping bridge never hears of them.
+void TapMonitor::prepare_bridge_port(TapVisit& tap, const InterfaceInfo& port) {
+  if (port.master != prepared_master_ && port.master != 0 && !port.has_chosen_multicast_router)
+    warn_if_refused([&] { tap.socket.make_multicast_router_port(port.index); });
+  prepared_master_ = port.master;
 }
 
 void TapMonitor::read_tables(TimePoint now) {
@@ -301,21 +347,35 @@ void TapMonitor::read_tables(TimePoint now) {
   read_notices();
   TapVisit tap(device_);
   warn_if_refused([&] {
-    neighbours_.replace(tap.socket.neighbours(tap.info.index));
+    std::vector<NeighbourEntry> neighbours = tap.socket.neighbours(tap.info.index);
+    if (uppers_.top() != 0)
+      std::ranges::copy_if(tap.socket.neighbours(uppers_.top()), std::back_inserter(neighbours),
+                           is_peer);
+    neighbours_.replace(neighbours);
     if (is_bridge_stale_) read_bridge(tap);
   });
   is_bridge_stale_ = false;
 }
 
 void TapMonitor::read_bridge(TapVisit& tap) {
-  bridge_.clear();
-  if (tap.info.master == 0) return;
-  for (const InterfaceInfo& port : tap.socket.ports_of(tap.info.master)) {
-    if (port.index != tap.info.index) bridge_.set_port(port.index, static_cast<uint32_t>(port.mtu));
+  if (uppers_.bridge == 0) return local_macs_.replace_bridge({}, {});
+  std::map<int, uint32_t> ports;
+  for (const InterfaceInfo& port : tap.socket.ports_of(uppers_.bridge)) {
+    if (port.index != index_ && port.index != uppers_.bond)
+      ports[port.index] = static_cast<uint32_t>(port.mtu);
   }
-  for (const NeighbourEntry& entry : tap.socket.forwarding_entries(0, tap.info.master)) {
-    if (entry.master != 0) bridge_.apply(entry);
-  }
+  local_macs_.replace_bridge(ports, tap.socket.forwarding_entries(0, uppers_.bridge));
+}
+
+// The list is read whole, so a long one is read less often while guests come quickly.
+void TapMonitor::read_macvlans(TapVisit& tap) {
+  constexpr int kPauseForEachRead = 8;
+  const TimePoint start = clock_now();
+  local_macs_.replace_macvlans(uppers_.bridge == 0 ? tap.socket.further_macs(tap.info)
+                                                   : std::vector<Mac>());
+  const TimePoint end = clock_now();
+  macvlans_readable_at_ = end + std::min<Duration>(kPauseForEachRead * (end - start), kGroupsPause);
+  if (local_macs_.has_macvlans()) macvlans_timer_.schedule(end + kMacvlanCheck);
 }
 
 void TapMonitor::read_groups(TimePoint now) {
@@ -354,13 +414,15 @@ bool TapMonitor::send_due_events(const MessageSocket& channel) {
   // A failure goes first, since a larger event may be what there is no memory for.
   if (!post_once(channel, failure_) || !post_once(channel, state_) ||
       !post_once(channel, groups_) || !post_changes(channel, neighbours_) ||
-      !post_changes(channel, bridge_)) {
+      !post_changes(channel, local_macs_)) {
     return false;
   }
   const bool has_read_all =
       groups_read_at_ != TimePoint{} && interface_timer_.deadline() == kNever && !is_bridge_stale_;
   if (!owes_synchronized_ || !has_read_all) return true;
   owes_synchronized_ = !post(channel, Synchronized{wanted_.synchronizations});
+  // The daemon has met a new MAC. Only one that we have seen listed can be seen to go.
+  macvlans_timer_.schedule(macvlans_readable_at_);
   return !owes_synchronized_;
 }
 

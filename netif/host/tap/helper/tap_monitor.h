@@ -5,6 +5,8 @@
 #include <deque>
 
 #include "datapath/os/poller.h"
+#include "netif/host/tap/bonded_carrier.h"
+#include "netif/host/tap/helper/heartbeat_watch.h"
 #include "netif/host/tap/helper/host_tables.h"
 #include "netif/host/tap/helper/notice_socket.h"
 #include "netif/host/tap/helper/qdiscs.h"
@@ -16,6 +18,8 @@ class TapMonitor {
  public:
   // A host need not report every join, nor any leave, nor every change that bears on GRO.
   static constexpr Duration kUnannouncedChangeCheck = 2s;
+  // Nor is there a notice when a macvlan in another namespace is deleted.
+  static constexpr Duration kMacvlanCheck = 1s;
   static constexpr Duration kRetryPause = 100ms;
   static constexpr size_t kMaxWarnings = 16;
 
@@ -40,6 +44,8 @@ class TapMonitor {
 
  private:
   void take_notice(nlmsghdr& notice);
+  void take_link_notice(const InterfaceInfo& link, bool is_new);
+  void take_neighbour(NeighbourEntry entry);
   void look_again() { interface_timer_.schedule(kAtOnce); }
   void do_due_work(TimePoint now);
   bool send_due_events(const MessageSocket& channel);
@@ -48,19 +54,23 @@ class TapMonitor {
   GroPolicy with_tunnels(GroPolicy policy, TapVisit& tap);
   void write_carrier();
   void write_settings(TapVisit& tap);
+  void prepare_bridge_port(TapVisit& tap, const InterfaceInfo& port);
   void read_tables(TimePoint now);
   void read_bridge(TapVisit& tap);
+  void read_macvlans(TapVisit& tap);
   void read_groups(TimePoint now);
   template <typename Step>
   void warn_if_refused(Step step);
 
   Poller& poller_;
   TapDevice device_;
+  BondedCarrier bonded_;
+  HeartbeatWatch heartbeats_;
   std::vector<IpPrefix> addresses_;
   std::optional<NoticeSocket> notices_;
   uint64_t namespace_inode_ = 0;
   int index_ = 0;
-  int master_ = 0;
+  Uppers uppers_;
   // The bridge whose port we have made a multicast router.
   int prepared_master_ = 0;
   bool had_ipv6_ = false;
@@ -80,6 +90,8 @@ class TapMonitor {
   Timer interface_timer_;
   Timer tables_timer_;
   Timer groups_timer_;
+  Timer macvlans_timer_;
+  TimePoint macvlans_readable_at_{};
   TimePoint groups_read_at_{};
   TimePoint tables_read_at_{};
   // No work is done before this. kNever once the interface is gone.
@@ -89,7 +101,7 @@ class TapMonitor {
   std::optional<State> state_;
   std::optional<Groups> groups_;
   HostNeighbours neighbours_;
-  BridgeTable bridge_;
+  LocalMacs local_macs_;
   std::deque<Warning> warnings_;
   std::optional<Failure> failure_;
   bool is_short_of_memory_ = false;
