@@ -15,3 +15,9 @@ add_host_checks(manager-checks
   udev_leaves_the_mac_alone an_idle_tap_is_taken_over any_other_tap_is_left_alone
   the_units_make_no_ordering_cycle)
 add_host_checks(container-checks macvlan dhcp bridge host_device network_attachment_definitions)
+
+# Rigs.InfiniBand uses the tools in a VM that has no network. The name and the label select this
+# test whenever they select that one, and the cost starts it first.
+add_test(NAME Rigs.InfiniBand.tools
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fetch-tools ${programs}/../host-tools)
+set_tests_properties(Rigs.InfiniBand.tools PROPERTIES LABELS rigs COST 100000 RUN_SERIAL TRUE)
