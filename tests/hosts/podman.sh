@@ -12,7 +12,7 @@ prepare_podman() {
     'runroot = "/run/podman-state"' >/etc/containers/storage.conf
   follow containers.md podman
   cp /bin/busybox /run/image/bin
-  for applet in grep ip ping sh sleep; do ln -s busybox /run/image/bin/$applet; done
+  for applet in grep ip ping sh sleep; do ln -sf busybox /run/image/bin/$applet; done
   tar -C /run/image -cf /run/image.tar .
   "$@" podman import --quiet /run/image.tar busybox >/dev/null
 }
