@@ -86,6 +86,7 @@ class Interface final : private FabricObserver {
   const ControlPlane& control() const { return control_; }
   const CmAgent& cm() const { return cm_; }
   const Endpoints& endpoints() const { return tables_.endpoints; }
+  const GroupSnooper& snooper() const { return tables_.snooper; }
   const NeighbourTable& neighbours() const { return tables_.neighbours; }
 
  private:

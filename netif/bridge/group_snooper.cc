@@ -14,7 +14,7 @@ bool is_solicited_node(const IpAddress& group) {
 
 }  // namespace
 
-void GroupSnooper::handle_report(Qpn reporter, Bytes packet, const IpHeader& header,
+void GroupSnooper::handle_report(const Endpoint& reporter, Bytes packet, const IpHeader& header,
                                  TimePoint now) {
   for (const auto& [group, has_listener] : parse_membership_report(packet, header)) {
     const auto known = memberships_.find(group);
@@ -22,18 +22,29 @@ void GroupSnooper::handle_report(Qpn reporter, Bytes packet, const IpHeader& hea
       if (known != memberships_.end()) start_leaving(known->second, now);
       continue;
     }
-    if (known == memberships_.end()) {
-      if (memberships_.size() == kMaxGroups ||
-          (is_solicited_node(group) && solicited_node_groups_ == kMaxSolicitedNodeGroups)) {
-        counters_.add(Count::kGroupsRefused);
-        continue;
-      }
-      has_changed_ = true;
-      if (is_solicited_node(group)) ++solicited_node_groups_;
+    if (known == memberships_.end() && !make_room(group, reporter.mac)) {
+      counters_.add(Count::kGroupsRefused);
+      continue;
     }
-    memberships_[group] = {now + kMembershipLife, reporter};
+    has_changed_ |= known == memberships_.end();
+    memberships_[group] = {now + kMembershipLife, reporter.id};
     timer_.schedule(now + kMembershipLife);
   }
+}
+
+bool GroupSnooper::make_room(const IpAddress& group, const Mac& reporter) {
+  if (memberships_.size() == kMaxGroups) return false;
+  if (!is_solicited_node(group)) return true;
+  const bool is_from_mac = std::ranges::equal(group.bytes().last(3), Bytes(reporter.bytes).last(3));
+  if (solicited_.size() == kMaxSolicitedNodeGroups) {
+    if (is_from_mac || from_macs_.empty()) return false;
+    const auto old = from_macs_.extract(from_macs_.begin());
+    memberships_.erase(old.value());
+    solicited_.erase(old.value());
+  }
+  solicited_.insert(group);
+  if (is_from_mac) from_macs_.insert(group);
+  return true;
 }
 
 void GroupSnooper::start_leaving(Membership& membership, TimePoint now) {
@@ -71,7 +82,8 @@ bool GroupSnooper::poll(TimePoint now) {
 bool GroupSnooper::review_memberships(TimePoint now) {
   const auto has_expired = [&](const auto& entry) {
     if (now < entry.second.expires_at || entry.second.queries_left > 0) return false;
-    if (is_solicited_node(entry.first)) --solicited_node_groups_;
+    solicited_.erase(entry.first);
+    from_macs_.erase(entry.first);
     return true;
   };
   has_changed_ |= std::erase_if(memberships_, has_expired) > 0;
@@ -115,7 +127,8 @@ bool GroupSnooper::has_listener_beyond(std::vector<IpAddress> groups) const {
 void GroupSnooper::forget_all() {
   has_changed_ |= !memberships_.empty();
   memberships_.clear();
-  solicited_node_groups_ = 0;
+  solicited_.clear();
+  from_macs_.clear();
   stop_asking();
 }
 

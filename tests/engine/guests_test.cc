@@ -143,6 +143,13 @@ TEST_P(Guests, AThousandAreCarriedAndSpreadOverTheQueues) {
   EXPECT_TRUE(delivers(b.host, *all.back(), {.to = kGroupV4}));
   EXPECT_TRUE(delivers(b.host, a.host, {.to = kGroupV6}));
   EXPECT_EQ(a.counters().total_drops(), 0U);
+
+  // So far each has been like a link-local address's, and so makes way.
+  const IpAddress chosen = IpAddress::v6({0xfd, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 7, 7, 7});
+  all.back()->proxy_for(chosen);
+  world.run_for(1s);
+  EXPECT_TRUE(world.resolve(b, chosen));
+  EXPECT_EQ(a.interface().snooper().solicited_node_groups(), 1U);
 }
 
 TEST_P(Guests, ANewOneCostsTheOthersNoReport) {

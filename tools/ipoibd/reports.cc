@@ -9,6 +9,7 @@
 #include "datapath/hca/verbs/failed_calls.h"
 #include "tools/ipoibd/config_file.h"
 #include "tools/ipoibd/live_settings.h"
+#include "tools/ipoibd/table_use.h"
 
 namespace ipoib {
 namespace {
@@ -381,52 +382,6 @@ Json showconf(const Subject& subject) {
   return report;
 }
 
-struct TableUse {
-  std::string_view table;
-  size_t used;
-  size_t limit;
-};
-
-std::vector<TableUse> shared_tables(const Interface& interface) {
-  const GroupTable& groups = interface.control().groups();
-  const auto send_only = std::ranges::count_if(groups.entries(), [](const auto& entry) {
-    return !entry.second.is_wanted && entry.second.sent_at;
-  });
-  return {{"guests", interface.endpoints().guests().size(), interface.endpoints().guest_limit()},
-          {"neighbours", interface.neighbours().size(), NeighbourTable::kMaxNeighbours},
-          {"paths", interface.control().paths().entries().size(), PathTable::kMaxPaths},
-          {"groups", groups.host_group_count(), GroupTable::kMaxWanted},
-          {"send-only groups", static_cast<size_t>(send_only), GroupTable::kMaxSendOnly},
-          {"announced addresses", interface.host().addresses.size(), Announcer::kMaxAddresses}};
-}
-
-std::vector<TableUse> tables_of_queue(Queue& queue, FrontQueue& /*host*/) {
-  size_t outbound = 0;
-  size_t inbound = 0;
-  for (const auto& [id, connection] : queue.connections().entries()) {
-    if (connection.channel != nullptr) ++(connection.is_outbound ? outbound : inbound);
-  }
-  return {{"next hops", queue.hops().entries().size(), HopCache::kMaxHops},
-          {"outbound connections", outbound, queue.datapath().sender_limit()},
-          {"inbound connections", inbound, queue.datapath().receiver_limit()}};
-}
-
-// Of a table that each queue has, the fullest.
-Json tables(const Subject& subject) {
-  std::vector<TableUse> fullest = subject.driver.with_queue(0, tables_of_queue);
-  for (unsigned index = 1; index < subject.driver.queue_count(); ++index) {
-    std::ranges::transform(fullest, subject.driver.with_queue(index, tables_of_queue),
-                           fullest.begin(), [](const TableUse& one, const TableUse& other) {
-                             return one.used >= other.used ? one : other;
-                           });
-  }
-  std::vector<TableUse> all = subject.driver.with_interface(shared_tables);
-  all.insert(all.end(), fullest.begin(), fullest.end());
-  return copy_each(all, [](const TableUse& use) {
-    return Json{{"table", use.table}, {"used", use.used}, {"limit", use.limit}};
-  });
-}
-
 // What `doctor` needs beyond `show`.
 Json health(const Subject& subject) {
   const Summary link = summarize(subject);
@@ -437,7 +392,9 @@ Json health(const Subject& subject) {
   report["has_pkey"] = link.has_pkey;
   report["is_joining"] = link.is_joining;
   report["group_mtu"] = link.group_mtu;
-  report["tables"] = tables(subject);
+  report["tables"] = copy_each(read_table_use(subject.driver), [](const TableUse& use) {
+    return Json{{"table", use.table}, {"used", use.used}, {"limit", use.limit}};
+  });
   return report;
 }
 

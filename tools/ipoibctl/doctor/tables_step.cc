@@ -18,6 +18,8 @@ constexpr auto kRefusals = std::to_array<Refusal>(
       "move some guests to another host or interface; ipoibctl guests lists them"},
      {"groups", "further multicast groups are not joined",
       "have the host and its guests join fewer; ipoibctl groups lists them"},
+     {"guests' IPv6 addresses", "a peer cannot find a further one unless that sends to it first",
+      "spread the guests over more interfaces, with ipoibctl up or ipoibctl child add"},
      {"outbound connections", "further peers are sent only datagrams",
       "spread the peers over more interfaces, or use datagram mode; ipoibctl conns lists them"},
      {"inbound connections", "further peers cannot connect",
