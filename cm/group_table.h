@@ -82,8 +82,6 @@ class GroupTable {
   void poll(TimePoint now);
   TimePoint next_deadline() const { return timer_.deadline(); }
   const std::map<Gid, Group>& entries() const { return groups_; }
-  // Those past kMaxWanted included.
-  size_t host_group_count() const { return host_groups_.size(); }
 
  private:
   Gid mgid_of(const IpAddress& address) const { return mgid_for(address, fabric_.port.pkey.pkey); }

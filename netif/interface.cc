@@ -37,36 +37,23 @@ Interface::Interface(ManagementPort& management, HostControl& host, std::deque<Q
 
 void Interface::set_host(const HostState& host, TimePoint now) {
   if (host.mtu != host_state_.mtu && host.mtu != automatic_mtu_) automatic_mtu_.reset();
-  const std::optional<BondState> bond_before = std::exchange(host_state_, host).bond;
+  host_state_ = host;
   tables_.endpoints.set_host(host);
   tables_.host_addresses.set_host(host, now);
   groups_.set_host(host, now);
   if (phase_ == Phase::kRunning) control_.set_enabled(host.is_up);
-  if (host.bond) follow_bond(bond_before, now);
-}
-
-// Each port of a bond has IPoIB addresses of its own, so peers must be told of every move. A bond
-// announces only its own addresses and its macvlans'. Those of any other guest are known to us from
-// the last active port's announcements, which we heard as any peer did.
-void Interface::follow_bond(const std::optional<BondState>& before, TimePoint now) {
-  const BondState& bond = *host_state_.bond;
   // What waits was sent before the bond left us.
-  holds_frames_until_ = {};
-  if (!bond.is_active || !before) return;
-  // A port that returns has missed our announcements, and may have sent old ARP of its own.
-  if (before->is_active && before->other_carrier_gains == bond.other_carrier_gains) return;
-  announce_again(now);
-  if (!before->is_active) groups_.set_carrier(can_host_answer_, now);
-  for (const Guid port : bond.other_ports) {
-    for (const IpAddress& address : tables_.neighbours.addresses_on(port))
-      tables_.guest_addresses.ask_everyone(address);
-  }
+  if (host.bond) holds_frames_until_ = {};
+  const BondFollower::Change change = bond_.set_state(host.bond, now);
+  if (change != BondFollower::Change::kNone) announce_again(now);
+  if (change == BondFollower::Change::kBecameActive) groups_.set_carrier(can_host_answer_, now);
 }
 
 void Interface::announce_again(TimePoint now) {
   tables_.announcer.set_carrier(can_host_answer_, now);
   tables_.host_addresses.set_carrier(can_host_answer_, now);
   tables_.guest_addresses.ask_all_again();
+  if (can_host_answer_) bond_.search(now);
 }
 
 void Interface::note_host_reported(TimePoint now) {
@@ -111,7 +98,8 @@ TimePoint Interface::prepare_to_sleep(TimePoint now) {
                    tables_.announcer.next_deadline(), tables_.host_addresses.next_deadline(),
                    tables_.prober.next_deadline(), tables_.snooper.next_deadline(),
                    tables_.local_groups.next_deadline(), tables_.guest_addresses.next_deadline(),
-                   phase_deadline_, now < holds_frames_until_ ? holds_frames_until_ : kNever});
+                   bond_.next_deadline(), phase_deadline_,
+                   now < holds_frames_until_ ? holds_frames_until_ : kNever});
 }
 
 bool Interface::poll_fabric(TimePoint now) {
@@ -218,6 +206,7 @@ bool Interface::poll_neighbours(TimePoint now) {
   bool worked = tables_.host_addresses.poll(is_host_busy, now);
   worked |= tables_.prober.poll(now);
   worked |= tables_.guest_addresses.poll(now);
+  bond_.poll(now);
   tables_.announcer.poll(now);
   for (size_t count = 0; count < kProbesPerTurn && queues_.can_inject(); ++count) {
     const std::optional<NeighbourProbe> probe = tables_.announcer.pop();

@@ -86,7 +86,7 @@ class Interface final : private FabricObserver {
   const ControlPlane& control() const { return control_; }
   const CmAgent& cm() const { return cm_; }
   const Endpoints& endpoints() const { return tables_.endpoints; }
-  const GroupSnooper& snooper() const { return tables_.snooper; }
+  size_t groups_needed() const { return groups_.needed(); }
   const NeighbourTable& neighbours() const { return tables_.neighbours; }
 
  private:
@@ -105,7 +105,6 @@ class Interface final : private FabricObserver {
   bool serve(unsigned queue, TimePoint now);
   bool handle_requests(unsigned queue, TimePoint now);
   void follow_queue_pair(const QueuePairMade& made, TimePoint now);
-  void follow_bond(const std::optional<BondState>& before, TimePoint now);
   void announce_again(TimePoint now);
   void handle_cm_datagram(const RxSource& source, Bytes mad);
   void receive_cm(Bytes mad, const CmPeer& from);
@@ -125,7 +124,8 @@ class Interface final : private FabricObserver {
   Tables tables_;
   NextHopResolver resolver_{tables_};
   TxTranslator tx_{tables_, resolver_};
-  RxTranslator rx_{tables_, tx_};
+  BondFollower bond_{tables_};
+  RxTranslator rx_{tables_, tx_, bond_};
   GroupSelector groups_{tables_};
   GuestAdmission admission_{tables_, groups_};
 

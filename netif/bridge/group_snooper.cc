@@ -8,13 +8,9 @@ namespace {
 // A listener may take all of the time that a query gives it, and its timers are coarse.
 constexpr Duration kQueryPause = kQueryResponseTime + 250ms;
 
-bool is_solicited_node(const IpAddress& group) {
-  return group.is_v6() && solicited_node_group(group) == group;
-}
-
 }  // namespace
 
-void GroupSnooper::handle_report(const Endpoint& reporter, Bytes packet, const IpHeader& header,
+void GroupSnooper::handle_report(Qpn reporter, Bytes packet, const IpHeader& header,
                                  TimePoint now) {
   for (const auto& [group, has_listener] : parse_membership_report(packet, header)) {
     const auto known = memberships_.find(group);
@@ -22,29 +18,19 @@ void GroupSnooper::handle_report(const Endpoint& reporter, Bytes packet, const I
       if (known != memberships_.end()) start_leaving(known->second, now);
       continue;
     }
-    if (known == memberships_.end() && !make_room(group, reporter.mac)) {
+    if (known == memberships_.end() && memberships_.size() == kMaxGroups) {
       counters_.add(Count::kGroupsRefused);
       continue;
     }
     has_changed_ |= known == memberships_.end();
-    memberships_[group] = {now + kMembershipLife, reporter.id};
+    memberships_[group] = {now + kMembershipLife, reporter};
     timer_.schedule(now + kMembershipLife);
   }
 }
 
-bool GroupSnooper::make_room(const IpAddress& group, const Mac& reporter) {
-  if (memberships_.size() == kMaxGroups) return false;
-  if (!is_solicited_node(group)) return true;
-  const bool is_from_mac = std::ranges::equal(group.bytes().last(3), Bytes(reporter.bytes).last(3));
-  if (solicited_.size() == kMaxSolicitedNodeGroups) {
-    if (is_from_mac || from_macs_.empty()) return false;
-    const auto old = from_macs_.extract(from_macs_.begin());
-    memberships_.erase(old.value());
-    solicited_.erase(old.value());
-  }
-  solicited_.insert(group);
-  if (is_from_mac) from_macs_.insert(group);
-  return true;
+std::optional<Qpn> GroupSnooper::last_reporter(const IpAddress& group) const {
+  const auto found = memberships_.find(group);
+  return found != memberships_.end() ? std::optional(found->second.last_reporter) : std::nullopt;
 }
 
 void GroupSnooper::start_leaving(Membership& membership, TimePoint now) {
@@ -80,13 +66,9 @@ bool GroupSnooper::poll(TimePoint now) {
 }
 
 bool GroupSnooper::review_memberships(TimePoint now) {
-  const auto has_expired = [&](const auto& entry) {
-    if (now < entry.second.expires_at || entry.second.queries_left > 0) return false;
-    solicited_.erase(entry.first);
-    from_macs_.erase(entry.first);
-    return true;
-  };
-  has_changed_ |= std::erase_if(memberships_, has_expired) > 0;
+  has_changed_ |= std::erase_if(memberships_, [now](const auto& entry) {
+                    return now >= entry.second.expires_at && entry.second.queries_left == 0;
+                  }) > 0;
   bool has_asked = false;
   for (auto& [group, membership] : memberships_) {
     if (now >= membership.expires_at) {
@@ -127,8 +109,6 @@ bool GroupSnooper::has_listener_beyond(std::vector<IpAddress> groups) const {
 void GroupSnooper::forget_all() {
   has_changed_ |= !memberships_.empty();
   memberships_.clear();
-  solicited_.clear();
-  from_macs_.clear();
   stop_asking();
 }
 

@@ -6,23 +6,19 @@
 #include <map>
 
 #include "datapath/wire/membership.h"
-#include "netif/neighbour/endpoints.h"
+#include "netif/message/queue_set.h"
 
 namespace ipoib {
 
 class GroupSnooper {
  public:
   // Past this, further groups are counted and not joined.
-  static constexpr size_t kMaxGroups = 1024;
-  // Each guest has one of these for each IPv6 address, so they must not crowd out the rest. At
-  // this limit, one that ends like its guest's MAC makes way, since it is most often only for a
-  // link-local address.
-  static constexpr size_t kMaxSolicitedNodeGroups = 640;
+  static constexpr size_t kMaxGroups = 4096;
   static constexpr Duration kMembershipLife = kRobustness * kQueryInterval + 10s;
 
   GroupSnooper(QueueSet& queues, Counters& counters) : queues_(queues), counters_(counters) {}
 
-  void handle_report(const Endpoint& reporter, Bytes packet, const IpHeader& header, TimePoint now);
+  void handle_report(Qpn reporter, Bytes packet, const IpHeader& header, TimePoint now);
   // A guest that is deleted sends no leave. The others are asked about the groups that it was the
   // last to report.
   void note_gone(Qpn reporter, TimePoint now);
@@ -42,8 +38,7 @@ class GroupSnooper {
   // Whether a group that is not among these has a listener, who has not left since.
   bool has_listener_beyond(std::vector<IpAddress> groups) const;
   void forget_all();
-  // Less those that would make way.
-  size_t solicited_node_groups() const { return solicited_.size() - from_macs_.size(); }
+  std::optional<Qpn> last_reporter(const IpAddress& group) const;
 
  private:
   struct Membership {
@@ -56,16 +51,12 @@ class GroupSnooper {
 
   // True if it asked about any.
   bool review_memberships(TimePoint now);
-  bool make_room(const IpAddress& group, const Mac& reporter);
   void start_leaving(Membership& membership, TimePoint now);
   void query(const IpAddress& group, const Mac& to = kBroadcastMac);
 
   QueueSet& queues_;
   Counters& counters_;
   std::map<IpAddress, Membership> memberships_;
-  // The solicited-node groups among them, and those of these that end like a MAC.
-  std::set<IpAddress> solicited_;
-  std::set<IpAddress> from_macs_;
   bool has_changed_ = false;
   TimePoint queried_at_{};
   TimePoint next_query_at_ = kNever;

@@ -1,6 +1,19 @@
 #include "netif/control/group_selector.h"
 
 namespace ipoib {
+namespace {
+
+// Each IPv6 address of each guest has a solicited-node group, so those go last.
+enum class Need { kHigh, kUpperDevice, kGuest, kGuestsLinkLocal };
+
+// An address that is made from a MAC ends like it.
+IpAddress solicited_node_group_for(const Mac& mac) {
+  std::array<uint8_t, 16> address{};
+  store_bytes(address, address.size() - Mac::kSize, mac.bytes);
+  return solicited_node_group(IpAddress::v6(address));
+}
+
+}  // namespace
 
 void GroupSelector::set_host(const HostState& host, TimePoint now) {
   host_addresses_ = host.addresses;
@@ -71,7 +84,50 @@ void GroupSelector::join_groups() {
   }
   std::ranges::for_each(tables_.snooper.groups(), add);
   if (has_unlisted_listeners()) std::ranges::for_each(tables_.local_groups.groups(), add);
+  leave_out_least_needed(groups);
   tables_.control.groups().set_host_groups(std::move(groups));
+}
+
+void GroupSelector::leave_out_least_needed(std::vector<IpAddress>& groups) {
+  if (groups.size() < GroupTable::kMaxWanted) {
+    needed_ = groups.size();
+    left_out_ = 0;
+    return;
+  }
+  std::map<IpAddress, Need> known;
+  for (const Endpoint& guest : tables_.endpoints.guests())
+    known[solicited_node_group_for(guest.mac)] = Need::kGuestsLinkLocal;
+  for (const IpAddress& address : host_addresses_) {
+    if (address.is_v6()) known[solicited_node_group(address)] = Need::kHigh;
+  }
+  const auto need_for = [&](const IpAddress& group) {
+    if (!group.is_v6() || solicited_node_group(group) != group) return Need::kHigh;
+    if (const auto found = known.find(group); found != known.end()) return found->second;
+    return tables_.snooper.last_reporter(group) == tables_.endpoints.host().id ? Need::kUpperDevice
+                                                                               : Need::kGuest;
+  };
+  std::vector<Need> needs(groups.size());
+  std::ranges::transform(groups, needs.begin(), need_for);
+  needed_ = groups.size() - std::ranges::count(needs, Need::kGuestsLinkLocal);
+  // GroupTable limits the others itself.
+  const size_t kept =
+      std::max<size_t>(std::ranges::count(needs, Need::kHigh), GroupTable::kMaxWanted);
+  const size_t excess = groups.size() - std::min(groups.size(), kept);
+  if (std::exchange(left_out_, excess) != excess)
+    tables_.counters.add(Count::kGroupsRefused, excess);
+  if (excess == 0) return;
+
+  // Among equals, those that are joined keep their places.
+  const auto& joined = tables_.control.groups().entries();
+  std::vector<std::tuple<Need, bool, size_t, IpAddress>> ranked;
+  for (size_t index = 0; index < groups.size(); ++index) {
+    const auto entry = joined.find(mgid_for(groups[index], tables_.control.pkey()));
+    ranked.emplace_back(needs[index], entry == joined.end() || !entry->second.is_wanted, index,
+                        groups[index]);
+  }
+  std::ranges::sort(ranked);
+  groups.resize(kept);
+  for (size_t index = 0; index < kept; ++index) groups[index] = std::get<IpAddress>(ranked[index]);
 }
 
 }  // namespace ipoib

@@ -18,6 +18,8 @@ class GroupSelector {
 
   // True if it sent the host a query, or changed our groups.
   bool poll(TimePoint now);
+  // At the limit, it has those that are left out, but none for a guest's link-local address.
+  size_t needed() const { return needed_; }
 
  private:
   void review_host_reports(TimePoint now);
@@ -26,10 +28,13 @@ class GroupSelector {
     return tables_.endpoints.host().is_snooped || !tables_.endpoints.guests().empty();
   }
   void join_groups();
+  void leave_out_least_needed(std::vector<IpAddress>& groups);
 
   Tables& tables_;
   std::vector<IpAddress> host_addresses_;
   std::vector<IpAddress> host_groups_;
+  size_t needed_ = 0;
+  size_t left_out_ = 0;
   bool has_new_host_groups_ = false;
   bool host_needs_snooping_ = false;
   bool is_mac_shared_ = false;

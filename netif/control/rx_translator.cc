@@ -55,7 +55,7 @@ std::optional<Drop> RxTranslator::translate_arp(Frame& frame, TimePoint now) {
   if (!sender) return Drop::kRxMacCollision;
   if (seen.is_hello()) answer_hello(arp->sender.id.gid, *sender);
   if (arp->sender_ip.is_unspecified()) tables_.local_groups.handle_notice(arp->target_ip, now);
-  tables_.guest_addresses.forget(arp->sender_ip);
+  note_claim(arp->sender_ip, arp->sender, now);
 
   // Linux knows a gratuitous reply by its target being its sender. A request's target is unused.
   Mac target{};
@@ -67,6 +67,11 @@ std::optional<Drop> RxTranslator::translate_arp(Frame& frame, TimePoint now) {
   frame.payload = frame.payload.first(EthernetArp::kSize);
   EthernetArp{arp->operation, *sender, arp->sender_ip, target, arp->target_ip}.write(frame.payload);
   return std::nullopt;
+}
+
+void RxTranslator::note_claim(const IpAddress& address, const LinkAddress& owner, TimePoint now) {
+  tables_.guest_addresses.forget(address);
+  bond_.note_claim(address, owner.id.gid.guid(), now);
 }
 
 // If the peer has restarted, its host and its guests still hold our MACs, which it no longer knows.
@@ -104,7 +109,7 @@ std::optional<Drop> RxTranslator::translate_nd(Frame& frame, TimePoint now) {
                                  now);
   }
   if ((source && !macs.source) || (target && !macs.target)) return Drop::kRxMacCollision;
-  if (message->overrides) tables_.guest_addresses.forget(message->target_ip);
+  if (message->overrides) note_claim(message->target_ip, target.value_or(LinkAddress{}), now);
   if (!is_redirect)
     frame.ethernet.source = macs.source.value_or(macs.target.value_or(frame.ethernet.source));
 

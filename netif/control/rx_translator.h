@@ -2,6 +2,7 @@
 // them, puts each in Ethernet's form, and has the queue that received it write it to the host.
 #pragma once
 
+#include "netif/control/bond_follower.h"
 #include "netif/control/tx_translator.h"
 
 namespace ipoib {
@@ -12,7 +13,8 @@ class RxTranslator {
   static constexpr unsigned kErrorsPerPeriod = 100;
   static constexpr Duration kErrorPeriod = 100ms;
 
-  RxTranslator(Tables& tables, TxTranslator& tx) : tables_(tables), tx_(tx) {}
+  RxTranslator(Tables& tables, TxTranslator& tx, BondFollower& bond)
+      : tables_(tables), tx_(tx), bond_(bond) {}
 
   void handle_punt(unsigned queue, RxSource source, MutableBytes frame, TimePoint now);
   // Tells the packet's sender of the endpoint's MTU.
@@ -32,10 +34,12 @@ class RxTranslator {
   std::optional<Drop> translate_arp(Frame& frame, TimePoint now);
   std::optional<Drop> translate_nd(Frame& frame, TimePoint now);
   void translate_dhcp(const Frame& frame);
+  void note_claim(const IpAddress& address, const LinkAddress& owner, TimePoint now);
   void answer_hello(const Gid& port, const Mac& peer);
 
   Tables& tables_;
   TxTranslator& tx_;
+  BondFollower& bond_;
   TimePoint error_period_ends_at_{};
   unsigned errors_left_ = 0;
 };

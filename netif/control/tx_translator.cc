@@ -72,7 +72,7 @@ void TxTranslator::snoop(Endpoint& from, TimePoint now) {
     const IpAddress source = ip ? ip->source(payload()) : EthernetArp::parse(payload())->sender_ip;
     tables_.guest_addresses.note_resolving(from, source, now);
   } else if (ip && reports_membership(payload(), *ip)) {
-    tables_.snooper.handle_report(from, payload(), *ip, now);
+    tables_.snooper.handle_report(from.id, payload(), *ip, now);
     if (&from == &tables_.endpoints.host()) tables_.host.note_membership_report();
   }
 }

@@ -57,9 +57,9 @@ Endpoint* Endpoints::add_place(TimePoint now) {
   }
   const uint32_t place = unused_places_.back();
   unused_places_.pop_back();
-  // The home queue has the host, so its turn comes last.
-  places_[place] = guests_.insert(
-      guests_.end(), {.id = guest_endpoint(place), .queue = (place + 1) % config_.queues});
+  // The first is on the home queue, which alone spreads one endpoint's datagrams over the others.
+  places_[place] =
+      guests_.insert(guests_.end(), {.id = guest_endpoint(place), .queue = place % config_.queues});
   return &*places_[place];
 }
 

@@ -193,15 +193,13 @@ const Neighbour* NeighbourTable::guess_sender(const IpAddress& source, Lid lid) 
   return nullptr;
 }
 
-std::vector<IpAddress> NeighbourTable::addresses_on(Guid port) const {
+std::vector<const Neighbour*> NeighbourTable::on_port(Guid port) const {
   std::vector<const Neighbour*> there;
   for (const auto& [gid, mac] : by_port_) {
     if (gid.guid() == port) there.push_back(find(mac));
   }
   std::ranges::sort(there, std::greater{}, &Neighbour::heard_at);
-  std::vector<IpAddress> all;
-  for (const Neighbour* each : there) all.insert(all.end(), each->ips.begin(), each->ips.end());
-  return all;
+  return there;
 }
 
 std::vector<const Neighbour*> NeighbourTable::entries() const {

@@ -82,8 +82,8 @@ class NeighbourTable {
   void mark_used(const Neighbour& neighbour, Qpn sender);
   // Our endpoints that have sent to any neighbour on that port.
   std::set<Qpn> senders_to(const Gid& gid) const;
-  // Those of all neighbours on the port, the most recently heard first.
-  std::vector<IpAddress> addresses_on(Guid port) const;
+  // The most recently heard is first.
+  std::vector<const Neighbour*> on_port(Guid port) const;
   // We could not hear for a while, so any of them may have restarted.
   void suspect_all(TimePoint now);
   // Forgets every path, and unlists each neighbour until it is heard again. The entries stay as

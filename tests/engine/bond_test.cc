@@ -62,6 +62,35 @@ TEST_P(Bond, SoDoesOneThatStartedAfterTheGuestWasAnnounced) {
   expect_peer_to_reach_guest();
 }
 
+TEST_P(Bond, AndAPrimaryPortThatTheBondReturnsToAsItStarts) {
+  World::kill(other);
+  world.start(other);
+  world.settle();
+  other.host.take_in(*guest);
+  // Its bridge port is still there.
+  a.host.removed_macs.clear();
+  set_bond(other, a, true);
+  set_bond(a, other, false, 1);
+  world.run_for(1s);
+  World::kill(a);
+  expect_peer_to_reach_guest();
+}
+
+TEST_P(Bond, AndOneWhoseQueueStartsOnlyAfterTheBondHasMoved) {
+  const auto set_running = [&](bool is_running) {
+    HostState state = other.host.state;
+    state.is_running = is_running;
+    other.host.set_state(state);
+    world.run_for(2s);
+  };
+  set_running(false);
+  other.host.refuses_frames = true;
+  fail_over();
+  other.host.refuses_frames = false;
+  set_running(true);
+  expect_peer_to_reach_guest();
+}
+
 TEST_P(Bond, TheActivePortTakesBackWhatAReturningOneClaims) {
   // A daemon that thaws sends what the bond gave it before it moved.
   const HostState own = other.host.state;

@@ -149,7 +149,7 @@ TEST_P(Guests, AThousandAreCarriedAndSpreadOverTheQueues) {
   all.back()->proxy_for(chosen);
   world.run_for(1s);
   EXPECT_TRUE(world.resolve(b, chosen));
-  EXPECT_EQ(a.interface().snooper().solicited_node_groups(), 1U);
+  EXPECT_LT(a.interface().groups_needed(), 32U);
 }
 
 TEST_P(Guests, ANewOneCostsTheOthersNoReport) {

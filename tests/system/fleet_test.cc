@@ -1,4 +1,8 @@
 // What a host's other tools see of the interface, and guests that the kernel removes.
+#include <fcntl.h>
+
+#include <csignal>
+
 #include "tests/system/bridged.h"
 
 namespace ipoib::lab {
@@ -49,10 +53,10 @@ TEST_F(Fleet, AMacvlanGoesWithItsNamespace) {
     a.ip(fmt::format("-n {}-pod address add 192.0.2.{}/24 dev eth0", a.name(), 100 + pod));
     EXPECT_TRUE(b.pings(fmt::format("192.0.2.{}", 100 + pod)));
     EXPECT_EQ(guests_of(at_a), 2U);
+    EXPECT_TRUE(pod > 0 || at_a.find("guests", "queue", 1).is_object());
     a.ip("netns delete " + a.name() + "-pod");
     ASSERT_TRUE(eventually([&] { return guests_of(at_a) == 1; }));
   }
-  EXPECT_EQ(at_a.ask("guests")[0]["queue"], 1);
   expect_to_talk(stays, b);
 }
 
@@ -67,6 +71,53 @@ TEST_F(Fleet, ABridgedGuestGoesWithItsPortAndNotWithItsEntry) {
   EXPECT_TRUE(at_a.find("guests", "mac", mac).is_object());
   guest.ip("link delete eth0");
   EXPECT_TRUE(eventually([&] { return at_a.find("guests", "mac", mac).is_null(); }));
+}
+
+TEST_F(Fleet, SoDoesAMacvlanOfTheBridge) {
+  const Interface& at_a = start_bridge(a);
+  lab.start(b);
+  const Host& guest = lab.add_host();
+  a.ip(fmt::format("link add link br0 name eth0 netns {} up type macvlan", guest.name()));
+  address(guest, "eth0");
+  ASSERT_TRUE(guest.pings(b.v4()));
+  EXPECT_EQ(guests_of(at_a), 1U);
+  guest.ip("link delete eth0");
+  EXPECT_TRUE(eventually([&] { return guests_of(at_a) == 0; }));
+}
+
+TEST_F(Fleet, ManyMacvlansLeaveRoomForOtherGroups) {
+  const Interface& at_a = lab.start(a);
+  lab.start(b);
+  const Host& crowd = lab.add_host();
+  std::string batch;
+  for (int number = 0; number < 750; ++number)
+    batch +=
+        fmt::format("link add link ib0 name m{} netns {} up type macvlan\n", number, crowd.name());
+  a.ip("-batch " + write_file("batch", batch));
+  ASSERT_TRUE(eventually([&] { return at_a.count("groups_refused") > 0; }));
+
+  a.ip("address add 239.7.7.7/32 dev ib0 autojoin");
+  a.ip("address add 2001:db8::77/64 dev ib0");
+  const Host& guest = add_macvlan(a);
+  address(guest, "eth0");
+  EXPECT_TRUE(eventually([&] { return at_a.is_member_of("239.7.7.7"); }));
+  EXPECT_TRUE(eventually([&] { return at_a.is_member_of("ff02::1:ff00:77"); }));
+  EXPECT_TRUE(b.pings(guest.v6()));
+}
+
+TEST_F(Fleet, AQuitFromTheTerminalEndsTheDaemon) {
+  Interface& at_a = lab.start(a);
+  at_a.may_fail = true;
+  // A terminal's signal has the code of one from the kernel, and so has that for a descriptor.
+  std::array<int, 2> ends{};
+  ASSERT_EQ(::pipe2(ends.data(), O_CLOEXEC), 0);
+  const FileDescriptor reader(ends[0]);
+  const FileDescriptor writer(ends[1]);
+  ASSERT_EQ(::fcntl(reader.get(), F_SETOWN, at_a.show()["pid"].get<int>()), 0);
+  ASSERT_EQ(::fcntl(reader.get(), F_SETSIG, SIGQUIT), 0);
+  ASSERT_EQ(::fcntl(reader.get(), F_SETFL, O_ASYNC), 0);
+  ASSERT_EQ(::write(writer.get(), "x", 1), 1);
+  EXPECT_TRUE(eventually([&] { return a.run("ip link show ib0").status != 0; }));
 }
 
 // The bridge has the neighbour entry, which says whose the gateway's MAC is.

@@ -9,11 +9,9 @@ std::vector<TableUse> shared_tables(const Interface& interface) {
     return !entry.second.is_wanted && entry.second.sent_at;
   });
   return {{"guests", interface.endpoints().guests().size(), interface.endpoints().guest_limit()},
-          {"guests' IPv6 addresses", interface.snooper().solicited_node_groups(),
-           GroupSnooper::kMaxSolicitedNodeGroups},
           {"neighbours", interface.neighbours().size(), NeighbourTable::kMaxNeighbours},
           {"paths", interface.control().paths().entries().size(), PathTable::kMaxPaths},
-          {"groups", groups.host_group_count(), GroupTable::kMaxWanted},
+          {"groups", interface.groups_needed(), GroupTable::kMaxWanted},
           {"send-only groups", static_cast<size_t>(send_only), GroupTable::kMaxSendOnly},
           {"announced addresses", interface.host().addresses.size(), Announcer::kMaxAddresses}};
 }

@@ -24,8 +24,8 @@ void drop_carrier() {
 void handle_fatal_signal(int number, siginfo_t* cause, void* /*context*/) {
   drop_carrier();
   ::sigaction(number, &earlier_actions[number], nullptr);
-  // A fault comes again by itself, with its address.
-  if (cause->si_code <= 0) ::raise(number);
+  // A bad access comes again by itself, with its address.
+  if (number != SIGSEGV || cause->si_code <= 0) ::raise(number);
 }
 
 }  // namespace

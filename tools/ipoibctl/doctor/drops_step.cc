@@ -60,7 +60,7 @@ constexpr auto kRemedies = std::to_array<std::pair<std::string_view, const char*
 });
 
 bool is_harmless(std::string_view key, const DropContext& context) {
-  if (key == "tx_drop_unknown_neighbour") return context.is_bridged;
+  if (key == "tx_drop_unknown_neighbour" || key == "tx_drop_vlan") return context.is_bridged;
   if (key == "tx_drop_looped") return !context.has_tap;
   return std::ranges::find(kHarmless, key) != kHarmless.end();
 }

@@ -16,10 +16,9 @@ struct Refusal {
 constexpr auto kRefusals = std::to_array<Refusal>(
     {{"guests", "a new container or VM may get no network",
       "move some guests to another host or interface; ipoibctl guests lists them"},
-     {"groups", "further multicast groups are not joined",
+     {"groups",
+      "further multicast groups are not joined, and peers may not find a new IPv6 address",
       "have the host and its guests join fewer; ipoibctl groups lists them"},
-     {"guests' IPv6 addresses", "a peer cannot find a further one unless that sends to it first",
-      "spread the guests over more interfaces, with ipoibctl up or ipoibctl child add"},
      {"outbound connections", "further peers are sent only datagrams",
       "spread the peers over more interfaces, or use datagram mode; ipoibctl conns lists them"},
      {"inbound connections", "further peers cannot connect",

@@ -139,6 +139,7 @@ void LocalMacs::replace_bridge(const std::map<int, uint32_t>& ports,
 void LocalMacs::replace_macvlans(std::vector<Mac> macs) {
   macs.resize(std::min(macs.size(), kMaxLocalMacs));
   std::ranges::sort(macs);
+  macs.erase(std::ranges::unique(macs).begin(), macs.end());
   std::vector<Mac> changed;
   std::ranges::set_symmetric_difference(macvlans_, macs, std::back_inserter(changed));
   macvlans_ = std::move(macs);

@@ -371,8 +371,12 @@ void TapMonitor::read_bridge(TapVisit& tap) {
 void TapMonitor::read_macvlans(TapVisit& tap) {
   constexpr int kPauseForEachRead = 8;
   const TimePoint start = clock_now();
-  local_macs_.replace_macvlans(uppers_.bridge == 0 ? tap.socket.further_macs(tap.info)
-                                                   : std::vector<Mac>());
+  std::vector<Mac> macs = tap.socket.further_macs(tap.info);
+  if (uppers_.bridge != 0) {
+    const InterfaceInfo bridge{.index = uppers_.bridge, .mac = tap.info.mac};
+    std::ranges::copy(tap.socket.further_macs(bridge), std::back_inserter(macs));
+  }
+  local_macs_.replace_macvlans(std::move(macs));
   const TimePoint end = clock_now();
   macvlans_readable_at_ = end + std::min<Duration>(kPauseForEachRead * (end - start), kGroupsPause);
   if (local_macs_.has_macvlans()) macvlans_timer_.schedule(end + kMacvlanCheck);
