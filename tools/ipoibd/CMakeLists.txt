@@ -1,4 +1,4 @@
-pkg_check_modules(daemon_libraries REQUIRED IMPORTED_TARGET inih libcap libseccomp libsystemd)
+pkg_check_modules(daemon_libraries REQUIRED IMPORTED_TARGET libcap libseccomp libsystemd)
 
 add_library(ipoib_options STATIC arguments.cc config_file.cc options.cc settings.cc)
 target_link_libraries(ipoib_options PUBLIC ipoib_soft ipoib_tap

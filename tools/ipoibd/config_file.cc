@@ -1,10 +1,11 @@
 #include "tools/ipoibd/config_file.h"
 
 #include <fcntl.h>
-#include <ini.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <iterator>
 #include <sstream>
 
 #include "datapath/base/error.h"
@@ -15,6 +16,9 @@ namespace ipoib {
 namespace {
 
 constexpr std::string_view kSection = "IPoIB";
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr std::string_view kSpace = " \t\v\f";
+constexpr size_t kNowhere = std::string_view::npos;
 
 [[noreturn]] void refuse(std::string_view place, std::string_view message) {
   throw Error(fmt::format("{}: {}", place, message), ExitCode::kUsage);
@@ -24,9 +28,8 @@ std::string place_of(const std::string& path, size_t line) {
   return fmt::format("{}:{}", printable(path), line);
 }
 
-// Refuses what inih would silently misread.
 void check_line(std::string_view line, const std::string& place) {
-  if (line.find('\0') != std::string_view::npos) {
+  if (line.find('\0') != kNowhere) {
     refuse(place, "this line has a zero byte; save the file as UTF-8, not as UTF-16");
   }
   if (line.size() > kLongestConfigLine) {
@@ -34,8 +37,7 @@ void check_line(std::string_view line, const std::string& place) {
   }
   const size_t opening = line.find_first_of("[#;=");
   const size_t closing = line.find(']');
-  if (opening == std::string_view::npos || line[opening] != '[' ||
-      closing == std::string_view::npos) {
+  if (opening == kNowhere || line[opening] != '[' || closing == kNowhere) {
     return;
   }
   if (line.find_first_not_of(" \t", closing + 1) != line.find_first_of("#;", closing)) {
@@ -62,37 +64,44 @@ struct Entry {
   std::string value;
 };
 
-// inih tells its handler no line number, so we hand it the lines one by one and count them.
-std::vector<Entry> entries_of(std::string_view text, const std::string& path) {
-  struct Reading {
-    std::vector<std::string_view> lines;
-    size_t line = 0;
-    std::vector<Entry> entries{};
-  } reading{lines_of(text, path)};
+std::string_view trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
 
-  const auto next_line = [](char* buffer, int size, void* context) noexcept -> char* {
-    auto& [lines, line, entries] = *static_cast<Reading*>(context);
-    if (line == lines.size()) return nullptr;
-    buffer[lines[line++].copy(buffer, static_cast<size_t>(size - 1))] = '\0';
-    return buffer;
-  };
-  const auto take = [](void* context, const char* section, const char* key,
-                       const char* value) noexcept {
-    auto& [lines, line, entries] = *static_cast<Reading*>(context);
-    entries.push_back({line, section, key, value});
-    return 1;
-  };
-
-  static std::string comment_marks = "#;";
-  ini_inline_comment_prefixes = comment_marks.data();
-  ini_max_line = kLongestConfigLine + 3;
-  // An indented line is a setting like any other.
-  ini_allow_multiline = false;
-  if (const int line = ini_parse_stream(next_line, &reading, take, &reading); line != 0) {
-    refuse(place_of(path, line),
-           fmt::format("this is neither Key=value, nor [{}], nor a # comment", kSection));
+// A comment starts a line or follows a space, so that a value can hold # and ;.
+std::string_view without_comment(std::string_view line) {
+  size_t mark = line.find_first_of("#;");
+  while (mark != 0 && mark != kNowhere && kSpace.find(line[mark - 1]) == kNowhere) {
+    mark = line.find_first_of("#;", mark + 1);
   }
-  return reading.entries;
+  return line.substr(0, mark);
+}
+
+// inih cannot do this: its longest line and its comment marks are fixed when it is compiled.
+std::vector<Entry> entries_of(std::string_view text, const std::string& path) {
+  std::vector<Entry> entries;
+  std::string section;
+  size_t number = 0;
+  for (std::string_view line : lines_of(text, path)) {
+    if (++number == 1 && line.starts_with(kByteOrderMark))
+      line.remove_prefix(kByteOrderMark.size());
+    line = trimmed(without_comment(line));
+    if (line.empty()) continue;
+    const bool is_heading = line.starts_with('[');
+    const size_t end = line.find_first_of(is_heading ? "]" : "=:");
+    if (end == kNowhere) {
+      refuse(place_of(path, number),
+             fmt::format("this is neither Key=value, nor [{}], nor a # comment", kSection));
+    }
+    if (is_heading) {
+      section = line.substr(1, end - 1);
+    } else {
+      entries.push_back({number, section, std::string(trimmed(line.substr(0, end))),
+                         std::string(trimmed(line.substr(end + 1)))});
+    }
+  }
+  return entries;
 }
 
 // So that "pkey", "P_Key" and "--pkey" are alike.

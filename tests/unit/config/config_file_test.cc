@@ -100,9 +100,19 @@ TEST(ConfigFile, ReadsFilesAsPeopleSaveThem) {
         "[ipoib]\nMODE=Connected\npartitionkey=0X800A\nowncm=TRUE\n",
         " [ IPoIB ] \n\n  Mode = connected \n\tPartitionKey\t=\t10\n  OwnCM= on",
         "#[a] b\n[IPoIB] # c\n; d\nMode=connected # [e] f\nPartitionKey=10 ; g\nOwnCM=1",
+        "\xef\xbb\xbf# a\nMode: connected\t#b\n\f\nPartitionKey:10\v;c\n[IPoIB];d\nOwnCM=1",
         "Mode=\"connected\"\nPartitionKey=10\nOwnCM=yes\nNoSRQ=no\n"}) {
     EXPECT_EQ(from_text(text), plain) << text;
   }
+}
+
+TEST(ConfigFile, ReadsTheLongestLineToItsEnd) {
+  const std::string padding(kLongestConfigLine - std::string("Mode=connected").size(), ' ');
+  for (const std::string& line : {padding + "Mode=connected", "Mode" + padding + "=connected",
+                                  "Mode=" + padding + "connected"}) {
+    EXPECT_EQ(from_text(line + "\r\n").mode, Mode::kConnected);
+  }
+  EXPECT_EQ(from_text('#' + padding.substr(1) + "Mode=connected"), Options{});
 }
 
 TEST(ConfigFile, NamesTheLineAtFault) {
@@ -114,6 +124,11 @@ TEST(ConfigFile, NamesTheLineAtFault) {
       {"OwnCM=maybe", "OwnCM='maybe' is not yes or no"},
       {"Address=192.0.2.1/24 ib", "Address='ib' is not a unicast address"},
       {"Mode=", "Mode= has no value"},
+      {"Mode= # connected", "Mode= has no value"},
+      {"Mode=connected#a", "Mode='connected#a' is not one of"},
+      {"Mode #=connected", "this is neither Key=value"},
+      {"[IPoIB ;]", "this is neither Key=value"},
+      {"\xef\xbb\xbfMode=connected", "there is no key '\\xef\\xbb\\xbfMode'"},
       {"Poll=event", "Poll= is set at f:2 too"},
       {"connected", "this is neither Key=value"},
       {"[IPoIB", "this is neither Key=value"},
