@@ -1,5 +1,6 @@
 // The driver's ethdev calls, on a port in this very process.
 #include <rte_thash.h>
+#include <rte_version.h>
 
 #include <atomic>
 #include <thread>
@@ -36,7 +37,10 @@ TEST_P(Ethdev, RssFollowsItsKeyAndItsTable) {
   const Broadcaster peer(start(a));
   bring_up(3, with_rss());
   alignas(4) std::array<uint8_t, 40> key{};
-  rte_eth_rss_conf rss{key.data(), 0, 0};
+  rte_eth_rss_conf rss{};
+  rss.rss_key = key.data();
+  // Later releases refuse a length of zero before the driver sees it.
+  rss.rss_key_len = RTE_VERSION < RTE_VERSION_NUM(23, 11, 0, 0) ? 0 : 40;
   ASSERT_EQ(rte_eth_dev_rss_hash_conf_get(id, &rss), 0);
 
   const auto expect_queues = [&](const auto& queue_of) {
@@ -70,6 +74,14 @@ TEST_P(Ethdev, RssFollowsItsKeyAndItsTable) {
   rss.rss_key_len = 39;
   EXPECT_EQ(rte_eth_dev_rss_hash_update(id, &rss), -EINVAL);
   EXPECT_EQ(rte_eth_dev_rss_hash_conf_get(id, &rss), -EINVAL);
+}
+
+TEST_P(Ethdev, ListsItsPacketTypes) {
+  bring_up(1, {});
+  std::vector<uint32_t> types(32);
+  ASSERT_EQ(rte_eth_dev_get_supported_ptypes(id, RTE_PTYPE_ALL_MASK, types.data(), 32), 11);
+  EXPECT_EQ(types[0], uint32_t{RTE_PTYPE_L2_ETHER});
+  EXPECT_EQ(types[10], uint32_t{RTE_PTYPE_L4_NONFRAG});
 }
 
 // Each queue has one thread that sends and another that receives.

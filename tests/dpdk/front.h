@@ -20,8 +20,8 @@ inline Interface& start_dpdk(Lab& lab, const Host& host, const std::string& opti
   return front;
 }
 
-inline Interface& start_front(Lab& lab, const Host& host, const std::string& vdev,
-                              const std::string& options = "") {
+inline Interface& start_front(Lab& lab, const Host& host, std::string_view vdev,
+                              std::string_view options = "") {
   return start_dpdk(lab, host, fmt::format("--vdev {} {}", vdev, options));
 }
 

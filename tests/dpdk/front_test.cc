@@ -8,7 +8,7 @@ namespace ipoib::lab {
 namespace {
 
 // A kernel with an ordinary 1500-byte interface, behind net_tap, which refuses any longer frame.
-Interface& start_ethernet_host(Lab& lab, const Host& host, const std::string& options) {
+Interface& start_ethernet_host(Lab& lab, const Host& host, std::string_view options) {
   Interface& front = start_front(lab, host, "net_tap0,iface=eth0", options);
   host.ip(fmt::format("address add {}/24 dev eth0", host.v4()));
   host.ip(fmt::format("address add {}/64 dev eth0", host.v6()));
@@ -139,7 +139,7 @@ TEST_F(DpdkFront, BadRequestsGetOneMessage) {
   std::ofstream(taken) << "precious";
   EXPECT_TRUE(refused(attempt({"--vdev", "net_vhost0,iface=" + taken}), 2, "is not a socket"));
   EXPECT_EQ(read_file(taken), "precious");
-  EXPECT_TRUE(refused(attempt({"--vdev", "net_tap0", "--guest-mtu", "9000"}), 2, "--guest-mtu"));
+  EXPECT_TRUE(refused(attempt({"--vdev", "net_tap0", "--guest-mtu", "20000"}), 2, "--guest-mtu"));
   EXPECT_TRUE(refused(attempt({"--vdev", kMemif, "--eal=--nonsense"}), 1, "'--nonsense'"));
   EXPECT_TRUE(refused(attempt({"--vdev", kMemif, "--eal=stray"}), 1, "'stray'"));
   EXPECT_TRUE(refused(attempt({"--vdev", kMemif, "--eal=--help"}), 1, "dpdk-testpmd --help"));

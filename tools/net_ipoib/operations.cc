@@ -52,12 +52,19 @@ int describe(rte_eth_dev* device, rte_eth_dev_info* info) {
   return 0;
 }
 
-const uint32_t* packet_types(rte_eth_dev* /*device*/) {
-  static constexpr std::array<uint32_t, 12> kTypes = {
-      RTE_PTYPE_L2_ETHER, RTE_PTYPE_L2_ETHER_ARP, RTE_PTYPE_L3_IPV4,    RTE_PTYPE_L3_IPV4_EXT,
-      RTE_PTYPE_L3_IPV6,  RTE_PTYPE_L3_IPV6_EXT,  RTE_PTYPE_L4_TCP,     RTE_PTYPE_L4_UDP,
-      RTE_PTYPE_L4_ICMP,  RTE_PTYPE_L4_FRAG,      RTE_PTYPE_L4_NONFRAG, RTE_PTYPE_UNKNOWN};
-  return kTypes.data();
+constexpr std::array<uint32_t, 12> kPacketTypes = {
+    RTE_PTYPE_L2_ETHER, RTE_PTYPE_L2_ETHER_ARP, RTE_PTYPE_L3_IPV4,    RTE_PTYPE_L3_IPV4_EXT,
+    RTE_PTYPE_L3_IPV6,  RTE_PTYPE_L3_IPV6_EXT,  RTE_PTYPE_L4_TCP,     RTE_PTYPE_L4_UDP,
+    RTE_PTYPE_L4_ICMP,  RTE_PTYPE_L4_FRAG,      RTE_PTYPE_L4_NONFRAG, RTE_PTYPE_UNKNOWN};
+
+// DPDK 22.11 reads up to RTE_PTYPE_UNKNOWN, and 24.11 asks for a count. The table's type picks one.
+[[maybe_unused]] const uint32_t* packet_types(rte_eth_dev* /*device*/) {
+  return kPacketTypes.data();
+}
+
+[[maybe_unused]] const uint32_t* packet_types(rte_eth_dev* /*device*/, size_t* count) {
+  *count = kPacketTypes.size() - 1;
+  return kPacketTypes.data();
 }
 
 // The status is always current.

@@ -1,6 +1,7 @@
 #include "tools/net_ipoib/port_link.h"
 
 #include <rte_lcore.h>
+#include <rte_version.h>
 
 #include <random>
 
@@ -29,6 +30,28 @@ LinkConfig link_config(const Options& options, const PortSettings& settings) {
           .seed = std::random_device()()};
 }
 
+// Returns an errno, of either sign, if it cannot. DPDK 22.11 and 23.11 share no call for this.
+template <typename Work>
+int run_on_control_thread(Work& work) {
+#if RTE_VERSION >= RTE_VERSION_NUM(23, 11, 0, 0)
+  const auto run = [](void* argument) -> uint32_t {
+    (*static_cast<Work*>(argument))();
+    return 0;
+  };
+  rte_thread_t thread{};
+  const int result = rte_thread_create_control(&thread, "ipoib", run, &work);
+  return result != 0 ? result : rte_thread_join(thread, nullptr);
+#else
+  const auto run = [](void* argument) -> void* {
+    (*static_cast<Work*>(argument))();
+    return nullptr;
+  };
+  pthread_t thread{};
+  const int result = rte_ctrl_thread_create(&thread, "ipoib", nullptr, run, &work);
+  return result != 0 ? result : ::pthread_join(thread, nullptr);
+#endif
+}
+
 }  // namespace
 
 // A thread starts on the CPUs of the one that makes it, and the caller may be an lcore.
@@ -37,14 +60,8 @@ std::unique_ptr<PortLink> PortLink::open(const std::string& device, const Option
   std::packaged_task<std::unique_ptr<PortLink>()> task([&] {
     return std::unique_ptr<PortLink>(new PortLink(device, options, settings, std::move(observer)));
   });
-  const auto run = [](void* argument) -> void* {
-    (*static_cast<decltype(task)*>(argument))();
-    return nullptr;
-  };
-  pthread_t thread{};
-  if (const int result = rte_ctrl_thread_create(&thread, "ipoib", nullptr, run, &task))
-    throw_system_error(-result, "start a thread", "raise the limit on tasks");
-  ::pthread_join(thread, nullptr);
+  if (const int result = run_on_control_thread(task))
+    throw_system_error(std::abs(result), "start a thread", "raise the limit on tasks");
   return task.get_future().get();
 }
 

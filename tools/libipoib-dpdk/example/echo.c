@@ -17,7 +17,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { kBurst = 32, kEchoPort = 7 };
+enum { kBurst = 32, kEchoPort = 7, kEchoRequest = 8, kEchoReply = 0 };
 
 static struct rte_ether_addr our_mac;
 static rte_be32_t our_address;
@@ -41,9 +41,9 @@ static bool answer_arp(struct rte_arp_hdr* arp, size_t size) {
 }
 
 static bool answer_icmp(struct rte_icmp_hdr* icmp, size_t size) {
-  if (size < sizeof *icmp || icmp->icmp_type != RTE_IP_ICMP_ECHO_REQUEST) return false;
-  icmp->icmp_type = RTE_IP_ICMP_ECHO_REPLY;
-  const unsigned sum = ntohs(icmp->icmp_cksum) + (RTE_IP_ICMP_ECHO_REQUEST << 8U);
+  if (size < sizeof *icmp || icmp->icmp_type != kEchoRequest) return false;
+  icmp->icmp_type = kEchoReply;
+  const unsigned sum = ntohs(icmp->icmp_cksum) + (kEchoRequest << 8U);
   icmp->icmp_cksum = htons((uint16_t)(sum + (sum >> 16U)));
   return true;
 }
