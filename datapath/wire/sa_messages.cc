@@ -122,19 +122,21 @@ std::optional<SaMessage> SaMessage::parse(Bytes mad) {
       header->class_version != UMAD_SA_CLASS_VERSION || mad.size() < kRecordAt) {
     return std::nullopt;
   }
-  SaMessage message{.method = header->method,
-                    .status = SaStatus{header->status},
-                    .transaction = header->transaction,
-                    .components = load64(mad, offsetof(umad_sa_packet, comp_mask))};
+  const auto message_with = [&](const auto& record) {
+    return SaMessage{.method = header->method,
+                     .status = SaStatus{header->status},
+                     .transaction = header->transaction,
+                     .components = load64(mad, offsetof(umad_sa_packet, comp_mask)),
+                     .record = record};
+  };
   const Bytes record = mad.subspan(kRecordAt);
   if (header->attribute == UMAD_SA_ATTR_PATH_REC && record.size() >= sizeof(Path)) {
-    message.record = parse_path(record);
-  } else if (header->attribute == UMAD_SA_ATTR_MCMEMBER_REC && record.size() >= sizeof(Member)) {
-    message.record = parse_member(record);
-  } else {
-    return std::nullopt;
+    return message_with(parse_path(record));
   }
-  return message;
+  if (header->attribute == UMAD_SA_ATTR_MCMEMBER_REC && record.size() >= sizeof(Member)) {
+    return message_with(parse_member(record));
+  }
+  return std::nullopt;
 }
 
 Mad SaMessage::encode() const {

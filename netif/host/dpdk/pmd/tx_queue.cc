@@ -44,17 +44,16 @@ bool TxQueue::read_frames(PacketPool& pool, HostMemory& memory, PacketList& fram
   if (unread_.empty()) return false;
   lender_.forget_freed_pools(memory);
 
-  std::array<rte_mbuf*, kBurst> copied;
   size_t copies = 0;
   const size_t count = read_mbufs(unread_, pool, frames, counters, [&](rte_mbuf& mbuf) {
     if (mbuf.data_len >= Lender::kShortestLoan &&
         lender_.outstanding() < mbuf.pool->size / kPartsOfPool / 2) {
       if (Packet frame = lender_.lend(mbuf, pool, memory)) return frame;
     }
-    copied[copies++] = &mbuf;
+    copied_[copies++] = &mbuf;
     return copy_from(mbuf, pool);
   });
-  spent_.push(Mbufs(copied).first(copies));
+  spent_.push(Mbufs(copied_).first(copies));
   counters.add(Count::kTxZeroCopy, count - copies);
   unread_ = unread_.subspan(count);
   return count > 0;

@@ -49,6 +49,8 @@ class TxQueue {
   std::atomic<uint64_t> bytes_ = 0;
 
   alignas(64) std::array<rte_mbuf*, kBurst> batch_{};
+  // Those of the batch that read_frames() copied instead of lending.
+  std::array<rte_mbuf*, kBurst> copied_{};
   // The part of that which the link has yet to take.
   Mbufs unread_;
   Lender lender_;
