@@ -4,6 +4,7 @@
 
 #include <climits>
 
+#include "datapath/base/page_size.h"
 #include "datapath/dimensions.h"
 
 namespace ipoib {
@@ -14,7 +15,10 @@ struct PinnedMemory {
   size_t per_connection = 0;
 };
 
+inline constexpr AdapterLimits kAmpleLimits{INT_MAX, INT_MAX};
+
+// Each ring takes whole pages, of `page` bytes.
 PinnedMemory pinned_memory(const DatapathConfig& config, unsigned queues,
-                           const AdapterLimits& limits = {INT_MAX, INT_MAX});
+                           const AdapterLimits& limits = kAmpleLimits, size_t page = page_size());
 
 }  // namespace ipoib

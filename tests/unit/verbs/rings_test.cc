@@ -249,8 +249,18 @@ TEST(Dimensions, OwnAndSharedEntriesFitEveryAdapterThatIsAccepted) {
   EXPECT_EQ(accepted, 31U);
 }
 
+PinnedMemory with_small_pages(const DatapathConfig& config, unsigned queues) {
+  return pinned_memory(config, queues, kAmpleLimits, 4096);
+}
+
+TEST(PinnedMemory, EachRingAndDoorbellTakesWholePages) {
+  // A ring of two pages, a ring of one entry, and a doorbell for each.
+  constexpr size_t kPage = size_t{64} * 1024;
+  EXPECT_EQ(pinned_memory({}, 1, kAmpleLimits, kPage).per_connection, 5 * kPage);
+}
+
 TEST(PinnedMemory, ADefaultInterfaceWithSixteenPeersStaysWithin48MiB) {
-  const PinnedMemory pinned = pinned_memory({}, 1);
+  const PinnedMemory pinned = with_small_pages({}, 1);
   EXPECT_LE(pinned.at_start + 16 * pinned.per_connection, 48 * kMiB);
   EXPECT_GT(pinned.at_start, PacketPool::memory_size() + 192 * kConnectedMtu);
 }
@@ -261,11 +271,11 @@ TEST(PinnedMemory, TheManualGivesTheSameFigures) {
   const auto row = [](const char* name, size_t bytes) {
     return fmt::format("| {} | {:.1f} MiB |", name, static_cast<double>(bytes) / kMiB);
   };
-  const PinnedMemory pinned = pinned_memory({}, 1);
+  const PinnedMemory pinned = with_small_pages({}, 1);
   for (const std::string& expected :
        {row("An interface", pinned.at_start),
-        row("With `--datagram-only`", pinned_memory({.connected_receive_depth = 0}, 1).at_start),
-        row("Each further queue", pinned_memory({}, 2).at_start - pinned.at_start),
+        row("With `--datagram-only`", with_small_pages({.connected_receive_depth = 0}, 1).at_start),
+        row("Each further queue", with_small_pages({}, 2).at_start - pinned.at_start),
         fmt::format("in each queue | {} KiB |", pinned.per_connection / 1024)}) {
     EXPECT_TRUE(mentions(page.str(), expected)) << expected;
   }
