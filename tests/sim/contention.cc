@@ -91,12 +91,15 @@ void check_contention(uint64_t seed, bool is_traced) {
   Load load(world, server);
   for (Node& client : clients | std::views::drop(1)) {
     const bool is_udp = below(3) == 0;
+    // Compilers differ in the order in which they evaluate arguments.
+    const size_t flows = 1 + below(2);
+    const size_t window = 24 + below(8);
     load.add_on_each_queue(client,
                            {.to = client.host.address(),
                             .size = is_udp ? 28 + 30 * 1900U : 60'000,
                             .protocol = is_udp ? IpProtocol::kUdp : IpProtocol::kTcp,
                             .segment_size = 1900},
-                           24 + below(8), 1 + below(2));
+                           window, flows);
   }
   load.run_for(kSettlingTime);
   load.forget_bytes();

@@ -13,7 +13,8 @@ std::vector<uint8_t> random_frame(Random& random) {
   const auto one_of = [&](std::initializer_list<uint16_t> values) {
     return std::data(values)[random.next() % values.size()];
   };
-  const std::string noise = pattern(EthernetHeader::kSize + random.next() % 100, random.next());
+  const auto seed = random.next();
+  const std::string noise = pattern(EthernetHeader::kSize + random.next() % 100, seed);
   std::vector<uint8_t> frame(noise.begin(), noise.end());
   frame.resize(200);
   const MutableBytes ip = MutableBytes(frame).subspan(EthernetHeader::kSize);

@@ -442,8 +442,10 @@ TEST_F(SoftPort, GarbageFramesLeaveItWorking) {
     std::vector<uint8_t> frame(sizeof header + kMadSize);
     std::memcpy(frame.data(), &header, sizeof header);
     store_bytes(frame, sizeof header, CmMessage{.kind = CmKind::kRequest}.encode());
-    for (int spoilt = 0; spoilt < 3; ++spoilt)
-      store8(frame, random.next() % sizeof header, random.next());
+    for (int spoilt = 0; spoilt < 3; ++spoilt) {
+      const auto value = random.next();
+      store8(frame, random.next() % sizeof header, value);
+    }
     if (round % 2 == 0)
       frame.resize(round % 8 == 0 ? 1 + random.next() % 59 : 68 + random.next() % 5000);
 
