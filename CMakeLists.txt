@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.20)
 project(ipoib VERSION 0.2.0 LANGUAGES CXX)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -56,6 +56,8 @@ find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
+# A result from an earlier run may be for another DPDK.
+unset(dpdk_driver_headers CACHE)
 if(IPOIB_DPDK)
   pkg_check_modules(libdpdk IMPORTED_TARGET libdpdk>=22.11)
 endif()
@@ -64,7 +66,7 @@ if(NOT IPOIB_DPDK OR NOT libdpdk_FOUND)
   message(STATUS "Leaving out --front dpdk, the DPDK driver and libipoib-dpdk")
 else()
   # They promise no ABI, so a copy is used only if its directory has the installed version's name.
-  find_path(dpdk_driver_headers ethdev_driver.h NO_CACHE NO_DEFAULT_PATH
+  find_path(dpdk_driver_headers ethdev_driver.h NO_DEFAULT_PATH
             PATHS ${libdpdk_INCLUDE_DIRS} /usr/local/include/dpdk-driver/${libdpdk_VERSION})
   if(NOT dpdk_driver_headers)
     message(STATUS "Leaving out the DPDK driver and libipoib-dpdk, which need DPDK's driver "
