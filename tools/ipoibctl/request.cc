@@ -136,7 +136,7 @@ constexpr auto kCommands = std::to_array<Command>({
     {"help", "List the commands, or describe one", "[COMMAND]", &Operands::read_nothing},
 });
 
-const Command& find_command(const std::string& word) {
+const Command& find_command(std::string_view word) {
   control::Keywords keywords;
   for (const Command& command : kCommands) keywords.push_back(command.spellings);
   if (const auto name = control::find_keyword(word, keywords)) {
