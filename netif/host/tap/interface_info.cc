@@ -3,6 +3,7 @@
 #include <linux/if.h>
 #include <linux/if_bonding.h>
 #include <linux/if_bridge.h>
+#include <linux/if_tun.h>
 #include <linux/ip.h>
 #include <linux/rtnetlink.h>
 #include <netlink/msg.h>
@@ -38,6 +39,21 @@ bool is_backup(nlattr* details) {
   return text_in(nested(details, IFLA_INFO_SLAVE_KIND)) == "bond" &&
          value_in<uint8_t>(nested(nested(details, IFLA_INFO_SLAVE_DATA), IFLA_BOND_SLAVE_STATE)) ==
              BOND_STATE_BACKUP;
+}
+
+std::optional<TapInfo> tap_in(nlattr* details) {
+  if (text_in(nested(details, IFLA_INFO_KIND)) != "tun") return std::nullopt;
+  nlattr* data = nested(details, IFLA_INFO_DATA);
+  const auto byte = [data](int type) { return value_in<uint8_t>(nested(data, type)); };
+  const auto number = [data](int type) { return value_in<uint32_t>(nested(data, type)); };
+  if (byte(IFLA_TUN_TYPE) != IFF_TAP) return std::nullopt;
+  return TapInfo{.is_persistent = byte(IFLA_TUN_PERSIST) == 1,
+                 .is_multi_queue = byte(IFLA_TUN_MULTI_QUEUE) == 1,
+                 .has_our_framing = byte(IFLA_TUN_PI) == 0 && byte(IFLA_TUN_VNET_HDR) == 1,
+                 .owner = number(IFLA_TUN_OWNER),
+                 .has_group = number(IFLA_TUN_GROUP).has_value(),
+                 .open_descriptors = size_t{number(IFLA_TUN_NUM_QUEUES).value_or(0)} +
+                                     number(IFLA_TUN_NUM_DISABLED_QUEUES).value_or(0)};
 }
 
 // Which attributes of a tunnel's kind hold what.
@@ -108,7 +124,8 @@ InterfaceInfo InterfaceInfo::parse(nlmsghdr& message) {
           .gro_max_size = value_in<uint32_t>(find(IFLA_GRO_MAX_SIZE)),
           .gro_ipv4_max_size = value_in<uint32_t>(find(kGroIpv4MaxSize)),
           .kind = text_in(nested(find(IFLA_LINKINFO), IFLA_INFO_KIND)),
-          .tunnel = tunnel_in(find(IFLA_LINKINFO), find(IFLA_LINK_NETNSID) != nullptr)};
+          .tunnel = tunnel_in(find(IFLA_LINKINFO), find(IFLA_LINK_NETNSID) != nullptr),
+          .tap = tap_in(find(IFLA_LINKINFO))};
 }
 
 }  // namespace ipoib

@@ -24,6 +24,17 @@ struct TunnelInfo {
   bool is_in_other_namespace = false;
 };
 
+struct TapInfo {
+  bool is_persistent = false;
+  bool is_multi_queue = false;
+  // Whether each frame has a virtio-net header before it, and nothing else.
+  bool has_our_framing = false;
+  std::optional<uint32_t> owner{};
+  bool has_group = false;
+  // The kernel counts them only for a multi-queue TAP. It lets nobody open another kind twice.
+  size_t open_descriptors = 0;
+};
+
 struct InterfaceInfo {
   int index = 0;
   std::string name{};
@@ -51,6 +62,7 @@ struct InterfaceInfo {
   std::string kind{};
   // Nothing for VXLAN-GPE, whose header is another.
   std::optional<TunnelInfo> tunnel{};
+  std::optional<TapInfo> tap{};
 
   // From an RTM_NEWLINK message.
   static InterfaceInfo parse(nlmsghdr& message);

@@ -250,18 +250,9 @@ void RouteSocket::remove_qdisc(int index, const Qdisc& qdisc) {
 
 std::map<std::string, uid_t> RouteSocket::tap_owners() {
   std::map<std::string, uid_t> owners;
-  // libnl does not decode a TAP's own attributes.
-  const auto add = [&](nlmsghdr& message) {
-    nlattr* name = nlmsg_find_attr(&message, sizeof(ifinfomsg), IFLA_IFNAME);
-    nlattr* details = nlmsg_find_attr(&message, sizeof(ifinfomsg), IFLA_LINKINFO);
-    const nlattr* kind = nested(details, IFLA_INFO_KIND);
-    if (name == nullptr || kind == nullptr || nla_strcmp(kind, "tun") != 0) return;
-    if (const nlattr* owner = nested(nested(details, IFLA_INFO_DATA), IFLA_TUN_OWNER)) {
-      owners.emplace(nla_get_string(name), nla_get_u32(owner));
-    }
-  };
-  const auto request = make_request(RTM_GETLINK, NLM_F_DUMP, ifinfomsg{});
-  check(netlink_query(socket_.get(), request.get(), add), "list the interfaces");
+  for (const InterfaceInfo& each : interfaces()) {
+    if (each.tap && each.tap->owner) owners[each.name] = *each.tap->owner;
+  }
   return owners;
 }
 

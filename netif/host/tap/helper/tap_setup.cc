@@ -1,15 +1,10 @@
 #include "netif/host/tap/helper/tap_setup.h"
 
 #include <fmt/format.h>
-#include <linux/if_tun.h>
-#include <linux/rtnetlink.h>
-#include <netlink/route/link.h>
 
 #include <thread>
 
-#include "datapath/os/netlink.h"
 #include "netif/host/tap/helper/qdiscs.h"
-#include "netif/host/tap/netlink_attribute.h"
 
 namespace ipoib::helper {
 namespace {
@@ -33,41 +28,11 @@ void await_free_name(const std::string& name, const NetworkNamespace& place) {
 
 // A persistent TAP with our user as its only owner and with our frame format. NetworkManager makes
 // one from its profile whenever the interface is missing.
-struct Placeholder {
-  bool is_multi_queue = false;
-  // The kernel counts them only for a multi-queue TAP. It lets nobody open another kind twice.
-  size_t open_descriptors = 0;
-};
-
-std::optional<Placeholder> placeholder_in(nlmsghdr& link) {
-  nlattr* details = nlmsg_find_attr(&link, sizeof(ifinfomsg), IFLA_LINKINFO);
-  const nlattr* kind = nested(details, IFLA_INFO_KIND);
-  if (kind == nullptr || nla_strcmp(kind, "tun") != 0) return std::nullopt;
-  nlattr* tap = nested(details, IFLA_INFO_DATA);
-  const auto byte = [tap](int type) { return value_in<uint8_t>(nested(tap, type)); };
-  const auto number = [tap](int type) { return value_in<uint32_t>(nested(tap, type)); };
-  if (byte(IFLA_TUN_TYPE) != IFF_TAP || byte(IFLA_TUN_PERSIST) != 1 || byte(IFLA_TUN_PI) != 0 ||
-      byte(IFLA_TUN_VNET_HDR) != 1 || number(IFLA_TUN_OWNER) != ::geteuid() ||
-      number(IFLA_TUN_GROUP)) {
-    return std::nullopt;
-  }
-  return Placeholder{.is_multi_queue = byte(IFLA_TUN_MULTI_QUEUE) == 1,
-                     .open_descriptors = size_t{number(IFLA_TUN_NUM_QUEUES).value_or(0)} +
-                                         number(IFLA_TUN_NUM_DISABLED_QUEUES).value_or(0)};
-}
-
-// Nothing if the lookup fails too, and the name then has to be free.
-std::optional<Placeholder> find_placeholder(const std::string& name) {
-  const std::unique_ptr<nl_sock, void (*)(nl_sock*)> socket(nl_socket_alloc(), nl_socket_free);
-  nl_msg* built = nullptr;
-  if (!socket || nl_connect(socket.get(), NETLINK_ROUTE) < 0 ||
-      rtnl_link_build_get_request(0, name.c_str(), &built) < 0) {
-    return std::nullopt;
-  }
-  const std::unique_ptr<nl_msg, void (*)(nl_msg*)> request(built, nlmsg_free);
-  std::optional<Placeholder> found;
-  netlink_query(socket.get(), request.get(), [&](nlmsghdr& link) { found = placeholder_in(link); });
-  return found;
+std::optional<TapInfo> find_placeholder(const std::string& name) {
+  const auto tap = RouteSocket().find_interface(name).value_or(InterfaceInfo{}).tap;
+  const bool is_placeholder = tap && tap->is_persistent && tap->has_our_framing &&
+                              tap->owner == ::geteuid() && !tap->has_group;
+  return is_placeholder ? tap : std::nullopt;
 }
 
 // Makes the TAP in our own namespace, or takes over its placeholder.
