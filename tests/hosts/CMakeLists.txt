@@ -16,8 +16,7 @@ add_host_checks(manager-checks
   the_units_make_no_ordering_cycle)
 add_host_checks(container-checks macvlan dhcp bridge host_device network_attachment_definitions)
 
-# Rigs.InfiniBand uses the tools in a VM that has no network. The name and the label select this
-# test whenever they select that one, and the cost starts it first.
+# Rigs.InfiniBand uses the tools in a VM that has no network.
 add_test(NAME Rigs.InfiniBand.tools
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fetch-tools ${programs}/../host-tools)
-set_tests_properties(Rigs.InfiniBand.tools PROPERTIES LABELS rigs COST 100000 RUN_SERIAL TRUE)
+set_tests_properties(Rigs.InfiniBand.tools PROPERTIES LABELS rigs FIXTURES_SETUP host_tools)

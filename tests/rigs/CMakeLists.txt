@@ -4,7 +4,7 @@ add_executable(rigs_tests opensm_test.cc)
 target_link_libraries(rigs_tests PRIVATE ipoib_cm ipoib_verbs ipoib_test_support ibumad
                                            GTest::gtest_main)
 
-# A guest takes long to boot, so each is one test that makes many checks.
+# A VM takes long to boot, so each is one test that makes many checks.
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set(programs ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 add_test(NAME Rigs.OpenSm
@@ -21,3 +21,4 @@ set(guests Rigs.SoftRoce Rigs.InfiniBand Rigs.Switch Rigs.Bond Rigs.InfiniBandFa
 set_tests_properties(Rigs.OpenSm ${guests} PROPERTIES
                      LABELS rigs TIMEOUT 1500 ENVIRONMENT RXE_GUEST_TIMEOUT=1200)
 set_tests_properties(${guests} PROPERTIES PROCESSORS 2)
+set_tests_properties(Rigs.InfiniBand PROPERTIES FIXTURES_REQUIRED host_tools)
