@@ -16,9 +16,9 @@ add_test(NAME Rigs.Bond COMMAND ${here}/ib-guest ${here}/bond-checks ${programs}
 add_test(NAME Rigs.InfiniBandFamilies
          COMMAND ${here}/ib-guest ${here}/infiniband-family-checks ${programs})
 add_test(NAME Rigs.RoceFamilies COMMAND ${here}/rxe-guest ${here}/roce-family-checks ${programs})
-set(guests Rigs.SoftRoce Rigs.InfiniBand Rigs.Switch Rigs.Bond Rigs.InfiniBandFamilies
+set(vms Rigs.SoftRoce Rigs.InfiniBand Rigs.Switch Rigs.Bond Rigs.InfiniBandFamilies
            Rigs.RoceFamilies)
-set_tests_properties(Rigs.OpenSm ${guests} PROPERTIES
+set_tests_properties(Rigs.OpenSm ${vms} PROPERTIES
                      LABELS rigs TIMEOUT 1500 ENVIRONMENT RXE_GUEST_TIMEOUT=1200)
-set_tests_properties(${guests} PROPERTIES PROCESSORS 2)
+set_tests_properties(${vms} PROPERTIES PROCESSORS 2)
 set_tests_properties(Rigs.InfiniBand PROPERTIES FIXTURES_REQUIRED host_tools)

@@ -1,5 +1,5 @@
 #!/bin/bash
-# What the scripts that run inside a guest share. Their usage is: SCRIPT BIN_DIRECTORY [CHECK...]
+# What the scripts that run inside a VM share. Their usage is: SCRIPT BIN_DIRECTORY [CHECK...]
 #
 # A host is a network namespace with one IPoIB interface, named after it. Nothing sleeps for a fixed
 # time: `eventually` tries again until a limit that only a broken link should reach.
@@ -151,7 +151,7 @@ recovers() {
 # Groups that only HOST is in.
 groups_of() { echo "239.1.1.${number[$1]}" "ff05::1:${number[$1]}"; }
 
-# The sockets only hold the memberships, until the guest ends. The host answers pings by itself.
+# The sockets only hold the memberships, until the VM ends. The host answers pings by itself.
 subscribe() {
   local four six
   read -r four six < <(groups_of "$1")

@@ -295,7 +295,7 @@ TEST_F(Children, DoNotKeepTheParentsNamespaceFromEnding) {
 }
 
 // tests/stress/run runs it at full size.
-TEST_F(Children, MadeForContainersLeakNothing) {
+TEST_F(Children, H5_MadeForContainersLeakNothing) {
   const int rounds = std::getenv("IPOIB_STRESS_FULL") != nullptr ? 1000 : 24;
   const auto holdings = [&] {
     Words all = lab.leftovers();

@@ -98,7 +98,7 @@ TEST(Identifiers, ParsesGuids) {
   EXPECT_EQ(to_string(Guid{0x1895}), "0x0000000000001895");
 }
 
-TEST(Identifiers, ParsesPartitionKeysAsFullMembers) {
+TEST(Identifiers, H6_ParsesPartitionKeysAsFullMembers) {
   for (const char* text : {"0x8001", "0x1", "1", "32769"}) {
     EXPECT_EQ(parse_pkey(text), Pkey{0x8001}) << text;
   }
