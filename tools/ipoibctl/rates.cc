@@ -1,5 +1,8 @@
 #include "tools/ipoibctl/rates.h"
 
+#include <array>
+#include <map>
+
 #include "datapath/os/clock.h"
 #include "tools/ipoibctl/text.h"
 
@@ -47,10 +50,16 @@ Json peers_between(const Json& now, const Json& before, double seconds) {
                      {"backlog", peer.at("backlog")},
                      {"delay_seconds", growth.mean_seconds("delay_us", "frames")}});
   }
-  std::ranges::stable_sort(peers, std::greater(), [](const Json& peer) {
-    return std::tuple(peer.value("drops_per_second", 0.0), peer.value("marks_per_second", 0.0),
-                      peer.value("tx_bits_per_second", 0.0), peer.value("backlog", 0.0));
-  });
+  // Equal peers keep their order. Clang 19 finds a deprecated call in libstdc++ 12's stable_sort.
+  std::multimap<std::array<double, 4>, Json, std::greater<>> ranked;
+  for (const Json& peer : peers) {
+    ranked.emplace(
+        std::array{peer.value("drops_per_second", 0.0), peer.value("marks_per_second", 0.0),
+                   peer.value("tx_bits_per_second", 0.0), peer.value("backlog", 0.0)},
+        peer);
+  }
+  peers.clear();
+  for (auto& [rank, peer] : ranked) peers.push_back(std::move(peer));
   return peers;
 }
 
