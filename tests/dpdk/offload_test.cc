@@ -55,7 +55,7 @@ class Offloads : public PortTest {
                       (is_v6 ? RTE_MBUF_F_TX_OUTER_IPV6
                              : RTE_MBUF_F_TX_OUTER_IPV4 | RTE_MBUF_F_TX_OUTER_IP_CKSUM);
     mbuf->outer_l2_len = EthernetHeader::kSize;
-    mbuf->outer_l3_len = is_v6 ? ipv6::kHeaderSize : ipv4::kHeaderSize;
+    mbuf->outer_l3_len = is_v6 ? uint8_t{ipv6::kHeaderSize} : uint8_t{ipv4::kHeaderSize};
     mbuf->l2_len = udp::kHeaderSize + kVxlanSize + EthernetHeader::kSize;
     return mbuf;
   }
