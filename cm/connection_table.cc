@@ -436,6 +436,8 @@ void ConnectionTable::establish(Connection& connection, TimePoint now) {
   connection.established_at = connection.active_at = now;
   connection.deadline = now + kActivityCheck;
   timer_.schedule(connection.deadline);
+  if (connection.is_outbound) established_.push_back(outbound_.at(key_of(connection)));
+  if (established_.size() > kMaxConnections) established_.pop_front();
   counters_.add(connection.is_outbound ? Count::kConnectionsOpened : Count::kConnectionsAccepted);
   log::debug("connected {} {}", connection.is_outbound ? "to" : "from", to_string(connection.peer));
 }

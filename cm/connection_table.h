@@ -98,6 +98,10 @@ class ConnectionTable {
                             const PathRecord& path, TimePoint now);
 
   const Connection* find_established(uint32_t id) const;
+  // Whether it is one of the last kMaxConnections outbound ones to be established, open or not.
+  bool was_established(uint32_t id) const {
+    return std::ranges::find(established_, id) != established_.end();
+  }
 
   // For a next hop that moves between UD and that connection, once its last send has completed.
   // Does nothing unless the peer receives the two on different threads.
@@ -167,6 +171,7 @@ class ConnectionTable {
   bool is_suspended_ = false;
   std::unordered_map<uint32_t, Connection> connections_;
   std::map<OutboundKey, uint32_t> outbound_;
+  std::deque<uint32_t> established_;
   Timer timer_;
 };
 

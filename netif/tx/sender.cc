@@ -58,8 +58,12 @@ const Connection* Sender::connection_for(const PacketMeta& meta, Hop& hop, TimeP
       hop.target.qpn == kMulticastQpn) {
     return nullptr;
   }
+  const uint32_t last_id = hop.connection_id;
   const Connection* connection = connections_.connect(hop.connection_id, meta.endpoint,
                                                       hop.resolved.peer, hop.resolved.path, now);
+  // The last one may have come and gone between two packets.
+  if (hop.connection_id != last_id && connections_.was_established(last_id))
+    hop.misses_connection_until = kNever;
   hop.misses_connection_until = is_established(connection)
                                     ? kNever
                                     : std::min(hop.misses_connection_until, now + kConnectionGrace);

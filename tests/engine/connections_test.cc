@@ -115,6 +115,18 @@ TEST_F(Connections, H1_APeersShortOutageDoesNotLowerTheHostsMtu) {
   EXPECT_EQ(error_for_a_large_packet(), kUsualDatagramMtu);
 }
 
+TEST_F(Connections, OneThatClosedUnusedIsMissedToo) {
+  introduce(a, b);
+  const Message large{.to = b.host.address(), .size = 30000};
+  ASSERT_TRUE(reaches(a, b, beside(a, {.to = b.host.address()}, large)));
+  world.run_for(2s);
+  world.stop(b);
+  const MessageId id = a.host.send(large);
+  world.run_for(20s);
+  EXPECT_EQ(world.ledger().refused_at(id), 0U);
+  EXPECT_EQ(a[Count::kTxTooBigErrors], 0U);
+}
+
 TEST_F(Connections, UseTheDatagramCarrierWhereAnotherInterfaceHasQp1) {
   Node& second = add({.guid = b.interface().address().id.gid.guid()});
   EXPECT_TRUE(b.interface().address().accepts_rc);
