@@ -11,7 +11,17 @@ add_host ours 1
 add_host linux 2
 add_host second 3
 
+# ib_ipoib can leave a queue pair behind, with a warning, if it is unloaded as a connection closes.
+close_kernel_connections() {
+  at linux ip link set linux down 2>/dev/null || return 0
+  for _ in {1..20}; do
+    [[ $(rdma resource show qp type RC) == *ib_ipoib* ]] || break
+    sleep 0.1
+  done
+}
+
 unload_kernel_ipoib() {
+  close_kernel_connections
   for module in ib_ipoib rdma_ucm rdma_cm ib_cm; do
     [[ ! -e /sys/module/$module ]] || rmmod $module
   done
