@@ -125,9 +125,9 @@ TEST_P(Guests, AThousandAreCarriedAndSpreadOverTheQueues) {
     ASSERT_TRUE(sends_to_b(*all.back())) << "guest " << count;
   }
   world.run_for(2s);
-  std::vector<uint64_t> before;
+  std::vector<uint64_t> before(a.queues.size());
   for (size_t queue = 0; queue < a.queues.size(); ++queue)
-    before.push_back(a.queue(queue).counters()[Count::kTxPackets]);
+    before[queue] = a.queue(queue).counters()[Count::kTxPackets];
   for (Host* guest : all) {
     ASSERT_TRUE(sends_to_b(*guest));
     ASSERT_TRUE(delivers(b.host, *guest, {.to = guest->address()}, 1s));
