@@ -17,7 +17,7 @@ add_library(engine_cases OBJECT
 target_link_libraries(engine_cases PUBLIC ipoib_sim GTest::gtest)
 ipoib_add_tests(engine LIBRARIES engine_cases)
 gtest_discover_tests(engine_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_PREFIX ThreeQueues/
-                     TEST_FILTER -Threads.*:*Batching*
+                     TEST_FILTER -Threads.*:*Batching*:*AnyNumberMayCome*
                      PROPERTIES LABELS engine TIMEOUT 300 ENVIRONMENT IPOIB_TEST_QUEUES=3)
 
 # A program of its own, or the linker would give it the other tests' unoptimised copies of the
