@@ -94,7 +94,7 @@ HostLink parse_link(nlmsghdr& message) {
   nlattr* membership = nested(details, IFLA_INFO_SLAVE_DATA);
   if (nla_strcmp(master_kind, "bond") == 0) {
     link.slave_link = byte_in(membership, IFLA_BOND_SLAVE_MII_STATUS);
-    link.is_backup = byte_in(membership, IFLA_BOND_SLAVE_STATE) == BOND_STATE_BACKUP;
+    link.is_backup = info.is_backup;
   } else if (nla_strcmp(master_kind, "bridge") == 0) {
     link.port_state = byte_in(membership, IFLA_BRPORT_STATE);
   }
