@@ -120,7 +120,7 @@ bool run(const Request& request) {
 
   const ChosenNamespace there(request.netns);
   if (request.command == "doctor")
-    return doctor::run(request.name, request.peer, request.wants_json);
+    return doctor::run(request.name, request.peer, request.netns, request.wants_json);
   if (request.command == "selftest") return selftest::run(request.selftest, request.wants_json);
   carry_out(request);
   return true;

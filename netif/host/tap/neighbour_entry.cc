@@ -15,6 +15,8 @@ NeighbourEntry NeighbourEntry::parse(nlmsghdr& message) {
       .index = header.ndm_ifindex,
       .is_deleted = message.nlmsg_type == RTM_DELNEIGH,
       .is_in_use = (header.ndm_state & (NUD_REACHABLE | NUD_DELAY | NUD_PROBE)) != 0,
+      .is_configured = (header.ndm_state & (NUD_PERMANENT | NUD_NOARP)) != 0 ||
+                       (header.ndm_flags & NTF_EXT_LEARNED) != 0,
       .master = value_in<int>(find(NDA_MASTER)).value_or(0),
       .vlan = value_in<uint16_t>(find(NDA_VLAN)).value_or(0)};
   const auto mac = value_in<decltype(Mac::bytes)>(find(NDA_LLADDR));

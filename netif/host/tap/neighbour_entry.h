@@ -18,6 +18,8 @@ struct NeighbourEntry {
   // Only an IP neighbour has these.
   std::optional<IpAddress> address{};
   bool is_in_use = false;
+  // The kernel has not resolved it by ARP or ND.
+  bool is_configured = false;
 
   // The bridge whose entry it is, or 0 for a MAC that the interface itself listens for.
   int master = 0;

@@ -37,13 +37,18 @@ void check(int result, std::string_view action, std::string_view remedy = {}) {
                           remedy.empty() ? "" : "; ", remedy));
 }
 
+uint8_t family_of(const IpAddress& address) { return address.is_v6() ? AF_INET6 : AF_INET; }
+
+int put_address(nl_msg& request, int type, const IpAddress& address) {
+  return nla_put(&request, type, static_cast<int>(address.bytes().size()), address.bytes().data());
+}
+
 auto to_netlink(int family, Bytes bytes) {
   return own<nl_addr_put>(nl_addr_build(family, bytes.data(), bytes.size()));
 }
 
 auto to_netlink(int index, const IpPrefix& prefix) {
-  const auto local =
-      to_netlink(prefix.address.is_v6() ? AF_INET6 : AF_INET, prefix.address.bytes());
+  const auto local = to_netlink(family_of(prefix.address), prefix.address.bytes());
   nl_addr_set_prefixlen(local.get(), static_cast<int>(prefix.length));
   auto address = own<rtnl_addr_put>(rtnl_addr_alloc());
   rtnl_addr_set_ifindex(address.get(), index);
@@ -108,15 +113,12 @@ std::optional<InterfaceInfo> RouteSocket::look_up(int index, const char* name) {
   return info;
 }
 
-std::vector<InterfaceInfo> RouteSocket::interfaces() {
-  std::vector<InterfaceInfo> all;
-  const auto add = [&](nlmsghdr& message) { all.push_back(InterfaceInfo::parse(message)); };
-  for (bool is_due = true; std::exchange(is_due, false);) {
-    all.clear();
-    const auto request = make_request(RTM_GETLINK, NLM_F_DUMP, ifinfomsg{});
-    check(netlink_query(socket_.get(), request.get(), add, &is_due), "list the interfaces");
-  }
-  return all;
+bool RouteSocket::visit_interfaces(NetlinkVisitor visit) {
+  bool was_interrupted = false;
+  const auto request = make_request(RTM_GETLINK, NLM_F_DUMP, ifinfomsg{});
+  check(netlink_query(socket_.get(), request.get(), std::move(visit), &was_interrupted),
+        "list the interfaces");
+  return !was_interrupted;
 }
 
 void RouteSocket::change_interface(int index, const InterfaceChange& change) {
@@ -157,26 +159,35 @@ void RouteSocket::remove_address(int index, const IpPrefix& prefix) {
   }
 }
 
-std::vector<IpPrefix> RouteSocket::usable_addresses(int index) {
-  std::vector<IpPrefix> addresses;
+std::vector<InterfaceAddress> RouteSocket::addresses() {
+  std::vector<InterfaceAddress> all;
   const auto add = [&](nlmsghdr& message) {
     const auto& header = *static_cast<const ifaddrmsg*>(nlmsg_data(&message));
-    if ((index != 0 && std::cmp_not_equal(header.ifa_index, index)) ||
-        (header.ifa_flags & (IFA_F_TENTATIVE | IFA_F_DADFAILED)) != 0)
-      return;
     // IPv6 has IFA_LOCAL only where IFA_ADDRESS is a peer's.
     const nlattr* local = nlmsg_find_attr(&message, sizeof header, IFA_LOCAL);
     if (local == nullptr) local = nlmsg_find_attr(&message, sizeof header, IFA_ADDRESS);
     const auto ip = address_in(local, header.ifa_family);
-    if (ip && !ip->is_multicast()) addresses.push_back({*ip, header.ifa_prefixlen});
+    if (!ip || ip->is_multicast()) return;
+    all.push_back({.index = static_cast<int>(header.ifa_index),
+                   .prefix = {*ip, header.ifa_prefixlen},
+                   .is_usable = (header.ifa_flags & (IFA_F_TENTATIVE | IFA_F_DADFAILED)) == 0});
   };
   for (bool is_due = true; std::exchange(is_due, false);) {
-    addresses.clear();
+    all.clear();
     const auto request = make_request(RTM_GETADDR, NLM_F_DUMP, ifaddrmsg{});
     check(netlink_query(socket_.get(), request.get(), add, &is_due),
           "read the interface's addresses");
   }
-  return addresses;
+  return all;
+}
+
+std::vector<IpPrefix> RouteSocket::usable_addresses(int index) {
+  std::vector<IpPrefix> usable;
+  for (const InterfaceAddress& address : addresses()) {
+    if (address.is_usable && (index == 0 || address.index == index))
+      usable.push_back(address.prefix);
+  }
+  return usable;
 }
 
 std::vector<NeighbourEntry> RouteSocket::neighbours(int index) {
@@ -187,6 +198,42 @@ std::vector<NeighbourEntry> RouteSocket::neighbours(int index) {
   const auto add = [&](nlmsghdr& message) { entries.push_back(NeighbourEntry::parse(message)); };
   check(netlink_query(socket_.get(), request.get(), add), kAction);
   return entries;
+}
+
+void RouteSocket::flush_neighbours(int index) {
+  constexpr std::string_view kAction = "flush the kernel's neighbours";
+  for (const NeighbourEntry& entry : neighbours(index)) {
+    if (!entry.address || entry.is_configured) continue;
+    ndmsg header{};
+    header.ndm_family = family_of(*entry.address);
+    header.ndm_ifindex = index;
+    auto request = make_request(RTM_DELNEIGH, 0, header);
+    check(put_address(*request, NDA_DST, *entry.address), kAction);
+    const int result = nl_send_sync(socket_.get(), request.release());
+    // It may have expired meanwhile.
+    if (result != -NLE_OBJ_NOTFOUND) check(result, kAction, result == -NLE_PERM ? "try sudo" : "");
+  }
+}
+
+KernelRoute RouteSocket::route_to(const IpAddress& destination, int scope) {
+  constexpr std::string_view kAction = "look up the route";
+  rtmsg header{};
+  header.rtm_family = family_of(destination);
+  header.rtm_dst_len = static_cast<uint8_t>(8 * destination.bytes().size());
+  const auto request = make_request(RTM_GETROUTE, 0, header);
+  check(put_address(*request, RTA_DST, destination), kAction);
+  check(nla_put_s32(request.get(), RTA_OIF, scope), kAction);
+  KernelRoute route;
+  const int result = netlink_query(socket_.get(), request.get(), [&](nlmsghdr& message) {
+    const auto find = [&](int type) { return nlmsg_find_attr(&message, sizeof header, type); };
+    route = {.interface = value_in<int>(find(RTA_OIF)).value_or(0),
+             .has_gateway = find(RTA_GATEWAY) != nullptr || find(RTA_VIA) != nullptr,
+             .is_local = static_cast<rtmsg*>(nlmsg_data(&message))->rtm_type == RTN_LOCAL};
+  });
+  // The kernel answers with an error where there is no route, so most errors mean only that.
+  if (result == -NLE_NOMEM) check(result, kAction);
+  if (result >= 0) check(nl_wait_for_ack(socket_.get()), kAction);
+  return route;
 }
 
 std::vector<NeighbourEntry> RouteSocket::forwarding_entries(int interface, int bridge) {

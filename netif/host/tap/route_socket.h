@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <vector>
@@ -37,13 +38,35 @@ struct Qdisc {
   uint32_t drops = 0;
 };
 
+struct InterfaceAddress {
+  int index = 0;
+  IpPrefix prefix{};
+  // Duplicate address detection has passed, or is off.
+  bool is_usable = false;
+};
+
+struct KernelRoute {
+  // 0 if there is no route.
+  int interface = 0;
+  bool has_gateway = false;
+  bool is_local = false;
+};
+
 class RouteSocket {
  public:
   RouteSocket();
 
   std::optional<InterfaceInfo> find_interface(const std::string& name);
   std::optional<InterfaceInfo> find_interface(int index);
-  std::vector<InterfaceInfo> interfaces();
+  std::vector<InterfaceInfo> interfaces() { return interfaces(InterfaceInfo::parse); }
+  // As `parse` reads each RTM_NEWLINK message.
+  template <typename Entry>
+  std::vector<Entry> interfaces(Entry (*parse)(nlmsghdr&)) {
+    std::vector<Entry> all;
+    while (!visit_interfaces([&](nlmsghdr& message) { all.push_back(parse(message)); }))
+      all.clear();
+    return all;
+  }
   void change_interface(int index, const InterfaceChange& change);
 
   // An IPv6 address is usable at once, with no duplicate address detection.
@@ -52,9 +75,15 @@ class RouteSocket {
   bool add_address(int index, const IpPrefix& prefix);
   // The interface need not have it.
   void remove_address(int index, const IpPrefix& prefix);
+  // The unicast ones of every interface.
+  std::vector<InterfaceAddress> addresses();
   // An index of 0 stands for every interface.
   std::vector<IpPrefix> usable_addresses(int index);
   std::vector<NeighbourEntry> neighbours(int index);
+  // As `ip neigh flush`, which keeps the entries that were configured.
+  void flush_neighbours(int index);
+  // As `ip route get`. `scope` is the interface of a link-local address, or else 0.
+  KernelRoute route_to(const IpAddress& destination, int scope);
 
   // The unicast MACs that it listens for beside its own, as a macvlan's parent does.
   std::vector<Mac> further_macs(const InterfaceInfo& interface);
@@ -80,6 +109,8 @@ class RouteSocket {
 
  private:
   std::optional<InterfaceInfo> look_up(int index, const char* name);
+  // False if interfaces came or went meanwhile, so that some may have been missed.
+  bool visit_interfaces(std::function<void(nlmsghdr&)> visit);
 
   std::unique_ptr<nl_sock, void (*)(nl_sock*)> socket_;
 };

@@ -67,6 +67,16 @@ TEST_F(Namespaces, AreFoundByNamePathPidOrInode) {
   EXPECT_EQ(report("-n " + pod.pid() + " show"), Json::array()) << "a name comes before a PID";
 }
 
+// The host may have an ib0 of its own.
+TEST_F(Namespaces, DoctorSaysWhereItsRemedyApplies) {
+  lab.start(a);
+  a.ip("link set ib0 down");
+  const std::string advice = ctl("-n " + a.name() + " doctor").out;
+  EXPECT_TRUE(advice.ends_with(
+      fmt::format("To mend it, in network namespace {}: ip link set ib0 up\n", a.name())))
+      << advice;
+}
+
 TEST_F(Namespaces, WhatIsNoneIsRefused) {
   const std::map<std::string, std::string> mistakes = {
       {"absent", "no network namespace 'absent'"},

@@ -18,7 +18,8 @@ namespace {
 
 class Chart {
  public:
-  explicit Chart(bool wants_json) : wants_json_(wants_json) {}
+  Chart(std::optional<std::string> netns, bool wants_json)
+      : netns_(std::move(netns)), wants_json_(wants_json) {}
 
   // With no name, the steps are the machine's.
   void add(const std::optional<std::string>& name, const Steps& steps) {
@@ -26,7 +27,7 @@ class Chart {
                     name ? printable(*name) : "This machine"));
     for (const Json& step : walk(steps, "read the daemon's log", wants_json_)) {
       rows_.emplace_back(Json{{"name", name ? Json(*name) : Json()}}).update(step);
-      if (has_failed(step)) say(remedy_line(step));
+      if (has_failed(step)) say(remedy_line(step, netns_));
     }
   }
 
@@ -42,6 +43,7 @@ class Chart {
     if (!wants_json_) print(text);
   }
 
+  std::optional<std::string> netns_;
   bool wants_json_;
   Json rows_ = Json::array();
 };
@@ -74,19 +76,19 @@ Targets choose_targets(const HostLinks& links, const std::optional<std::string>&
                        const std::optional<IpAddress>& peer) {
   const std::vector<std::string> served = interfaces_meant_by(std::nullopt);
   if (name) return targets_named(links, served, *name);
-  if (peer) return targets_towards(links, served, *peer, read_route(*peer, 0));
+  if (peer) return targets_towards(links, served, *peer, RouteSocket().route_to(*peer, 0));
   return all_targets(links, served);
 }
 
 }  // namespace
 
 bool run(const std::optional<std::string>& name, const std::optional<std::string>& peer,
-         bool wants_json) {
+         const std::optional<std::string>& netns, bool wants_json) {
   std::optional<IpAddress> address = peer ? std::optional(parse_peer(*peer)) : std::nullopt;
   const HostLinks links = read_host_links();
   const Targets targets = choose_targets(links, name, address);
   const bool lists_masters = std::ranges::count(targets, Target::Kind::kMaster, &Target::kind) != 0;
-  Chart chart(wants_json);
+  Chart chart(netns, wants_json);
   for (const Target& target : targets) {
     switch (target.kind) {
       case Target::Kind::kMachine: chart.add(std::nullopt, machine_steps(verbs::list_ports)); break;

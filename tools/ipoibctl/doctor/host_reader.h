@@ -8,8 +8,6 @@ namespace ipoib::doctor {
 
 // In order of name.
 HostLinks read_host_links();
-// As `ip route get`. `scope` is the interface of a link-local address, or else 0.
-KernelRoute read_route(const IpAddress& peer, int scope);
 // For the interface that has the addresses: the last of HostLinks::stack_of().
 RouteFacts read_route_facts(const HostLink& top, const IpAddress& peer);
 

@@ -1,17 +1,11 @@
 // The step that judges whether the host would send to a peer through an interface.
 #pragma once
 
+#include "netif/host/tap/route_socket.h"
 #include "tools/ipoibctl/doctor/host_links.h"
 #include "tools/ipoibctl/doctor/step.h"
 
 namespace ipoib::doctor {
-
-struct KernelRoute {
-  // 0 if there is no route.
-  int interface = 0;
-  bool has_gateway = false;
-  bool is_local = false;
-};
 
 // Of the interface that has the addresses, which may be a bond or a bridge above ours.
 struct RouteFacts {

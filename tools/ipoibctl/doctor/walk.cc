@@ -59,8 +59,10 @@ Json walk(const Steps& steps, const std::string& remedy, bool is_quiet) {
 
 bool has_failed(const Json& row) { return row.at("status") == name_of(Status::kFailed); }
 
-std::string remedy_line(const Json& row) {
-  return fmt::format("\nTo mend it: {}\n", paint(Style::kBold, cell(row, "remedy")));
+std::string remedy_line(const Json& row, const std::optional<std::string>& netns) {
+  return fmt::format("\nTo mend it{}: {}\n",
+                     netns ? ", in network namespace " + printable(*netns) : "",
+                     paint(Style::kBold, cell(row, "remedy")));
 }
 
 }  // namespace ipoib::doctor

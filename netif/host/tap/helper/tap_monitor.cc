@@ -203,9 +203,7 @@ void TapMonitor::poll(TimePoint now) {
 void TapMonitor::do_due_work(TimePoint now) {
   if (heartbeats_.poll(now)) {
     write_carrier();
-    if (warnings_.size() < kMaxWarnings)
-      warnings_.push_back(
-          {"the daemon stood still, so carrier was turned off for the bond to move"});
+    warn("the daemon stood still, so carrier was turned off for the bond to move");
   }
   when_due(interface_timer_, now, [&] { read_interface(now); });
   when_due(tables_timer_, now, [&] { read_tables(now); });
@@ -218,6 +216,10 @@ void TapMonitor::do_due_work(TimePoint now) {
   });
 }
 
+void TapMonitor::warn(std::string text) {
+  if (warnings_.size() < kMaxWarnings) warnings_.push_back({std::move(text)});
+}
+
 // For a step that the link can do without, and that would be refused again.
 template <typename Step>
 void TapMonitor::warn_if_refused(Step step) {
@@ -226,7 +228,7 @@ void TapMonitor::warn_if_refused(Step step) {
   } catch (const Shortage&) {
     throw;
   } catch (const Error& error) {
-    if (warnings_.size() < kMaxWarnings) warnings_.push_back({error.what()});
+    warn(error.what());
   }
 }
 

@@ -59,6 +59,7 @@ class TapMonitor {
   void read_bridge(TapVisit& tap);
   void read_macvlans(TapVisit& tap);
   void read_groups(TimePoint now);
+  void warn(std::string text);
   template <typename Step>
   void warn_if_refused(Step step);
 
