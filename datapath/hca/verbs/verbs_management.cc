@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/inotify.h>
+#include <sys/stat.h>
 
 #include "datapath/hca/verbs/port_query.h"
 
@@ -118,7 +119,8 @@ bool VerbsManagementPort::is_held_by_others(const Gid& mgid) const {
 }
 
 // Some drivers raise no event when their device is removed, and wait for its users to close it.
-// The device file goes at once.
+// The device file is unlinked at once. Only its link count shows that: its path can still be found
+// when the last notice comes, and for ever where a container has the file bind-mounted.
 void VerbsManagementPort::watch_for_removal() {
   const std::string path = std::string("/dev/infiniband/") + device_.context->device->dev_name;
   removal_notices_ = FileDescriptor(::inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
@@ -126,10 +128,11 @@ void VerbsManagementPort::watch_for_removal() {
       ::inotify_add_watch(removal_notices_.get(), path.c_str(), IN_ATTRIB) < 0) {
     return;
   }
-  poller_.watch(removal_notices_.get(), EPOLLIN, [this, path](uint32_t) {
+  poller_.watch(removal_notices_.get(), EPOLLIN, [this](uint32_t) {
     std::array<char, 1024> notices;
+    struct stat file{};
     if (::read(removal_notices_.get(), notices.data(), notices.size()) > 0 &&
-        ::access(path.c_str(), F_OK) != 0) {
+        ::fstat(device_.context->cmd_fd, &file) == 0 && file.st_nlink == 0) {
       raise({IBV_EVENT_DEVICE_FATAL});
       post_to_adapters([](VerbsAdapter& adapter) { adapter.raise({IBV_EVENT_DEVICE_FATAL}); });
     }
