@@ -234,7 +234,10 @@ TEST_P(Ethdev, ItsLinkHasThePortsSpeedAndEachChangeIsAnEvent) {
 TEST_P(Ethdev, StatisticsNameEachDropAndCanBeReset) {
   start(a);
   const UdpSocket socket(a.name(), a.v4());
-  bring_up();
+  // The adapter holds the whole burst below, however late the port's thread runs.
+  probe(",recv-queue=4096");
+  start_port();
+  wait_for_link();
   rte_mbuf* foreign = udp_to_a("not IP");
   rte_pktmbuf_mtod(foreign, char*)[13] = 1;
   send(foreign);

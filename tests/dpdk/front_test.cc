@@ -49,7 +49,8 @@ TEST_F(DpdkFront, AMemifClientThatHangsUpBeforeItIsGreetedDoesNoHarm) {
 
 TEST_F(DpdkFront, AQuietClientCostsLittleAndAFullOneIsCounted) {
   lab.start(a);
-  Interface& front = start_front(lab, b, kMemif);
+  // The adapter holds the whole burst below, however late the daemon runs.
+  Interface& front = start_front(lab, b, kMemif, "--recv-queue 4096");
   const Process testpmd = start_testpmd(b);
   ASSERT_TRUE(a.pings(b.v4()));
   // A memif client is connected some time before its first poll offers any room.

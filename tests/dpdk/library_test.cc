@@ -98,7 +98,8 @@ TEST_P(DpdkLibrary, HonoursTransmitFlagsThatWereNotConfigured) {
 
 TEST_P(DpdkLibrary, JoinsGroupsAndCountsWhatTheProgramDoesNotRead) {
   start(a);
-  ASSERT_NO_FATAL_FAILURE(open());
+  // The adapter holds the whole burst below, however late the port's thread runs.
+  ASSERT_NO_FATAL_FAILURE(open("--recv-queue 4096"));
   ASSERT_EQ(ipoib_port_wait_for_carrier(port, 20000), 0);
   ASSERT_EQ(ipoib_port_join(port, "239.1.2.3"), 0);
   const UdpSocket socket(a.name(), a.v4());

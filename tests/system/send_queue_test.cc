@@ -149,12 +149,11 @@ TEST_F(SendQueue, WithoutBackPressureARingHoldsNoMoreThanItsLimitInBytes) {
 TEST_P(OnEitherKernel, Q2_APingPassesTheBacklogOfItsOwnPeer) {
   constexpr uint64_t kCount = 3000;
   const Interface& at_a = start_sender(GetParam());
-  const Interface& at_b = lab.start(b);
+  // Its ring takes the whole backlog once the rate ends.
+  const Interface& at_b = lab.start(b, "--recv-queue 4096");
   ASSERT_TRUE(a.pings(b.v4()));
   const UdpSocket sender(a.name(), b.v4());
   const UdpSocket receiver(b.name(), b.v4());
-  // Or the backlog would overrun the receiver's ring once the rate ends.
-  lab.set_fabric("congestion on");
   // At this rate the backlog lasts longer than any ping waits.
   lab.set_fabric("rate 1mbit");
   for (uint64_t count = 0; count < kCount; ++count) {

@@ -17,10 +17,11 @@ void expect_runs_to_arrive(const Host& from, const Host& to, const std::string& 
   const auto run = [&](size_t number) {
     return pattern(std::min<size_t>(60 * size, 60000) + 7, number);
   };
-  // As many as fit the receiver's ring are on their way at once.
-  constexpr size_t kTogether = 10;
+  // As many are on their way at once as fit the receiver's ring and, if they are large, one peer's
+  // share of the send queue.
+  const size_t together = size > 8192 ? 4 : 10;
   for (size_t number = 0; number < 20; ++number) {
-    for (size_t next = number; number % kTogether == 0 && next < number + kTogether; ++next)
+    for (size_t next = number; number % together == 0 && next < number + together; ++next)
       ASSERT_EQ(sender.send_to(address, run(next)), 0);
     const std::string data = run(number);
     for (size_t at = 0; at < data.size(); at += size) {
