@@ -52,9 +52,11 @@ class Testpmd {
   static constexpr const char* kPrompt = "testpmd> ";
 
   // The EAL refuses a path under a directory that anyone may write to, so the loader finds it.
+  // Another thread would print a change of link, even between two letters of the prompt.
   static Words command_for(const std::string& devices, const std::string& options) {
     Words command = split(fmt::format(
-        "stdbuf -o0 dpdk-testpmd {} -d librte_net_ipoib.so {} -- --total-num-mbufs 8192 -i {}",
+        "stdbuf -o0 dpdk-testpmd {} -d librte_net_ipoib.so {} -- --total-num-mbufs 8192 -i "
+        "--mask-event intr_lsc {}",
         eal_options("0,1"), devices, options));
     command.insert(command.begin(),
                    {"sh", "-c", R"(LD_LIBRARY_PATH=$0 exec "$@" <&3)", BUILD_DIRECTORY "/lib"});
@@ -89,7 +91,9 @@ TEST_P(Driver, AnswersPingsOnTwoQueuesThroughAPortsWholeLife) {
   for (int host = 10; host < 26; ++host) ASSERT_TRUE(a.pings(fmt::format("192.0.2.{}", host)));
   for (const char* queue : {"rx_q0_packets:", "rx_q1_packets:", "tx_q0_packets:", "tx_q1_packets:"})
     EXPECT_GT(testpmd.figure("show port xstats 0", queue), 0U) << queue;
-  EXPECT_EQ(tap.count("rx_rc_packets") > 0, is_connected());
+  // Replies go as datagrams while a connection forms.
+  EXPECT_TRUE(eventually(
+      [&] { return a.pings("192.0.2.10") && (tap.count("rx_rc_packets") > 0) == is_connected(); }));
 
   // What is above the MTU is refused with an error that the host can act on, and counted.
   EXPECT_THAT(a.run("ping -c 1 -W 5 -M do -s 1800 192.0.2.10").out, HasSubstr("mtu = 1500"));
