@@ -38,8 +38,16 @@ struct Group {
   // Why the last join failed, and what to do about it.
   std::string problem{};
 
-  Reachability state() const {
-    if (membership != Membership::kNone) return Reachability::kReady;
+  // Whether we can send to it.
+  Reachability state() const { return state_given(membership != Membership::kNone); }
+  // Whether we have all that we want. A wanted group is heard only once it is attached.
+  Reachability progress() const {
+    return is_wanted ? state_given(membership == Membership::kAttached) : state();
+  }
+
+ private:
+  Reachability state_given(bool is_ready) const {
+    if (is_ready) return Reachability::kReady;
     return failures == 0 ? Reachability::kResolving : Reachability::kFailed;
   }
 };

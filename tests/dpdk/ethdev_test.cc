@@ -185,9 +185,8 @@ TEST_P(Ethdev, AMulticastListJoinsEveryGroupThatItsMacsStandFor) {
   const auto is_joined = [&](const char* end) { return contains(lab.show_fabric().dump(), end); };
   std::vector<rte_ether_addr> macs{{{1, 0, 0x5e, 1, 2, 3}}, {{0x33, 0x33, 0, 1, 0, 3}}};
   ASSERT_EQ(rte_eth_dev_set_mc_addr_list(id, macs.data(), 2), 0);
-  ASSERT_TRUE(eventually([&] {
-    return is_joined("::f81:203") && is_joined("::1:203") && is_joined("601b:ffff::1:3");
-  }));
+  for (const char* end : {"::f81:203", "::1:203", "601b:ffff::1:3"})
+    ASSERT_TRUE(eventually([&] { return hears(end); })) << end;
   for (const std::string group : {"239.129.2.3", "224.1.2.3", "ff05::1:3"}) {
     UdpSocket(a.name(), group).send_to(group, group);
     std::string frame = receive(group).frame;

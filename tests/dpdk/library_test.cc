@@ -103,7 +103,7 @@ TEST_P(DpdkLibrary, JoinsGroupsAndCountsWhatTheProgramDoesNotRead) {
   ASSERT_EQ(ipoib_port_wait_for_carrier(port, 20000), 0);
   ASSERT_EQ(ipoib_port_join(port, "239.1.2.3"), 0);
   const UdpSocket socket(a.name(), a.v4());
-  ASSERT_TRUE(eventually([&] { return contains(lab.show_fabric().dump(), ":f01:203"); }));
+  ASSERT_TRUE(eventually([&] { return hears(":f01:203"); }));
   socket.send_to("239.1.2.3", "to the group");
   receive("to the group");
 

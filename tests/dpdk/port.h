@@ -79,6 +79,15 @@ class PortTest : public ModeTest {
     check(eventually([this] { return has_link(); }) ? 0 : -ENOLINK);
   }
 
+  // Whether the port hears a group whose MGID ends so.
+  static bool hears(std::string_view end) {
+    const Json groups = Json::parse(must_run({ipoibctl(), "--json", "groups"}));
+    return std::ranges::any_of(groups, [&](const Json& row) {
+      return row.at("mgid").get<std::string>().ends_with(end) && row.at("state") == "joined" &&
+             row.at("membership") == "full";
+    });
+  }
+
   Mac mac() const {
     rte_ether_addr address{};
     check(rte_eth_macaddr_get(id, &address));

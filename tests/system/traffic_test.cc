@@ -265,6 +265,26 @@ TEST_P(Traffic, H3TwoInterfacesOnOnePortTalkAndHearNoEcho) {
   EXPECT_GT(at_a.count("rx_own_echoes"), 0);
 }
 
+TEST_P(Traffic, AGroupThatIsOnlySentToIsNotShownAsJoinedInFull) {
+  const Interface& at_a = start(a);
+  const Interface& at_b = start(b);
+  const std::string group = "239.1.2.3";
+  const UdpSocket on_a(a.name(), group);
+  const UdpSocket on_b(b.name(), group);
+  on_b.set_member(group, true);
+  ASSERT_TRUE(eventually([&] { return at_b.is_member_of(group); }));
+  on_a.send_to(group, "from a");
+  ASSERT_EQ(on_b.receive(), "from a");
+
+  lab.set_fabric("sm off");
+  on_a.set_member(group, true);
+  ASSERT_TRUE(
+      eventually([&] { return at_a.find("groups", "address", group)["membership"] == "full"; }));
+  EXPECT_NE(at_a.find("groups", "address", group)["state"], "joined");
+  lab.set_fabric("sm on");
+  EXPECT_TRUE(eventually([&] { return at_a.is_member_of(group); }));
+}
+
 TEST_P(Traffic, InterfaceThatStopsLeavesItsPortsOtherInterfaceInTheGroups) {
   const Host& c = lab.add_host();
   Interface& at_a = start(a, "--guid 0x0002c90300000001");

@@ -35,8 +35,8 @@ std::string_view name_of(Reachability path) {
 
 std::string_view state_of(const Group& group) {
   if (!group.is_wanted && !group.sent_at) return "leaving";
-  if (group.state() == Reachability::kReady) return "joined";
-  return group.state() == Reachability::kResolving ? "joining" : "failed";
+  if (group.progress() == Reachability::kReady) return "joined";
+  return group.progress() == Reachability::kResolving ? "joining" : "failed";
 }
 
 // A key is always there, and null while its value is not known.
