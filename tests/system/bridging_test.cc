@@ -298,7 +298,13 @@ TEST_P(Keepalived, H8_PeersFollowAVirtualAddress) {
   const Host& c = lab.add_host();
   start_bridge(a);
   lab.start(b);
-  lab.start(c);
+  const Interface& at_c = lab.start(c);
+  // The backup waits only 0.7 s for a master, and a busy machine may take longer to join.
+  std::deque<UdpSocket> listeners;
+  for (const char* group : {"224.0.0.18", "ff02::12"}) {
+    listeners.emplace_back(c.name(), group).set_member(group, true);
+    ASSERT_TRUE(eventually([&] { return at_c.is_member_of(group); }));
+  }
   const Host& guest = add_guest(a);
   link_local_of(guest, "eth0");
   Process& master = start_keepalived(guest, "eth0", 200);
@@ -308,6 +314,9 @@ TEST_P(Keepalived, H8_PeersFollowAVirtualAddress) {
   for (const std::string& address : shared) ASSERT_TRUE(b.pings(address));
   // The backup hears the master for longer than it would wait for it.
   EXPECT_FALSE(eventually([&] { return contains(backup.err(), "MASTER"); }, 1500ms));
+  // Its own memberships are enough, also once the daemon has read them all again.
+  listeners.clear();
+  EXPECT_FALSE(eventually([&] { return contains(backup.err(), "MASTER"); }, 3s));
 
   // So that only the announcements can tell b.
   b.set("ipv4/neigh/ib0/mcast_solicit", 0);

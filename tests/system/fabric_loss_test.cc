@@ -83,6 +83,8 @@ TEST_F(FabricLoss, EachDatagramForAStoppedReceiverArrivesOrIsCounted) {
 TEST_F(FabricLoss, AReceiverThatIsStoppedForHalfASecondKeepsItsConnectionAndLosesNothing) {
   const Interface& at_a = lab.start(a, "--mode connected");
   const Interface& at_b = lab.start(b, "--mode connected");
+  // A peer that stalls just after its announcements is rightly taken to have started afresh.
+  ASSERT_TRUE(settles([&] { return at_b.count("tx_generated"); }, 1500ms));
   ASSERT_TRUE(a.pings("-M do -s 33000 " + b.v4()));
   const UdpSocket receiver(b.name(), b.v4());
   const UdpSocket sender(a.name(), a.v4());

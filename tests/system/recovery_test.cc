@@ -32,8 +32,12 @@ class HiddenAddress : public SystemTest {
       const Json row = client.find("neigh", "hwaddr", hwaddr);
       return contains(row.dump(), '"' + b.v4() + '"') && contains(row.dump(), '"' + b.v6() + '"');
     }));
-    EXPECT_FALSE(eventually(
-        [&] { return contains(client.find("neigh", "hwaddr", hwaddr).dump(), "100\""); }, 1s));
+    const auto has_claimed = [&] {
+      const std::string row = client.find("neigh", "hwaddr", hwaddr).dump();
+      return std::ranges::any_of(addresses,
+                                 [&](const auto& address) { return contains(row, address); });
+    };
+    EXPECT_FALSE(eventually(has_claimed, 1s));
     const std::string mac = client.find("neigh", "hwaddr", director.show()["hwaddr"])["mac"];
     for (const std::string& address : addresses) {
       EXPECT_TRUE(contains(a.ip("neigh show " + address), mac));

@@ -46,7 +46,7 @@ class Lack : public SystemTest, public testing::WithParamInterface<int> {
     listener.set_member(kGroup, true);
     ASSERT_TRUE(eventually([&] { return at_a.is_member_of(kGroup); }));
     // The soft fabric opens a peer's files at the first packet of each queue.
-    for (int flow = 0; flow < 24; ++flow) ASSERT_TRUE(carries_tcp(a, b, b.v4(), 1000));
+    for (int flow = 0; flow < 48; ++flow) ASSERT_TRUE(carries_tcp(a, b, b.v4(), 1000));
     expect_traffic();
   }
 

@@ -81,13 +81,10 @@ TEST_F(UpperGroups, ItKeepsThemAcrossARestartThatItDoesNotNotice) {
   listener.set_member("239.2.11.71", true);
   ASSERT_TRUE(comes_to_hear(listener, "239.2.11.71"));
   // Until all its unsolicited reports are out.
-  const auto frames_sent = [&] {
+  const auto frames_sent = [&]() -> uint64_t {
     return Json::parse(pod.ip("-json -stats link show eth0"))[0]["stats64"]["tx"]["packets"];
   };
-  ASSERT_TRUE(eventually([&] {
-    const Json before = frames_sent();
-    return !eventually([&] { return frames_sent() != before; }, 1500ms);
-  }));
+  ASSERT_TRUE(settles(frames_sent, 1500ms));
 
   ASSERT_EQ(systemd.end().status, 0);
   while (listener.receive(0s)) {

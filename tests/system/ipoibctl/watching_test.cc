@@ -34,6 +34,8 @@ class Capture : public SystemTest {
 
   std::vector<Frame> decode(const Words& fields) const {
     Words command = {"tshark", "-n", "-r", file, "-T", "fields", "-E", "occurrence=f"};
+    // Or it may take the lab's data for whatever protocol has the port that the sender drew.
+    command.insert(command.end(), {"-d", fmt::format("tcp.port=={},data", kPort)});
     for (const std::string& field : fields) command.insert(command.end(), {"-e", field});
     std::vector<Frame> frames;
     for (const std::string& line : lines_of(must_run(command))) {

@@ -65,6 +65,13 @@ bool eventually(const std::function<bool()>& condition, Duration limit) {
   return true;
 }
 
+bool settles(const std::function<uint64_t()>& count, Duration quiet) {
+  return eventually([&] {
+    const uint64_t before = count();
+    return !eventually([&] { return count() != before; }, quiet);
+  });
+}
+
 std::string read_file(const std::string& path) {
   std::ostringstream text;
   text << std::ifstream(path).rdbuf();

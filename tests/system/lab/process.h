@@ -18,6 +18,8 @@ inline constexpr uid_t kNobody = 65534;
 
 // False if the limit came first.
 bool eventually(const std::function<bool()>& condition, Duration limit = kWaitLimit);
+// Waits until `count` has stayed the same for that long.
+bool settles(const std::function<uint64_t()>& count, Duration quiet);
 
 std::string read_file(const std::string& path);
 bool contains(std::string_view text, std::string_view part);

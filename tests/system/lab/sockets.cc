@@ -18,8 +18,6 @@
 namespace ipoib::lab {
 namespace {
 
-constexpr const char* kPort = "4391";
-
 void check(long result, std::string_view action) {
   if (result < 0) throw_system_error(errno, action);
 }

@@ -8,6 +8,9 @@
 
 namespace ipoib::lab {
 
+// Of every UdpSocket and TCP listener.
+inline constexpr const char* kPort = "4391";
+
 // No two places in it look alike, so a piece that is lost, repeated or moved shows.
 std::string pattern(size_t size, uint64_t seed = 0);
 // Of the IP and UDP headers, for an address of that family.
