@@ -14,7 +14,7 @@ add_host second 3
 # ib_ipoib can leave a queue pair behind, with a warning, if it is unloaded as a connection closes.
 close_kernel_connections() {
   at linux ip link set linux down 2>/dev/null || return 0
-  for _ in {1..20}; do
+  for _ in {1..100}; do
     [[ $(rdma resource show qp type RC) == *ib_ipoib* ]] || break
     sleep 0.1
   done
@@ -79,9 +79,9 @@ edit_paths() {
 # has_pkey ADAPTER KEY
 has_pkey() { grep -qx "$2" "/sys/class/infiniband/$1"/ports/1/pkeys/*; }
 
-# Each of our port's memberships, as "MGID JOIN_STATE".
+# Each of our port's memberships, as "MGID JOIN_STATE". saquery asks only once.
 memberships() {
-  saquery -C hca0 --smkey 1 MCMR | sed -E 's/\.{2,}/ /' |
+  saquery -C hca0 --smkey 1 --timeout 5000 MCMR | sed -E 's/\.{2,}/ /' |
     awk -v port=$OUR_PORT '$1 == "MGID" { mgid = $2 } $1 == "PortGid" { ours = $2 == port }
       $1 == "JoinState" && ours { print mgid, $2 }'
 }
@@ -98,6 +98,11 @@ is_in_none_of() {
   local all
   all=$(memberships) || return 1
   for mgid in "$@"; do [[ ! $all =~ $mgid\  ]] || { echo "still in $mgid"; return 1; }; done
+}
+
+is_no_full_member_of() {
+  local all
+  all=$(memberships) && [[ ! $all =~ $1\ 0x[19] ]]
 }
 
 has_no_memberships() {
