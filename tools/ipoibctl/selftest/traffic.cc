@@ -18,6 +18,9 @@ constexpr Duration kResendPause = 250ms;
 constexpr Duration kStreamTime = 2s;
 constexpr size_t kRoundTrips = 2000;
 constexpr Duration kRoundTripTime = 2s;
+// Fewer say little about loss, so a busy machine gets longer to make them.
+constexpr size_t kFewRoundTrips = 500;
+constexpr Duration kLongRoundTripTime = 5s;
 // A subnet manager that reroutes may cost one.
 constexpr int64_t kMostLost = 1;
 constexpr size_t kLargestRead = size_t{128} * 1024;
@@ -149,8 +152,11 @@ Duration measure_round_trip(const Endpoint& from, const Endpoint& to, TimePoint 
   DatagramFlow out(from, to);
   DatagramFlow back(to, from);
   std::vector<Duration> times;
-  for (const TimePoint end = clock_now() + kRoundTripTime;
-       times.size() < kRoundTrips && clock_now() < end;) {
+  const auto time_allowed = [&] {
+    return times.size() < kFewRoundTrips ? kLongRoundTripTime : kRoundTripTime;
+  };
+  for (const TimePoint first = clock_now();
+       times.size() < kRoundTrips && clock_now() < first + time_allowed();) {
     const TimePoint start = clock_now();
     for (DatagramFlow* flow : {&out, &back}) {
       // The size changes, so that a late copy of one is not taken for the next.
