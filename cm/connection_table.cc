@@ -53,7 +53,7 @@ const Connection* ConnectionTable::connect(uint32_t& id, Qpn endpoint, const Lin
   if (known != connections_.end()) {
     const Connection& existing = known->second;
     // The caller is about to send on it.
-    if (existing.suspected_at_packet) timer_.schedule(now + kStallLook);
+    if (existing.suspected_at_packet) agenda_.schedule(id, now + kStallLook);
     const bool has_moved = existing.cm_peer.path.lid != path.destination_lid;
     if (!has_moved && (existing.state != State::kFailed || now < existing.deadline)) {
       return &existing;
@@ -61,13 +61,15 @@ const Connection* ConnectionTable::connect(uint32_t& id, Qpn endpoint, const Lin
     if (!has_moved) failures = existing.failures;
     erase(id, now);
   }
-  RcChannel* channel = open_channel(Datapath::Role::kSender, endpoint, peer.id);
+  const uint32_t new_id = free_id();
+  RcChannel* channel = open_channel(new_id, Datapath::Role::kSender, endpoint, peer.id);
   if (channel == nullptr) return nullptr;
 
   const CmTransport transport = peer.accepts_rc ? standard_transport_ : CmTransport::kDatagram;
-  id = outbound_[key] = free_id();
+  id = outbound_[key] = new_id;
   const AddressVector vector = vector_for(path, port_.info);
   const Connection& connection = connections_[id] = {
+      .id = id,
       .is_outbound = true,
       .peer = peer.id,
       .cm_peer = {transport, vector, peer.id.qpn, endpoint},
@@ -125,8 +127,11 @@ void ConnectionTable::open(const LocalPort& port, CmTransport standard, TimePoin
 
 void ConnectionTable::close_all(TimePoint now) {
   is_open_ = is_suspended_ = false;
-  timer_.schedule(now);
-  for (const uint32_t id : ids()) disconnect(id, now);
+  for (const uint32_t id : ids()) {
+    // One that was closing while we were suspended has no timer.
+    agenda_.schedule(id, now);
+    disconnect(id, now);
+  }
 }
 
 void ConnectionTable::suspend(TimePoint now) {
@@ -145,7 +150,7 @@ void ConnectionTable::suspect_port(const Gid& gid, TimePoint now) {
       connection.resends_left = std::max(connection.resends_left, 1U);
     } else {
       connection.suspected_at_packet = connection.channel->sent();
-      if (!connection.channel->queue()->is_idle()) timer_.schedule(now);
+      if (!connection.channel->queue()->is_idle()) agenda_.schedule(id, now);
     }
   }
 }
@@ -235,11 +240,13 @@ void ConnectionTable::handle_request(const CmMessage& request, CmPeer from, Time
 
   make_room_for_inbound(now);
   const PeerId peer{request.ud_qpn, request.path.local_gid};
-  RcChannel* channel = open_channel(Datapath::Role::kReceiver, *endpoint, peer);
+  const uint32_t id = free_id();
+  RcChannel* channel = open_channel(id, Datapath::Role::kReceiver, *endpoint, peer);
   if (channel == nullptr) return refuse(RejectReason::kNoQueuePair);
 
-  const uint32_t id = free_id();
-  connections_[id] = {.state = State::kAccepting,
+  inbound_[{peer.gid, request.qpn}] = id;
+  connections_[id] = {.id = id,
+                      .state = State::kAccepting,
                       .peer = peer,
                       .cm_peer = {from.transport, from.path, from.remote_endpoint, *endpoint},
                       .path = back,
@@ -292,16 +299,12 @@ void ConnectionTable::start_queue_pair(Connection& connection, const ConnectedSe
 }
 
 bool ConnectionTable::is_repeated(const CmMessage& request, const CmPeer& from, TimePoint now) {
-  const auto found = std::ranges::find_if(connections_, [&](const auto& entry) {
-    const Connection& known = entry.second;
-    return !known.is_outbound && known.peer.gid == request.path.local_gid &&
-           known.remote_qpn == request.qpn;
-  });
-  if (found == connections_.end()) return false;
-  const Connection& known = found->second;
+  const auto found = inbound_.find({request.path.local_gid, request.qpn});
+  if (found == inbound_.end()) return false;
+  const Connection& known = connections_.at(found->second);
   if (known.remote_id != request.local_id) {
     // The peer has reused its queue pair, so the old connection is dead at that end.
-    erase(found->first, now);
+    erase(known.id, now);
     return false;
   }
   if (known.state == State::kAccepting && known.awaits == Awaits::kPeer) {
@@ -313,6 +316,9 @@ bool ConnectionTable::is_repeated(const CmMessage& request, const CmPeer& from, 
 // A Linux peer that is refused does not fall back to UD, so an unfinished or idle connection
 // makes way instead.
 void ConnectionTable::make_room_for_inbound(TimePoint now) {
+  const size_t limit = datapath_.receiver_limit();
+  const size_t crowded = limit - limit / kInboundReserve;
+  if (inbound_.size() < crowded) return;
   size_t count = 0;
   std::optional<std::pair<std::pair<bool, TimePoint>, uint32_t>> least_useful;
   for (const auto& [id, connection] : connections_) {
@@ -323,10 +329,7 @@ void ConnectionTable::make_room_for_inbound(TimePoint now) {
     const std::pair candidate{std::pair{is_established, connection.active_at}, id};
     least_useful = std::min(least_useful.value_or(candidate), candidate);
   }
-  const size_t limit = datapath_.receiver_limit();
-  if (count + limit / kInboundReserve >= limit && least_useful) {
-    disconnect(least_useful->second, now);
-  }
+  if (count >= crowded && least_useful) disconnect(least_useful->second, now);
 }
 
 void ConnectionTable::handle_reply(uint32_t id, const CmMessage& reply, TimePoint now) {
@@ -361,9 +364,10 @@ void ConnectionTable::receive(const KernelCm::Answer& answer, TimePoint now) {
 }
 
 void ConnectionTable::poll(TimePoint now) {
-  const bool has_news = datapath_.take_connection_news();
-  if (!timer_.fire(now) && !has_news) return;
-  for (const uint32_t id : ids()) step(id, now);
+  while (const auto id = datapath_.take_connection_news()) {
+    if (connections_.contains(*id)) step(*id, now);
+  }
+  while (const auto id = agenda_.take_due(now)) step(*id, now);
 }
 
 void ConnectionTable::step(uint32_t id, TimePoint now) {
@@ -377,7 +381,7 @@ void ConnectionTable::step(uint32_t id, TimePoint now) {
   if (connection.state == State::kFailed) {
     // The record outlasts its pause, so that the next failure waits longer.
     if (now >= connection.deadline + kLongestRetry) return erase(id, now);
-    return timer_.schedule(connection.deadline + kLongestRetry);
+    return agenda_.schedule(connection.id, connection.deadline + kLongestRetry);
   }
   if (is_suspended_) return;
   if (has_stalled_while_suspect(connection, now)) {
@@ -386,7 +390,7 @@ void ConnectionTable::step(uint32_t id, TimePoint now) {
               to_string(connection.peer));
     return disconnect(id, now);
   }
-  if (now < connection.deadline) return timer_.schedule(connection.deadline);
+  if (now < connection.deadline) return agenda_.schedule(connection.id, connection.deadline);
   if (connection.state == State::kEstablished) return check_activity(id, now);
 
   // Data proves that the REP arrived, even if every RTU was lost.
@@ -414,7 +418,7 @@ bool ConnectionTable::has_stalled_while_suspect(Connection& connection, TimePoin
     connection.stalled_looks =
         queue.has_made_no_progress_for(kStallLook, now) ? connection.stalled_looks + 1 : 0;
   }
-  timer_.schedule(connection.next_look_at);
+  agenda_.schedule(connection.id, connection.next_look_at);
   return connection.stalled_looks == kStalledLooks;
 }
 
@@ -428,15 +432,15 @@ void ConnectionTable::check_activity(uint32_t id, TimePoint now) {
     return disconnect(id, now);
   }
   connection.deadline = now + kActivityCheck;
-  timer_.schedule(connection.deadline);
+  agenda_.schedule(connection.id, connection.deadline);
 }
 
 void ConnectionTable::establish(Connection& connection, TimePoint now) {
   connection.state = State::kEstablished;
   connection.established_at = connection.active_at = now;
   connection.deadline = now + kActivityCheck;
-  timer_.schedule(connection.deadline);
-  if (connection.is_outbound) established_.push_back(outbound_.at(key_of(connection)));
+  agenda_.schedule(connection.id, connection.deadline);
+  if (connection.is_outbound) established_.push_back(connection.id);
   if (established_.size() > kMaxConnections) established_.pop_front();
   counters_.add(connection.is_outbound ? Count::kConnectionsOpened : Count::kConnectionsAccepted);
   log::debug("connected {} {}", connection.is_outbound ? "to" : "from", to_string(connection.peer));
@@ -462,7 +466,7 @@ void ConnectionTable::fail(uint32_t id, std::string problem, TimePoint now) {
   connection.state = State::kFailed;
   connection.problem = std::move(problem);
   connection.deadline = now + backoff(connection.failures, kFirstRetry, kLongestRetry);
-  timer_.schedule(connection.deadline);
+  agenda_.schedule(connection.id, connection.deadline);
 }
 
 void ConnectionTable::disconnect(uint32_t id, TimePoint now) {
@@ -494,8 +498,10 @@ void ConnectionTable::erase(uint32_t id, TimePoint now) {
   if (connection.is_outbound && connection.state != State::kClosing) {
     outbound_.erase(key_of(connection));
   }
+  if (!connection.is_outbound) inbound_.erase({connection.peer.gid, connection.remote_qpn});
   release_channel(connection, now);
   if (connection.cm_peer.transport == CmTransport::kKernel) owner_.forget_kernel_exchange(id);
+  agenda_.forget(id);
   connections_.erase(id);
 }
 
@@ -513,9 +519,10 @@ uint32_t ConnectionTable::free_id() {
   }
 }
 
-RcChannel* ConnectionTable::open_channel(Datapath::Role role, Qpn endpoint, const PeerId& peer) {
+RcChannel* ConnectionTable::open_channel(uint32_t id, Datapath::Role role, Qpn endpoint,
+                                         const PeerId& peer) {
   if (connections_.size() >= kMaxEntries) return nullptr;
-  return datapath_.open_connection(role, endpoint, peer);
+  return datapath_.open_connection(id, role, endpoint, peer);
 }
 
 LocalEnd ConnectionTable::local_end(uint32_t id, const RcChannel& channel) {
@@ -529,7 +536,7 @@ void ConnectionTable::send_and_await(Connection& connection, const CmMessage& me
   connection.resends_left = resends;
   connection.resend_pause = pause;
   connection.deadline = now + pause;
-  timer_.schedule(connection.deadline);
+  agenda_.schedule(connection.id, connection.deadline);
   owner_.send_cm({connection.cm_peer, message});
 }
 

@@ -15,6 +15,7 @@
 #include <unordered_map>
 
 #include "cm/handshake.h"
+#include "datapath/base/agenda.h"
 #include "datapath/datapath.h"
 
 namespace ipoib {
@@ -25,6 +26,8 @@ struct Connection {
   // While it forms, it also waits for the adapter to make its queue pair, and to start it.
   enum class Awaits { kCreation, kStart, kPeer };
 
+  // Our communication ID.
+  uint32_t id = 0;
   State state = State::kConnecting;
   Awaits awaits = Awaits::kCreation;
   bool is_outbound = false;
@@ -121,7 +124,7 @@ class ConnectionTable {
   void receive(const CmPacket& packet, TimePoint now);
   void receive(const KernelCm::Answer& answer, TimePoint now);
   void poll(TimePoint now);
-  TimePoint next_deadline() const { return timer_.deadline(); }
+  TimePoint next_deadline() const { return agenda_.deadline(); }
   // By our communication ID.
   const std::unordered_map<uint32_t, Connection>& entries() const { return connections_; }
 
@@ -134,7 +137,7 @@ class ConnectionTable {
   }
 
   uint32_t free_id();
-  RcChannel* open_channel(Datapath::Role role, Qpn endpoint, const PeerId& peer);
+  RcChannel* open_channel(uint32_t id, Datapath::Role role, Qpn endpoint, const PeerId& peer);
   LocalEnd local_end(uint32_t id, const RcChannel& channel);
   void send_and_await(Connection& connection, const CmMessage& message, unsigned resends,
                       Duration pause, TimePoint now);
@@ -171,8 +174,10 @@ class ConnectionTable {
   bool is_suspended_ = false;
   std::unordered_map<uint32_t, Connection> connections_;
   std::map<OutboundKey, uint32_t> outbound_;
+  // By the peer's port and RC queue pair.
+  std::map<std::pair<Gid, Qpn>, uint32_t> inbound_;
   std::deque<uint32_t> established_;
-  Timer timer_;
+  Agenda<uint32_t> agenda_;
 };
 
 }  // namespace ipoib

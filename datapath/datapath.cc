@@ -81,7 +81,7 @@ RcChannel* Datapath::find_connection(Qpn qpn) {
   return found != by_qpn_.end() ? found->second : nullptr;
 }
 
-RcChannel* Datapath::open_connection(Role role, Qpn endpoint, const PeerId& peer) {
+RcChannel* Datapath::open_connection(uint32_t id, Role role, Qpn endpoint, const PeerId& peer) {
   const bool sends = role == Role::kSender;
   const bool has_room = sends ? sender_count_ < sizes_.sender_limit
                               : connections_.size() - sender_count_ < sizes_.receiver_limit;
@@ -95,18 +95,18 @@ RcChannel* Datapath::open_connection(Role role, Qpn endpoint, const PeerId& peer
       std::min(config_.connected_receive_depth, sends ? kSenderDepth : kReceiverDepth),
       connected_receives_ ? connected_receives_->srq() : nullptr);
   RcChannel& channel =
-      connections_.try_emplace(last_tag_, services(), config, last_tag_, endpoint, peer)
+      connections_.try_emplace(last_tag_, services(), config, last_tag_, id, endpoint, peer)
           .first->second;
   if (sends) ++sender_count_;
   channel.create([this, &channel] {
     if (channel.has_queue_pair()) by_qpn_[channel.qpn()] = &channel;
-    has_connection_news_ = true;
+    connection_news_.insert(channel.id());
   });
   return &channel;
 }
 
 void Datapath::start_connection(RcChannel& channel, const ConnectedSettings& settings) {
-  channel.connect(settings, [this] { has_connection_news_ = true; });
+  channel.connect(settings, [this, id = channel.id()] { connection_news_.insert(id); });
 }
 
 void Datapath::close_connection(RcChannel& channel, TimePoint now) {
@@ -314,7 +314,8 @@ void Datapath::maintain(TimePoint now) {
       continue;
     }
     timer_.schedule(channel.is_drained(now) ? now : channel.maintain(now));
-    has_connection_news_ |= channel.failure() != nullptr && !channel.is_closing();
+    if (channel.failure() != nullptr && !channel.is_closing())
+      connection_news_.insert(channel.id());
     ++entry;
   }
 }

@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "datapath/guest_channels.h"
@@ -60,15 +61,18 @@ class Datapath {
   size_t sender_limit() const { return sizes_.sender_limit; }
   size_t receiver_limit() const { return sizes_.receiver_limit; }
   // Null at the limit. After each of these two the channel is busy for a while, and may then have
-  // failed.
-  RcChannel* open_connection(Role role, Qpn endpoint, const PeerId& peer);
+  // failed. `id` is the caller's name for it.
+  RcChannel* open_connection(uint32_t id, Role role, Qpn endpoint, const PeerId& peer);
   void start_connection(RcChannel& channel, const ConnectedSettings& settings);
   // The caller must forget the channel, which is destroyed once it has drained.
   void close_connection(RcChannel& channel, TimePoint now);
   // Fails every connection that has made no progress for so long, to get its buffers back.
   void abandon_stalled_connections(Duration patience, TimePoint now);
-  // Whether a connection has failed, or ceased to be busy, since the last call.
-  bool take_connection_news() { return std::exchange(has_connection_news_, false); }
+  // A connection that has failed, or ceased to be busy. It may have been closed since.
+  std::optional<uint32_t> take_connection_news() {
+    if (connection_news_.empty()) return std::nullopt;
+    return connection_news_.extract(connection_news_.begin()).value();
+  }
 
   // Destroys the handle once every datagram that its user has queued so far has left.
   void retire(std::unique_ptr<AddressHandle> handle, const SendQueue& user);
@@ -154,7 +158,7 @@ class Datapath {
   bool receive_cq_is_empty_ = true;
   // Whether a UD channel may be waiting for the receive CQ to be seen empty.
   bool awaits_empty_cq_ = false;
-  bool has_connection_news_ = false;
+  std::set<uint32_t> connection_news_;
 };
 
 }  // namespace ipoib

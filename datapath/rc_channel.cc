@@ -12,8 +12,8 @@ constexpr Duration kBusyPeriod = 1s;
 }  // namespace
 
 RcChannel::RcChannel(const ChannelServices& services, const QueuePairConfig& config, uint32_t tag,
-                     Qpn endpoint, const PeerId& peer)
-    : Channel(services), config_(config), tag_(tag), endpoint_(endpoint), peer_(peer) {}
+                     uint32_t id, Qpn endpoint, const PeerId& peer)
+    : Channel(services), config_(config), tag_(tag), id_(id), endpoint_(endpoint), peer_(peer) {}
 
 RcChannel::~RcChannel() {
   hardware_.reset();
@@ -56,9 +56,10 @@ void RcChannel::connect(const ConnectedSettings& settings, const std::function<v
   watchdog_limit_ =
       kWatchdogLimit + 4 * (settings.retries + 1) * decode_timeout(settings.ack_timeout);
   rnr_timer_ = settings.rnr_timer;
-  busy_rnr_timer_ = settings.busy_rnr_timer;
   run([&qp = *hardware_->qp, settings] { return start_queue_pair(qp, settings); },
-      [this, done](int error) {
+      [this, done, busy_rnr_timer = settings.busy_rnr_timer](int error) {
+        // Not sooner, or note_behind() could leave the channel busy when `done` is called.
+        busy_rnr_timer_ = busy_rnr_timer;
         if (error != 0) {
           fail(("the queue pair would not start: " + describe_errno(error)).c_str());
         } else if (own_receives() != nullptr && !own_receives()->start_on(*hardware_->qp)) {

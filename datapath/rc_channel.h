@@ -9,7 +9,7 @@ class RcChannel : public Channel {
  public:
   // With a send depth of zero it only receives. With no SRQ it has buffers of its own, under `tag`.
   RcChannel(const ChannelServices& services, const QueuePairConfig& config, uint32_t tag,
-            Qpn endpoint, const PeerId& peer);
+            uint32_t id, Qpn endpoint, const PeerId& peer);
   ~RcChannel() override;
 
   // Makes the queue pair, and then calls `done`, also if that failed.
@@ -23,6 +23,8 @@ class RcChannel : public Channel {
   const PeerId& peer() const { return peer_; }
   bool is_sender() const { return config_.send_depth > 0; }
   uint32_t tag() const { return tag_; }
+  // Its owner's name for it.
+  uint32_t id() const { return id_; }
   SendQueue* queue() const { return queue_; }
   ReceiveQueue* own_receives() const { return hardware_ ? hardware_->receives.get() : nullptr; }
 
@@ -60,6 +62,7 @@ class RcChannel : public Channel {
 
   QueuePairConfig config_;
   uint32_t tag_;
+  uint32_t id_;
   std::shared_ptr<Hardware> hardware_;
   Qpn qpn_{};
   Qpn endpoint_;

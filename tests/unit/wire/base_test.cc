@@ -4,6 +4,7 @@
 
 #include <deque>
 
+#include "datapath/base/agenda.h"
 #include "datapath/base/error.h"
 #include "datapath/base/file_descriptor.h"
 #include "datapath/base/hash.h"
@@ -53,6 +54,25 @@ TEST(Time, ATimerFiresOnceAtItsEarliestSetting) {
   EXPECT_FALSE(timer.fire(TimePoint{2s - 1ns}));
   EXPECT_TRUE(timer.fire(TimePoint{2s}));
   EXPECT_FALSE(timer.fire(TimePoint{5s}));
+}
+
+TEST(Time, AnAgendaGivesOnlyTheKeysThatAreDueEachOnceAndInOrder) {
+  Agenda<char> agenda;
+  for (const auto when : {3s, 2s, 9s}) agenda.schedule('b', TimePoint{when});
+  agenda.schedule('c', TimePoint{1s});
+  agenda.schedule('a', TimePoint{6s});
+  agenda.schedule('x', TimePoint{0s});
+  agenda.forget('x');
+  EXPECT_EQ(agenda.deadline(), TimePoint{1s});
+  EXPECT_EQ(agenda.take_due(TimePoint{1s - 1ns}), std::nullopt);
+  EXPECT_EQ(agenda.take_due(TimePoint{2s}), 'c');
+  EXPECT_EQ(agenda.take_due(TimePoint{2s}), 'b');
+  EXPECT_EQ(agenda.take_due(TimePoint{5s}), std::nullopt);
+
+  agenda.schedule('b', TimePoint{7s});
+  EXPECT_EQ(agenda.take_due(TimePoint{9s}), 'a');
+  EXPECT_EQ(agenda.take_due(TimePoint{9s}), 'b');
+  EXPECT_EQ(agenda.deadline(), kNever);
 }
 
 TEST(Error, TextFromOutsideCannotSteerATerminal) {
