@@ -27,6 +27,11 @@ constexpr unsigned kStalledLooks = 6;
 // One place in this many is kept free for connections that are still draining.
 constexpr size_t kInboundReserve = 16;
 
+// On a whole second, so that one wake-up serves many connections.
+TimePoint next_activity_check(TimePoint now) {
+  return std::chrono::floor<std::chrono::seconds>(now + kActivityCheck);
+}
+
 Duration wait_asked_by(const CmMessage& message) {
   return std::clamp(decode_timeout(message.timeout), kShortestWait, kLongestWait);
 }
@@ -431,14 +436,14 @@ void ConnectionTable::check_activity(uint32_t id, TimePoint now) {
     counters_.add(Count::kConnectionsExpired);
     return disconnect(id, now);
   }
-  connection.deadline = now + kActivityCheck;
+  connection.deadline = next_activity_check(now);
   agenda_.schedule(connection.id, connection.deadline);
 }
 
 void ConnectionTable::establish(Connection& connection, TimePoint now) {
   connection.state = State::kEstablished;
   connection.established_at = connection.active_at = now;
-  connection.deadline = now + kActivityCheck;
+  connection.deadline = next_activity_check(now);
   agenda_.schedule(connection.id, connection.deadline);
   if (connection.is_outbound) established_.push_back(connection.id);
   if (established_.size() > kMaxConnections) established_.pop_front();

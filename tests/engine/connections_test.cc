@@ -150,6 +150,24 @@ TEST_F(Connections, ExpireWhenIdleAndOpenAgainWhenNeeded) {
   EXPECT_TRUE(reaches(a, b, {.to = b.host.address(), .size = 9000}));
 }
 
+TEST_F(Connections, AtRestDoNotEachWakeTheirQueue) {
+  constexpr size_t kPeers = 30;
+  std::vector<Node*> peers(kPeers);
+  for (Node*& peer : peers) {
+    peer = &add(in_mode(Mode::kConnected));
+    introduce(a, *peer);
+  }
+  for (Node* peer : peers) {
+    ASSERT_TRUE(reaches(a, *peer));
+    world.run_for(20ms);
+  }
+  world.run_for(1min);
+  const uint64_t sleeps = a[Count::kSleeps];
+  world.run_for(30s);
+  EXPECT_EQ(connections(a, Connection::State::kEstablished), kPeers);
+  EXPECT_LT(a[Count::kSleeps] - sleeps, kPeers);
+}
+
 TEST_F(Connections, FromAPeerThatDiedExpireToo) {
   warm_up(a, b);
   World::kill(a);
