@@ -1,4 +1,6 @@
 // A daemon with a DPDK port outlasts a lack of descriptors, and DPDK's threads rest meanwhile.
+#include <filesystem>
+
 #include "datapath/base/sanitizer.h"
 #include "tests/dpdk/front.h"
 #include "tests/system/limit.h"
@@ -14,6 +16,10 @@ class DpdkLack : public SystemTest {
     // The soft fabric opens a peer's files at the first packet.
     UdpSocket(a.name(), a.v4()).send_to("192.0.2.255", "anyone?");
     EXPECT_TRUE(eventually([&] { return front.count("rx_client_absent") > 0; }));
+    // DPDK's threads have taken up the port's socket once each has gone to sleep.
+    const std::string tasks = fmt::format("/proc/{}/task", front.daemon.id());
+    for (const auto& task : std::filesystem::directory_iterator(tasks))
+      EXPECT_TRUE(eventually([&] { return state_of(std::stoi(task.path().filename())) == 'S'; }));
     return front;
   }
 

@@ -240,6 +240,8 @@ TEST_F(Watching, MetricsGiveTheDelayOfFramesThatWaited) {
   // Of these 2 s of data, all but the byte limit waits in the daemon.
   lab.set_fabric("rate 2mbit");
   const UdpSocket sender(a.name(), b.v4());
+  // Or an ICMP error would fail a later send.
+  const UdpSocket receiver(b.name(), b.v4());
   for (int count = 0; count < 300; ++count) ASSERT_EQ(sender.send_to(b.v4(), pattern(1900)), 0);
   ASSERT_TRUE(eventually([&] { return at_b.count("rx_packets") > 290; }));
 
