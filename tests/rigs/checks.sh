@@ -113,7 +113,7 @@ stop() {
 }
 
 # write_ipoib_mode HOST MODE, for the kernel's driver. Through netlink that fails with EBUSY
-# whenever another process asks for the RTNL lock meanwhile.
+# whenever another process asks for the RTNL lock meanwhile, and releases that process's lock.
 write_ipoib_mode() { ip netns exec "$1" tee "/sys/class/net/$1/mode" <<<"$2" >/dev/null; }
 
 forget_path_mtus() {
